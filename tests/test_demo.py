@@ -24,6 +24,7 @@ STORY = [
     "Mission complete",
     "12 of",
 ]
+ANNOUNCED = ["Refused: count", "The agent was killed", "Refused: top"]  # the lie, and the death
 INDEX_SETTINGS = re.compile(r"PIP_.*|SSL_CERT_.*|.*_CA_BUNDLE|.*_PROXY|XDG_CONFIG_.*|HOME", re.I)
 
 
@@ -34,6 +35,8 @@ def run(*command, env=None) -> str:
 
 
 def assert_story(output: str) -> None:
+    failures = re.findall(r"(?m)^ +(The agent \w+ \w+|Refused: \w+|Warning: .*)", output)
+    assert failures == ANNOUNCED, output
     rest = output
     for beat in STORY:
         _, found, rest = rest.partition(beat)

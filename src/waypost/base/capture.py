@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 
 from waypost.base.limits import OUTPUT_BYTES
-from waypost.base.masking import MASK, mask, secrets_in
+from waypost.base.masking import mask, secrets_in
 
 _LONGEST_LINE = 1_000_000
 _LONGEST_SECRET = 4096
@@ -62,10 +62,7 @@ class Capture:
         return len(data)
 
     def _masked(self, raw: bytes) -> bytes:
-        text = mask(raw.decode(errors="replace"))
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return text.encode()
+        return mask(raw.decode(errors="replace"), self._secrets).encode()
 
     def _keep(self, raw: bytes) -> None:
         data = self._masked(raw)

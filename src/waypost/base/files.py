@@ -64,6 +64,11 @@ def read_text(path: str) -> str:
         return ""
 
 
+def read_path(path: str) -> str:
+    """The same for a file that holds a path, which is decoded as file names are in this locale."""
+    return os.fsdecode(read_text(path).encode(errors="surrogateescape"))
+
+
 def try_lock(path: str) -> BufferedWriter | None:
     """The file, locked until it is closed or this process dies. None if another has it."""
     file = open(path, "ab")  # noqa: SIM115

@@ -63,10 +63,10 @@ class Keeper:
     def _launch(self) -> "subprocess.Popen[bytes]":
         command = self._job["command"]
         return subprocess.Popen(
-            command,
+            _native(command) if isinstance(command, str) else list(map(_native, command)),
             shell=isinstance(command, str),
             cwd=self._job["cwd"],
-            env=self._job["env"],
+            env={name: _native(value) for name, value in self._job["env"].items()},
             stdin=subprocess.DEVNULL if self._job["input"] is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -102,6 +102,13 @@ class Keeper:
         }
         with suppress(OSError):
             print(json.dumps(result), flush=True)
+
+
+def _native(text: str) -> str:
+    """In an ASCII locale Python cannot pass on an accent that it read from a file."""
+    if sys.getfilesystemencoding() != "ascii":
+        return text
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _in_background(function: Any, *args: Any) -> threading.Thread:

@@ -1,18 +1,34 @@
-"""Finding secret-looking values, to mask them in prose and refuse them in commands."""
+"""Finding secrets: to mask them in text, refuse them in commands and keep them out of commits."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from waypost.base.errors import WaypostError
 
 MASK = "[masked]"
 
-_NAME = r"(?i:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key)"
+_NAME = (
+    r"(?i:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key"
+    r"|secret_key_base|(?-i:_PASS|_PWD))"
+)
 _VALUE = r"[A-Za-z0-9_+/=~!@#%^*.-]"
 _NOT_A_WORD = rf"(?={_VALUE}{{0,200}}[0-9])(?={_VALUE}{{0,200}}[A-Za-z])"
 # A word also starts after a colour code or an escape in JSON, but never inside that escape.
 _START = r"(?:(?<![A-Za-z0-9-])(?!(?<=\\)[nr])|(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
 _QUOTE = r"\\{0,7}[\"']"
+# What a password is hashed or a token made with, which is what prose tends to put after the word.
+_METHOD = (
+    r"(?i:argon2|[bs]crypt|yescrypt|pbkdf2|sha-?\d|blake\d|hmac|aes-?\d|rsa-?\d|chacha20|ed25519"
+    r"|[hre]s(?:256|384|512)|base(?:32|58|64)|oauth2|uuid-?v?\d|utf-?8)"
+    rf"[A-Za-z0-9_.-]{{0,12}}+(?!{_VALUE})"
+)
+# In a sentence, a word or two with a number is a term such as "bcrypt12" or "10-minute".
+_IN_SENTENCE = (
+    r"(?<=[A-Za-z] )(?i:password|secret|token|passphrase): "
+    rf"(?:[a-z]{{1,16}}-?\d{{1,4}}[a-z]{{0,3}}|\d{{1,4}}-?[a-z-]{{1,16}})[.!]?(?!{_VALUE})"
+)
 _JSON_NUMBER = r"-?[\d.]++[eE][-+]?\d++[\s,}]"
 # A key that was cut off ends with its string, so that JSON stays JSON. Its lines may also be
 # strings of their own, in a list or in source code.
@@ -23,7 +39,7 @@ _KEY_TEXT = (
 
 # Each pattern follows the lower-case words that a text must hold for it to match. Most text holds
 # none, and then nothing is compiled. Group 1 is context, and is kept.
-_PATTERNS = [
+_KEYS = [
     (
         ("private key",),
         r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,9}-----"
@@ -38,6 +54,9 @@ _PATTERNS = [
     (("akia", "asia"), rf"(){_START}(?:AKIA|ASIA)[A-Z0-9]{{16}}\b"),
     (("aiza",), r"()AIza[A-Za-z0-9_-]{30,}"),
     (("eyj",), rf"(){_START}(?<!_)eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{8,}}"),
+]
+# These go by the words around a value, which source code and its tests are full of.
+_CONTEXTS = [
     (("bearer ",), rf"((?i:bearer) ){_NOT_A_WORD}{_VALUE}{{16,}}"),
     (("basic ",), r"((?i:authorization: basic) )[A-Za-z0-9+/=]{12,}"),
     (
@@ -47,38 +66,72 @@ _PATTERNS = [
         r"[^\s/@\"'\\]{3,200}(?=@)",
     ),
     (
-        ("passw", "secret", "token", "key"),
+        ("passw", "passph", "_pass", "_pwd", "secret", "token", "key"),
         # A short word after a bare colon is part of a name, as in "test:token:e2e".
+        rf"(?!{_IN_SENTENCE})"
         rf"({_NAME}(?!:[\w-]{{1,15}}+(?!{_VALUE}))(?:{_QUOTE})?[ \t]?[=:][ \t]?(?:{_QUOTE})?)"
-        rf"(?![/.~]|{_JSON_NUMBER}|{_VALUE}{{7,200}}+[(\[]){_NOT_A_WORD}{_VALUE}{{7,}}",
+        rf"(?![/.~]|{_JSON_NUMBER}|{_METHOD}|{_VALUE}{{7,200}}+[(\[])"
+        rf"{_NOT_A_WORD}{_VALUE}{{7,}}",
     ),
 ]
 
+_SIGNS = [word for words, _ in _KEYS + _CONTEXTS for word in words]
 
-_SIGNS = [word for words, _ in _PATTERNS for word in words]
+_SECRET_WORDS = {"KEY", "APIKEY", "PASS", "PWD", "PASSWD", "PASSPHRASE", "CREDENTIALS", "WEBHOOK"}
+_SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD")
+# A variable with one of these in its name says something about a secret, and holds none.
+_ABOUT_WORDS = {"ID", "NAME", "FILE", "PATH", "DIR", "TYPE", "ALGORITHM", "PUBLIC", "CONFIG"}
 
 
-def may_hold_secret(text: str) -> bool:
+def may_hold_secret(text: str, known: Sequence[str]) -> bool:
     """A quick test, which also holds for JSON: if not, no string in it needs masking."""
-    return any(map(text.lower().__contains__, _SIGNS))
+    return any(map(text.lower().__contains__, _SIGNS)) or any(map(text.__contains__, known))
 
 
-def mask(text: str) -> str:
-    lowered = text.lower()
-    for words, pattern in _PATTERNS:
-        for word in words:
-            if word in lowered:
-                text = re.sub(pattern, rf"\g<1>{MASK}", text)
-                break
+def mask(text: str, known: Sequence[str] | None = None) -> str:
+    """``known`` are the environment's secrets. A caller with many texts looks them up once."""
+    for secret in secrets_in(os.environ) if known is None else known:
+        text = text.replace(secret, MASK)
+    for pattern in _candidates(text, _KEYS + _CONTEXTS):
+        text = re.sub(pattern, rf"\g<1>{MASK}", text)
     return text
 
 
+def keys_in(text: str, known: Sequence[str]) -> set[str]:
+    """The values that are surely secrets, wherever they stand."""
+    shaped = (re.finditer(pattern, text) for pattern in _candidates(text, _KEYS))
+    return {found[0] for matches in shaped for found in matches} | {
+        secret for secret in known if secret in text
+    }
+
+
+def _candidates(text: str, patterns: Sequence[tuple[tuple[str, ...], str]]) -> Iterator[str]:
+    lowered = text.lower()
+    return (pattern for words, pattern in patterns if any(map(lowered.__contains__, words)))
+
+
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """The values that an environment itself names as secret, whatever they look like."""
-    endings = ("_KEY", "TOKEN", "SECRET", "PASSWORD", "WEBHOOK")
-    named = [value for name, value in environment.items() if name.upper().endswith(endings)]
+    """The values that an environment itself names as secret, the longest first."""
+    named = [environment[name] for name in environment if _names_a_secret(name)]
     named += _passwords_in(environment.get("WAYPOST_DATABASE_URL", ""))
-    return [value for value in named if len(value) >= 12 and not value.startswith("/")]
+    values = {value for value in named if _is_distinctive(value)}
+    in_json = {value.replace("\\", "\\\\").replace('"', '\\"') for value in values}
+    return sorted(values | in_json, key=len, reverse=True)
+
+
+@cache
+def _names_a_secret(name: str) -> bool:
+    words = name.upper().split("_")
+    if words[-1].endswith(_SECRET_ENDINGS) or (words[-1] == "KEY" and "PUBLIC" not in words):
+        return True
+    named = any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+    return named and name != "PWD" and _ABOUT_WORDS.isdisjoint(words)
+
+
+def _is_distinctive(value: str) -> bool:
+    """Masking a path, or a word such as "postgres", would garble text and hide nothing."""
+    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return len(value) >= (8 if is_mixed else 12) and not value.startswith("/")
 
 
 def _passwords_in(url: str) -> list[str]:

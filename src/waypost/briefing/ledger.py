@@ -52,7 +52,8 @@ class Ledger:
     def render(self, title: str) -> str:
         ws, mission = self._ws, self._mission
         where = f", on commit {self._tree.commit[:12]}" * bool(self._tree.commit)
-        name = f": mission {mission.id} ({mission.standing})" * bool(mission.key)
+        standing = progress.standing(ws, self._tree, mission)
+        name = f": mission {mission.id} ({standing})" if mission.key else ""
         parts = [f"# {title}{name}", f"Written {ws.timestamp()}{where}. {_LEGEND}"]
         parts += [f"Warning: {damage}"] if (damage := ws.store.damage()) else []
         sections = {

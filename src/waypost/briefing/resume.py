@@ -52,7 +52,7 @@ def _briefing(
     on_task = task_sheet.notes_on(ws, task)[0] if task else []
     header = "# Waypost briefing"
     if mission.key:
-        header += f": mission {mission.id} ({mission.standing})"
+        header += f": mission {mission.id} ({progress.standing(ws, tree, mission)})"
     related = recall.recall(ws, task, on_task) if task else []
     near = [one.note for one in related if one.note and one.note.mission in ("", mission.key)]
     known = Knowledge(ws, mission.key, tree, on_task + near, budget)

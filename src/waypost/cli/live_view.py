@@ -16,6 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from waypost.base.errors import WaypostError
+from waypost.base.masking import mask
 from waypost.base.text import inert
 from waypost.cli.standing import Row, Standing
 from waypost.loop.reporting.observer import Observer
@@ -72,7 +73,7 @@ class LiveView:
             console.show_cursor()
             while not self._closed:
                 if lines := self._take(_TICK_SECONDS):
-                    console.print(Text(inert("\n".join(lines))), soft_wrap=True)
+                    console.print(Text(inert(mask("\n".join(lines)))), soft_wrap=True)
                 size, rows = console.size, []
                 with suppress(WaypostError, OSError):  # the loop reports a store in trouble
                     if observer.has_news():

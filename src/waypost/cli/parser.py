@@ -3,6 +3,7 @@
 argparse would add a tenth to each command's time, and refuses a value that starts with a dash.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,6 +13,10 @@ from waypost import operations
 from waypost.base.errors import Json, usage
 from waypost.base.text import line
 from waypost.operations.operation import Operation
+
+# Documents turn two hyphens into one long dash. A number or a text with spaces is no flag.
+_FLAG = r"(?s)(?:--?|[\u2013\u2014]-?)[A-Za-z][^\s=]*(?:=.*)?"
+_TAKES_FLAGS = "--agent-arg"
 
 
 class Argument(msgspec.Struct):
@@ -138,7 +143,7 @@ def _read_flags(argv: list[str], flags: dict[str, Argument], values: Json) -> li
         if word == "--":
             others += words
         elif flag not in flags:
-            if flag.startswith("-") and flag.replace("-", "").replace("_", "").isalpha():
+            if re.fullmatch(_FLAG, word):
                 raise ValueError(_no_such_flag(flag, flags))
             others.append(word)
         elif flags[flag].type is bool:
@@ -146,10 +151,22 @@ def _read_flags(argv: list[str], flags: dict[str, Argument], values: Json) -> li
                 raise ValueError(f"{flag} takes no value")
             values[flags[flag].name] = True
         else:
-            if not equals and (value := next(words, flag)) in flags:
-                raise ValueError(f"{flag} needs a value: {flag} {flags[flag].metavar}")
-            _store(flags[flag], value, values)
+            _store(flags[flag], value if equals else _next_value(flag, words, flags), values)
     return others
+
+
+def _next_value(flag: str, words: Iterator[str], flags: dict[str, Argument]) -> str:
+    value = next(words, flag)
+    missing = f"{flag} needs a value: {flag} {flags[flag].metavar}"
+    if value in flags:
+        raise ValueError(missing)
+    # A short one such as -x may well be the text that is meant, but never a command.
+    is_short = re.fullmatch(r"-[A-Za-z]\w?", value) and flags[flag].metavar != "CMD"
+    if flag != _TAKES_FLAGS and re.fullmatch(_FLAG, value) and not is_short:
+        raise ValueError(
+            f"{missing}. {value} looks like a flag; if it is not, write {flag}={value}"
+        )
+    return value
 
 
 def _no_such_flag(flag: str, flags: dict[str, Argument]) -> str:

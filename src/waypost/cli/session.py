@@ -12,9 +12,11 @@ import msgspec
 from waypost import __version__, operations
 from waypost.base import limits
 from waypost.base.errors import Json, WaypostError, usage
+from waypost.base.masking import mask, secrets_in
 from waypost.base.text import inert
 from waypost.cli import parser
 from waypost.operations.operation import Reply, as_error, build, execute
+from waypost.store import prose
 from waypost.store.workspace import Workspace
 
 _INTERRUPTED = 130
@@ -85,7 +87,8 @@ def _serve(port: int, settings: list[str], as_json: bool) -> Reply:
     from waypost.web.server import Dashboard
 
     dashboard = Dashboard(port, *settings)
-    _deliver({"url": dashboard.url} if as_json else None, dashboard.url, [], sys.stdout)
+    # Not masked: the token in it is what the person came for.
+    _write(_as_json({"url": dashboard.url}) if as_json else dashboard.url, sys.stdout)
     _print("Open that in a browser. Whoever has the URL can act as you. Ctrl-C stops.", sys.stderr)
     _prepare_for_long_run()
     with suppress(KeyboardInterrupt):
@@ -141,6 +144,10 @@ def _deliver(data: Json | None, text: str, notices: list[str], stream: TextIO) -
             _print(text, stream)
         return
     data = {**data, "notices": notices} if notices else data
+    _write(_as_json(prose.masked(data, secrets_in(os.environ), prose=True)), sys.stdout)
+
+
+def _as_json(data: Json) -> str:
     try:
         encoded = msgspec.json.encode(data).decode()
     except UnicodeEncodeError:  # a path that is not UTF-8
@@ -148,10 +155,14 @@ def _deliver(data: Json | None, text: str, notices: list[str], stream: TextIO) -
 
         encoded = json.dumps(data)
     # What `inert` spells out with \x is no JSON; the controls left by the encoder are these.
-    _print(encoded.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}), sys.stdout)
+    return encoded.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})
 
 
 def _print(text: str, stream: TextIO) -> None:
+    _write(mask(text), stream)
+
+
+def _write(text: str, stream: TextIO) -> None:
     """Always UTF-8. A reader that has gone away must not stop the work."""
     with suppress(OSError, AttributeError):
         stream.buffer.write(inert(text).encode(errors="backslashreplace") + b"\n")

@@ -23,6 +23,7 @@ class Standing:
         self._ws, self._key = ws, mission.key
         self.tasks = progress.counts(ws, mission)
         self.proof = progress.proof_counts(ws, tree, mission)
+        self.lapse = progress.lapse(ws, tree, mission)
         self.spent = spending.total(ws, mission.key)
         self.steering_state = directives.state(ws)
         self.loop_stopped = last_loop.stopped(ws, mission)

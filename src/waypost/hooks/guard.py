@@ -1,7 +1,6 @@
 """Guard mode: with no mission, keep the user's words so that a compaction cannot lose them."""
 
 import json
-import os
 import re
 
 from waypost.base import masking, sessions
@@ -32,8 +31,6 @@ def keep(event: Event) -> None:
     if not text or REFUSAL in text or text in ("/compact", "/compress", "/clear"):
         return
     text = masking.mask(text[: 4 * LIMIT])
-    for secret in masking.secrets_in(os.environ):
-        text = text.replace(secret, masking.MASK)
     prompts, dropped = _kept(event)
     if prompts[-1:] != [text := clip(text, _ROOM, _CUT)]:
         prompts.append(text)

@@ -42,19 +42,15 @@ class Budget:
         """A person has asked for no further run."""
         self.runs = 0
         self.cost = 0.0
+        self._tasks = 0
         self.scale(0)
 
     def scale(self, tasks: int) -> None:
-        """Set the caps that were not given, for a plan with this many tasks to do."""
-        self._tasks = tasks
+        """Raise the caps that were not given to suit this many tasks. They never shrink."""
+        self._tasks = tasks = max(tasks, self._tasks)
         max_runs, max_hours = self._given
         self.max_runs = 20 + 4 * tasks if max_runs is None else max_runs
         self.max_seconds = 3_600 * (max(12, tasks / 2) if max_hours is None else max_hours)
-
-    def grow(self, tasks: int) -> None:
-        """For a plan that another loop has made."""
-        if tasks > self._tasks:
-            self.scale(tasks)
 
     def describe(self) -> str:
         cost = f", ${self.max_cost:,.2f}" if self.max_cost else ""

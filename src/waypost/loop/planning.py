@@ -50,7 +50,7 @@ class Planning:
         last = ws.store.last(Run, "run:planner", mission.key)
         if not ws.store.count("task", mission.key):  # the planner may wait for something first
             return not (last and reminders.pending(ws, mission)) or self.reminder_is_due()
-        return bool(mission.critique or (last and last.failed and not last.task))
+        return bool(mission.critique or self._cut_short())
 
     def replacement_is_due(self) -> bool:
         return self._to_replace() is not None
@@ -61,19 +61,24 @@ class Planning:
 
     def plan(self) -> None:
         ws, mission = self._ws, self._mission
-        last = ws.store.last(Run, "run:planner", mission.key)
         if not ws.store.count("task", mission.key):
             self._make_first_plan()
-        elif last and last.failed and not last.task:  # half a plan must not pass for a whole one
+        elif last := self._cut_short():  # half a plan must not pass for a whole one
             if self._asked["resume"] >= TRIES:
                 fix = "Raise --run-timeout, or have the agent exit with 0 when it is done."
                 raise Stop("stalled", f"No planner finished the plan. {last.outcome} {fix}")
             self._asked["resume"] += self._ask(self._objections() or prompts.UNFINISHED_PLAN)
-            if ws.reread(mission).critique == "objected":
-                self._set_critique("")
+        elif objections := self._objections():
+            self._ask(objections)
         else:
             return self._critique()
+        if ws.reread(mission).critique == "objected" and not self._cut_short():
+            self._set_critique("")  # what the planner makes of them is not critiqued again
         return self._announce()
+
+    def _cut_short(self) -> Run | None:
+        last = self._ws.store.last(Run, "run:planner", self._mission.key)
+        return last if last and last.failed and not last.task else None
 
     def replace(self) -> None:
         if task := self._to_replace():
@@ -145,15 +150,16 @@ class Planning:
             self._add_tasks_for_checks(failing_only=False)
 
     def _critique(self) -> None:
-        """Once for a plan: what the planner makes of the objections is not critiqued again."""
-        stage = self._ws.reread(self._mission).critique
-        if stage == "due" and self._roles.critique():
-            count = len(self._findings())
+        turn = self._roles.critique()
+        count = len(self._findings())
+        self._asked["critique"] += turn.fair
+        if turn.finished:
             self._ws.say(f"  The critique has {plural(count, 'objection')}.")
-            self._set_critique("objected" if count else "")
-        elif stage == "objected" and self._ask(self._objections()):
-            self._set_critique("")
-            self._announce()
+        elif self._asked["critique"] >= TRIES:
+            self._ws.say("  Warning: no critic finished, so the plan goes on without a critique.")
+        else:
+            return
+        self._set_critique("objected" if count else "")
 
     def _findings(self) -> list[Note]:
         ws, key = self._ws, self._mission.key

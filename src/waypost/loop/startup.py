@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from waypost.base import git
 from waypost.base.errors import usage
-from waypost.base.masking import mask
 from waypost.loop.machines import remote_branch
 from waypost.loop.machines.liveness import require_no_other_loop
 from waypost.plan import charter, missions
@@ -61,8 +60,8 @@ def prepare(
 def _with_goal(ws: Workspace, goal: str) -> Mission | None:
     every = ws.store.linked(Mission, "mission", WORKSPACE, last=True)
     if not ws.mission_name:
-        return next((mission for mission in every if mission.goal == mask(goal)), None)
+        return next((mission for mission in every if charter.has_goal(mission, goal)), None)
     named = next((mission for mission in every if mission.id == ws.mission_name), None)
-    if named and named.goal != mask(goal):
+    if named and not charter.has_goal(named, goal):
         raise usage(f"Mission {named.id} has another goal.", "Leave out the goal, or --mission.")
     return named

@@ -330,7 +330,7 @@ class Supervisor:
                     self._remote.sync()
                 self._completion.pinned_terms.take()
             if self._peers.others():
-                self._budget.grow(progress.unfinished(self._ws, self._mission))
+                self._budget.scale(progress.unfinished(self._ws, self._mission))
             self._pinned = True
         if not here and self._suits_a_worktree(task):
             fitness.announce(self._ws, self._mission, self._invocation, [task])

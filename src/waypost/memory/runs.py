@@ -5,8 +5,10 @@ import re
 
 from waypost.base import processes
 from waypost.base.errors import WaypostError
+from waypost.records.record import WORKSPACE
 from waypost.records.run import Run
 from waypost.records.task import Task
+from waypost.store import identity
 from waypost.store.workspace import Workspace
 
 NEVER_CLOSED = "never closed"
@@ -59,6 +61,14 @@ def state_of(ws: Workspace, run: Run) -> str:
     # A copy of this machine has its name too, and must not pass for this one before a restart.
     dead = dead and (not run.loop or processes.is_in_sight(run.owner))
     return "interrupted" if dead else run.status
+
+
+def running_loop(ws: Workspace) -> Run | None:
+    """The loop at work in this checkout, or else the newest one in this clone or its database."""
+    opened = ws.store.linked(Run, "loop:open", WORKSPACE, last=True)
+    running = [run for run in opened if state_of(ws, run) == "running"]
+    here = [run for run in running if run.tree == identity.of_checkout(ws.place)]
+    return next(iter(here or running), None)
 
 
 def label(ws: Workspace, run: Run) -> str:

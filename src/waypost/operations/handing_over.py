@@ -8,7 +8,7 @@ from waypost.briefing.ledger import Ledger
 from waypost.memory import checkpoints, runs
 from waypost.operations import closure, views
 from waypost.operations.operation import NEXT, Operation, Reply, doc
-from waypost.plan import leases, missions, progress
+from waypost.plan import directives, leases, missions, progress
 from waypost.records import checkpoint as stored
 from waypost.records.mission import Mission
 from waypost.store import sharing
@@ -85,7 +85,7 @@ class Summarize(Operation, kw_only=True):
 
 
 class Pause(Operation, kw_only=True):
-    """End your run, and check that a fresh agent would find all that it recorded."""
+    """End your run, and check that a fresh agent would find its records. Or pause your loop."""
 
     POSITIONAL = ("summary",)
     ALIASES = {"--summary": "summary"}
@@ -96,6 +96,8 @@ class Pause(Operation, kw_only=True):
     ] = ""
 
     def run(self, ws: Workspace) -> Reply:
+        if ws.is_person and (loop := runs.running_loop(ws)):
+            return self._pause_loop(ws, ws.store.get(Mission, loop.mission))
         mission = missions.current_or_bare(ws)
         written = closure.written_in_run(ws)
         task = leases.in_hand(ws, mission)
@@ -138,6 +140,17 @@ class Pause(Operation, kw_only=True):
             "problems": problems,
         }
         return Reply({**views.checkpoint(ws, made), **data}, "\n".join(lines), int(bool(lost)))
+
+    def _pause_loop(self, ws: Workspace, mission: Mission) -> Reply:
+        directives.record(ws, "PAUSE")
+        made = _new_checkpoint(ws, mission, closure.PAUSE, self.summary, "")
+        checkpoints.add(ws, made)
+        data = {"ready": True, "records": [], "unrecorded": [], "problems": []}
+        text = (
+            f"The loop on mission {mission.id} pauses when the runs under way have ended.\n"
+            "To carry on: waypost steer RESUME"
+        )
+        return Reply({**views.checkpoint(ws, made), **data, "steering_state": "paused"}, text)
 
     def _let_go(self, ws: Workspace, mission: Mission, made: stored.Checkpoint) -> None:
         """A loop ends its own runs and leases, when their process ends."""

@@ -156,8 +156,10 @@ class Replan(Operation, kw_only=True):
 
 
 def describe(ws: Workspace, mission: Mission) -> Reply:
-    view, tally = views.mission(ws, mission), progress.counts(ws, mission)
-    rows = [f"Mission {mission.id} ({mission.standing})", f"Goal: {block(mission.goal)}"]
+    tree = Tree(ws.place)
+    view, tally = views.mission(ws, mission, tree), progress.counts(ws, mission)
+    standing = progress.standing(ws, tree, mission)
+    rows = [f"Mission {mission.id} ({standing})", f"Goal: {block(mission.goal)}"]
     for number, criterion in enumerate(view["criteria"], 1):
         rows.append(f"Criterion {number} [{criterion['proof']}]: {block(criterion['text'])}")
     rows += [f"Protected: {listing(list(mission.guards), 100)}"] * bool(mission.guards)

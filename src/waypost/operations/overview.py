@@ -41,7 +41,8 @@ class Status(Operation, kw_only=True):
         action, now = next_action.choose(ws, mission), Standing(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] * bool(now.damage)
         if view:
-            rows += [f"Mission {mission.id} ({mission.standing}): {line(mission.goal, 300)}"]
+            standing = progress.standing(ws, tree, mission)
+            rows += [f"Mission {mission.id} ({standing}): {line(mission.goal, 300)}"]
             rows += [*views.criterion_rows(view), f"{progress.summary(now.tasks)}."]
         state = now.steering_state
         rows += [f"Work is {state}, at a person's word."] * (state != "running")

@@ -11,7 +11,7 @@ from waypost.base.text import fenced, line
 from waypost.briefing import live, live_file, live_text
 from waypost.operations import delivery
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import directives, steering
+from waypost.plan import directives, missions, steering
 from waypost.store import recovery
 from waypost.store.workspace import Workspace
 
@@ -46,7 +46,13 @@ class Steer(Operation, kw_only=True):
         (record,) = steering.add(ws, [self.text])
         state = directives.state(ws)
         rows = [f"Recorded {record.id}, for the agent's next command: {line(record.text, 100)}"]
-        rows += [f"Work is {state}. To carry on: waypost steer RESUME"] * (state != "running")
+        if record.mission != missions.scope(ws):
+            rows.append(
+                f"It is for mission {ws.id_of(record.mission)}, on which a loop is at work. "
+                "To steer another, add --mission ID."
+            )
+        if state != "running":
+            rows.append(f"Work is {state}. To carry on: waypost steer RESUME")
         return Reply({**delivery.view(ws, record), "steering_state": state}, "\n".join(rows))
 
 

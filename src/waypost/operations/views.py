@@ -112,7 +112,7 @@ def task_row(view: Json) -> str:
 
 
 def mission(ws: Workspace, one: "Mission", tree: "Tree | None" = None) -> Json:
-    from waypost.plan import allowance, coverage
+    from waypost.plan import allowance, coverage, progress
     from waypost.proof.tree import Tree
 
     tree = tree or Tree(ws.place)
@@ -131,6 +131,7 @@ def mission(ws: Workspace, one: "Mission", tree: "Tree | None" = None) -> Json:
         "protect": list(one.guards),
         "spec": ws.id_of(one.spec) or None,
         "completed_at": one.completed_at or None,
+        "lapse": progress.lapse(ws, tree, one) or None,
     }
 
 

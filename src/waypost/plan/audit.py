@@ -63,6 +63,7 @@ def complete(
         if found and (not allowance.allows_partial(ws, mission) or ws.store.damage()):
             raise Incomplete(mission, found)
         mission.status, mission.completed_at = "completed", ws.timestamp()
+        mission.commit = tree.commit
         mission.shortfalls = [gap.message for gap in found[:_GAPS_SHOWN]]
         ws.store.save(mission, "completed")
     waking.catch_up(ws)

@@ -1,5 +1,6 @@
 """Setting out what a mission is for: its goal, criteria, protected files and set-up."""
 
+import hashlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from waypost.base import globs, limits
 from waypost.base.errors import usage
 from waypost.base.ids import check_id
+from waypost.base.masking import mask
 from waypost.base.text import size
 from waypost.plan import missions
 from waypost.proof.protection import Protector
@@ -47,10 +49,27 @@ def start(
     check_start(ws, mission.goal, mission.id, protect)
     with ws.transaction():
         mission.selected, mission.by_person = missions.next_selection(ws), ws.is_person
+        _set_goal(mission, mission.goal)
         ws.store.add(mission, "started")
         missions.bind(ws, mission)
         rewrite(ws, mission, Amendment(spec=keep(ws, mission, spec)))
         return equip(ws, mission, protect)
+
+
+def has_goal(mission: Mission, goal: str) -> bool:
+    if mission.goal_digest:
+        return mission.goal_digest == _digest(goal, mission.goal)
+    return mission.goal == goal
+
+
+def _set_goal(mission: Mission, goal: str) -> None:
+    mission.goal = mask(goal)
+    mission.goal_digest = _digest(goal, mission.goal) if mission.goal != goal else ""
+
+
+def _digest(goal: str, masked: str) -> str:
+    """Slow and short, so that it is no way to guess the secret."""
+    return hashlib.pbkdf2_hmac("sha256", goal.encode(), masked.encode(), 100_000, 4).hex()
 
 
 def keep(ws: Workspace, mission: Mission, spec: Document | None) -> str:
@@ -73,7 +92,9 @@ def rewrite(ws: Workspace, mission: Mission, amendment: Amendment) -> Mission:
         for name in ("policy", "max_rounds", "max_hours"):
             if (value := getattr(amendment, name)) is not None:
                 setattr(mission, name, value)
-        mission.goal, mission.spec = amendment.goal or mission.goal, amendment.spec or mission.spec
+        if amendment.goal:
+            _set_goal(mission, amendment.goal)
+        mission.spec = amendment.spec or mission.spec
         return ws.store.save(mission, "amended")
 
 

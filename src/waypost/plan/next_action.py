@@ -5,6 +5,7 @@ from msgspec import Struct
 from waypost.base.text import argument, line, listing
 from waypost.memory import corrections, runs
 from waypost.plan import allowance, graph, leases, pool, progress
+from waypost.proof.tree import Tree
 from waypost.records.mission import Mission
 from waypost.records.record import SUSPECT, Record
 from waypost.records.task import Task
@@ -34,9 +35,16 @@ def _planned(ws: Workspace, mission: Mission) -> Action:
         text = "The mission is parked. Take it up again only when the user asks for it."
         return Action("parked", text, f"waypost mission switch {mission.id}")
     if mission.status == "completed":
-        if progress.has_failing_check(ws, mission):
+        lapse = progress.lapse(ws, Tree(ws.place), mission)
+        if lapse == "failing":
             text = "The mission was completed, but a check of it fails now. Reopen it to fix that."
             return Action("reopen", text, "waypost mission reopen")
+        if lapse == "removed":
+            text = (
+                "The mission's work is not in this checkout, as after a reset or on another "
+                "branch. See whether the mission holds without it."
+            )
+            return Action("audit", text, "waypost mission audit")
         state = "complete" if mission.outcome == "success" else mission.standing
         text = f"The mission is {state}, and no work is left."
         return Action("none", text, "waypost mission audit")
@@ -117,6 +125,9 @@ def _regression(ws: Workspace, mission: Mission) -> Action | None:
         lapsed = leases.why_ended(ws, task)
         if lapsed or graph.is_ready(ws, task):
             text = f"Fix the regression in {_named(task)}: its check no longer passes."
+            if not progress.is_failing(ws, Tree(ws.place), task):
+                text = f"Finish {_named(task)}: it had regressed, and its check passes again."
+                return Action("regression", text, f"waypost task done {task.id}", task)
             return Action("regression", text, pool.take_command(task), task)
         if leases.is_mine(ws, task):
             return _work_on(task)
@@ -254,7 +265,6 @@ def _uncovered(ws: Workspace, mission: Mission) -> int:
     if all(criterion.check for criterion in mission.criteria):
         return 0
     from waypost.plan import coverage
-    from waypost.proof.tree import Tree
 
     covered = enumerate(coverage.of(ws, mission, Tree(ws.place)), 1)
     return next((n for n, one in covered if not (one.criterion.check or one.met or one.records)), 0)

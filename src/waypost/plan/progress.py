@@ -1,8 +1,10 @@
 """How far a mission has come, and how well that is proven."""
 
 from collections import Counter
-from typing import get_args
+from collections.abc import Sequence
+from typing import Literal, get_args
 
+from waypost.base import git
 from waypost.plan import leases
 from waypost.proof import receipts
 from waypost.proof.receipts import Proof
@@ -13,6 +15,9 @@ from waypost.store.workspace import Workspace
 
 _EXAMINED = 2_000
 _RECENT = 20
+
+Lapse = Literal["", "failing", "removed"]
+_LAPSES = {"failing": "no longer holds", "removed": "its work is not in this checkout"}
 
 
 def counts(ws: Workspace, mission: Mission) -> dict[str, int]:
@@ -36,12 +41,19 @@ def summary(tally: dict[str, int]) -> str:
 def proof_of(ws: Workspace, tree: Tree, task: Task) -> Proof | None:
     """Why a task counts as done; for one that does not yet, only whether it is failing."""
     if not task.acceptance:
-        return "failing" if task.failure and not task.settled else None
+        return "failing" if is_failing(ws, tree, task) else None
     if not _is_as_accepted(task):
         return "unverified"
     if task.check:
         return receipts.proof_of(ws, tree, task.check, task.paths)
     return "reviewed" if task.acceptance.basis == "reviewed" else "unverified"
+
+
+def is_failing(ws: Workspace, tree: Tree, task: Task) -> bool:
+    """Whether its check has failed, and the files have not since returned to ones that passed."""
+    if not task.failure or task.settled:
+        return False
+    return receipts.proof_of(ws, tree, task.check, task.paths) != "verified"
 
 
 def _is_as_accepted(task: Task) -> bool:
@@ -69,12 +81,30 @@ def lately_stale(ws: Workspace, tree: Tree, mission: str) -> list[Task]:
     return [task for task, proof in zip(checked, proofs, strict=True) if proof == "stale"]
 
 
-def has_failing_check(ws: Workspace, mission: Mission) -> bool:
-    """Whether one failed when it last ran. It asks nothing of the files."""
+def lapse(ws: Workspace, tree: Tree, mission: Mission) -> Lapse:
+    """How a completed mission falls short on these files. Later work alone is no lapse."""
+    if mission.status != "completed":
+        return ""
     checked = ws.store.linked(Task, "accepted:checked", mission.key, _EXAMINED, last=True)
-    commands = {one.check for one in checked} | {one.check for one in mission.criteria}
-    latest = (receipts.latest(ws, command) for command in commands if command)
-    return any(receipt and not receipt.passed for receipt in latest)
+    wanted: list[tuple[str, Sequence[str]]] = [(task.check, task.paths) for task in checked]
+    wanted += [(criterion.check, ()) for criterion in mission.criteria if criterion.check]
+    proofs = receipts.proofs_of(ws, tree, wanted)
+    if "failing" in proofs:
+        return "failing"
+    if proofs and set(proofs) == {"verified"}:
+        return ""
+    last = receipts.latest(ws, wanted[0][0]) if wanted else None
+    commit = last.commit if last else mission.commit
+    if commit and tree.commit and not git.is_ancestor(ws.root, commit):
+        return "removed"
+    stale = (task for task, proof in zip(checked, proofs, strict=False) if proof == "stale")
+    return "removed" if any(task.baseline == tree.fingerprint(task.paths) for task in stale) else ""
+
+
+def standing(ws: Workspace, tree: Tree, mission: Mission) -> str:
+    """Its status for a reader, to whom "completed" says that the work is here and holds."""
+    found = lapse(ws, tree, mission) if mission.outcome == "success" else ""
+    return _LAPSES[found] if found else mission.standing
 
 
 def proof_summary(tally: dict[str, int]) -> str:

@@ -21,13 +21,13 @@ _RECENT_EVENTS = 200
 
 
 def parse(text: str) -> Steering:
-    """A directive is its word alone, in any case, or in upper case before a remark."""
+    """A directive is its word alone, in any case, or in upper case with a colon and a remark."""
     text = text.strip()
     first = " ".join(text.partition("\n")[0].split()).lstrip("*_`")
     for word in _WORDS:
         if first.rstrip("*_`.!。\uff01 ").upper() == word:
             return Steering(text=text, directive=word, bare="\n" not in text)
-        if re.match(rf"{word}[*_`]*(?:[ :,;\u2014\uff0c\uff1a]|[.!]+ )", first):
+        if re.match(rf"{word}[*_`]* ?[:\uff1a]", first):
             return Steering(text=text, directive=word)
     return Steering(text=text)
 
@@ -54,6 +54,9 @@ def repeat(ws: Workspace, originals: Sequence[Steering]) -> None:
 
 
 def _scope(ws: Workspace) -> str:
+    """A running loop's mission, even if another has been started since."""
+    if not ws.mission_name and (loop := runs.running_loop(ws)):
+        return loop.mission
     with suppress(WaypostError):  # a mistyped --mission is for the command itself to refuse
         if mission := missions.current_or_none(ws):
             return mission.key

@@ -82,6 +82,8 @@ def verify(
             if due := [finding for finding in group if not finding.receipt]:
                 tree = _run(ws, batch, due, tree)
                 _act_on(ws, mission, due, tree)
+            if reused := [finding for finding in group if not finding.ran]:
+                _act_on(ws, mission, reused, tree)
     return findings
 
 

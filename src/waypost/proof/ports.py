@@ -42,7 +42,7 @@ def claim(place: Place, port: int) -> bool:
 
 
 def _is_ours(place: Place, path: str) -> bool:
-    return files.read_text(path) == place.root
+    return files.read_path(path) == place.root
 
 
 def is_taken(port: int) -> bool:

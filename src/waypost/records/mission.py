@@ -3,7 +3,7 @@ from typing import Literal
 
 from waypost.base.ids import digest_of
 from waypost.base.text import line
-from waypost.records.record import WORKSPACE, Link, Part, Record
+from waypost.records.record import WORKSPACE, Link, Part, Record, are_commits
 
 Scrutiny = Literal["low", "standard", "high"]
 Critique = Literal["", "due", "objected"]
@@ -45,6 +45,8 @@ class Mission(Record, kw_only=True):
 
     status: Literal["active", "parked", "completed"] = "active"
     goal: str = ""
+    goal_digest: str = ""
+    """Tells one goal from another where a secret in it was masked."""
     by_person: bool = False
     """A person set it out, so an agent can only propose to change that."""
     spec: str = ""
@@ -66,6 +68,8 @@ class Mission(Record, kw_only=True):
     critique: Critique = ""
     """What a plan that the loop's planner made must still go through."""
     completed_at: str = ""
+    commit: str = ""
+    """The commit that was checked out when it was completed."""
     shortfalls: list[str] = []
     """The gaps with which it was closed when its budget ran out."""
 
@@ -84,6 +88,9 @@ class Mission(Record, kw_only=True):
 
     def commands(self) -> tuple[str, ...]:
         return self.setup, self.serve, self.ready, *(one.check for one in self.criteria)
+
+    def is_sound(self) -> bool:
+        return super().is_sound() and are_commits(self.commit)
 
     def links(self) -> Iterator[Link]:
         yield "mission", WORKSPACE, self.selected

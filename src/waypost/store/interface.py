@@ -3,6 +3,7 @@
 A backend supplies the abstract methods. Turning changed records into events is the same for all.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +13,7 @@ import msgspec
 
 from waypost.base.errors import WaypostError
 from waypost.base.ids import check_id, digest_of, random_hex, short_id
-from waypost.base.masking import may_hold_secret
+from waypost.base.masking import may_hold_secret, secrets_in
 from waypost.base.times import iso
 from waypost.records.record import OWN_COMMAND, STRANGE_COMMAND, TRUSTED, WORKSPACE, Record
 from waypost.store import prose
@@ -30,6 +31,7 @@ class Draft:
         self.epoch = epoch
         self.clock = clock
         self.events: list[Event] = []
+        self.secrets = secrets_in(os.environ)
 
 
 class Store(ABC):
@@ -234,8 +236,8 @@ class Store(ABC):
         draft = self._draft
         assert draft, "records change only inside a transaction"
         body = msgspec.json.encode(patch)
-        if may_hold_secret(body.decode()):
-            _mask(record, patch)
+        if may_hold_secret(body.decode(), draft.secrets):
+            _mask(record, patch, draft.secrets)
             body = msgspec.json.encode(patch)
         via = self._via(record, action, patch)
         draft.clock += 1
@@ -258,11 +260,13 @@ class Store(ABC):
         return event
 
 
-def _mask(record: Record, patch: Patch) -> None:
+def _mask(record: Record, patch: Patch, secrets: list[str]) -> None:
     for fields in (patch.set, patch.add):
-        if (masked := prose.masked(fields)) != fields:
+        if (masked := prose.masked(fields, secrets)) != fields:
             fields.update(masked)
             # The caller goes on to show its copy, which must not hold the secret either.
-            clean = msgspec.convert(prose.masked(msgspec.to_builtins(record)), type(record))
+            clean = msgspec.convert(
+                prose.masked(msgspec.to_builtins(record), secrets), type(record)
+            )
             for name in fields:
                 setattr(record, name, getattr(clean, name))

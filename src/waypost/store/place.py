@@ -4,7 +4,7 @@ import os
 from os.path import basename, dirname, isdir, join
 
 from waypost.base.errors import WaypostError
-from waypost.base.files import names_in, read_text
+from waypost.base.files import names_in, read_path, read_text
 
 STATE = ".waypost"
 JOURNAL = "journal.jsonl"
@@ -154,7 +154,7 @@ def _find_git(folder: str) -> tuple[str, str]:
         marker = join(folder, ".git")
         if os.path.exists(join(marker, "HEAD")):
             return folder, os.path.realpath(marker)
-        if (pointer := read_text(marker)).startswith("gitdir:"):
+        if (pointer := read_path(marker)).startswith("gitdir:"):
             git_dir = os.path.realpath(join(folder, pointer.removeprefix("gitdir:").strip()))
             if isdir(git_dir):
                 return folder, git_dir

@@ -30,13 +30,14 @@ def is_prose(path: Path) -> bool:
     return path[0] != "unset" and next(deciding, False)
 
 
-def masked(value: Any, prose: bool = False) -> Any:
+def masked(value: Any, secrets: list[str], prose: bool = False) -> Any:
+    """With ``prose``, every string in it counts as prose."""
     if isinstance(value, str):
-        return mask(value) if prose else value
+        return mask(value, secrets) if prose else value
     if isinstance(value, list):
-        return [masked(item, prose) for item in value]
+        return [masked(item, secrets, prose) for item in value]
     if isinstance(value, dict):
-        return {name: masked(item, prose or name in PROSE) for name, item in value.items()}
+        return {name: masked(item, secrets, prose or name in PROSE) for name, item in value.items()}
     return value
 
 

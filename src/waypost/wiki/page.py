@@ -1,11 +1,12 @@
 """A page, and how its text is read: a heading, a list of fields, and a body."""
 
 import re
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 _FIELD = r"(?i)\s*(?:[-*+]\s+)?\**(summary|tags|capabilities|updated)\**\s*[:\uff1a]\**(.*)"
-_CODE = r"(?ms)^ {0,3}(```|~~~).*?^ {0,3}\1|`[^`\n]+`"
+_FENCE = r"\s*(?:[-*+]\s+|\d+[.)]\s+)?(`{3,}(?=[^`]*$)|~{3,})(.*)"
 VOCABULARY = "_capabilities.md"
 
 
@@ -48,7 +49,8 @@ class Page(Struct):
 
     def links(self) -> list[str]:
         """The targets of ``[[target#section|label]]``. In code, those brackets are no link."""
-        found = re.findall(r"\[\[([^\[\]\n]+)\]\]", re.sub(_CODE, "", self.text))
+        prose = re.sub(r"`[^`\n]+`", "", "\n".join(_unfenced(self.text)))
+        found = re.findall(r"\[\[([^\[\]\n]+)\]\]", prose)
         return list(filter(None, (re.split(r"\\?[|#]", link)[0].strip() for link in found)))
 
     def body(self) -> list[str]:
@@ -57,13 +59,29 @@ class Page(Struct):
 
 
 def parse(path: str, text: str) -> Page:
-    rows = text.split("\n")
+    rows = list(_unfenced(text))
+    head = _head(text.split("\n"))
     fields: dict[str, str] = {}
-    for row in rows:
-        if field := re.match(_FIELD, row):
+    for number, row in enumerate(rows):
+        is_code = number >= head and row.startswith(("    ", "\t"))
+        if not is_code and (field := re.match(_FIELD, row)):
             fields.setdefault(field[1].lower(), field[2].strip())
     headings = (row.strip()[2:].strip() for row in rows[:40] if row.lstrip().startswith("# "))
     return Page(path, text, next(headings, "") or path.rpartition("/")[2][:-3], fields)
+
+
+def _unfenced(text: str) -> Iterator[str]:
+    """The rows outside code fences. A fence that is never closed runs to the end."""
+    fence = ""
+    for row in text.split("\n"):
+        mark = re.match(_FENCE, row)
+        if fence:
+            if mark and mark[1].startswith(fence) and not mark[2].strip():
+                fence = ""
+        elif mark:
+            fence = mark[1]
+        else:
+            yield row
 
 
 def with_fields(text: str, fields: dict[str, str]) -> str:

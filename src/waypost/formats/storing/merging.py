@@ -1,10 +1,12 @@
 """Applying what a source says now to a record, field by field, without overruling Waypost."""
 
+import os
 from typing import TypeVar
 
 import msgspec
 
 from waypost.base.errors import Json
+from waypost.base.masking import secrets_in
 from waypost.records.record import DERIVED, Record
 from waypost.store import prose
 from waypost.store.events import Patch
@@ -28,7 +30,7 @@ def merge(store: Store, stored: R, wanted: R) -> tuple[R, list[str]]:
     current, new = _fields(stored), _fields(wanted)
     if current == new:
         return stored, []
-    new = prose.masked(new)
+    new = prose.masked(new, secrets_in(os.environ))
     imported, ours = _past(store, stored)
     kept = []
     for name in sorted(imported.keys() | new.keys()):

@@ -47,11 +47,11 @@ class Roles:
             self._launch_with_notes(turn, self._served("planner", assignment), "")
         return turn.fair
 
-    def critique(self) -> bool:
+    def critique(self) -> Turn:
         self._invocation.require_room()
         with self._turn("reviewer") as turn:
             turn.launch(RunSpec("reviewer", prompts.CRITIQUE, card="critic", label=" of the plan"))
-        return turn.fair
+        return turn
 
     def review(self, task: Task) -> bool:
         ws = self._ws

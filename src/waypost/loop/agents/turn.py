@@ -28,6 +28,11 @@ class Turn:
         self._invocation = invocation
         self._task = task
 
+    @property
+    def finished(self) -> bool:
+        """Whether its agent ended cleanly, so that saying nothing was its choice."""
+        return self.dispatch.outcome is not None and self.dispatch.outcome.kind == "finished"
+
     def launch(self, spec: RunSpec) -> Outcome:
         ws, invocation, task = self.ws, self._invocation, self._task
         subject = f" on {task.id}: {line(task.title, 70)}" if task else ""

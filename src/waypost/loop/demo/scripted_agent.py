@@ -178,6 +178,10 @@ def _readme(_: str) -> str:
     return _done("I wrote the README, with an example.")
 
 
+def _critique(_: str) -> str:
+    return "I have no objection to the plan."
+
+
 def _review(_: str) -> str:
     if gap := _readme_gap():
         _waypost("task", "review", _task(), "--reject", gap)
@@ -236,7 +240,8 @@ def _waypost(*args: str) -> str:
 def main() -> None:
     role = os.environ.get("WAYPOST_ROLE", "")
     work = {"count": _count, "top": _top, "chart": _chart, "readme": _readme}
-    script = {"planner": _plan, "worker": work.get(_task()), "reviewer": _review}.get(role)
+    reviewer = _review if _task() else _critique
+    script = {"planner": _plan, "worker": work.get(_task()), "reviewer": reviewer}.get(role)
     if script is None:
         sys.exit("I am the scripted agent of `waypost demo`, and have no script for this run.")
     print(script(sys.stdin.buffer.read().decode(errors="replace")))
