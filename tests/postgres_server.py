@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -70,6 +70,20 @@ class Server:
                 return
             time.sleep(0.02)
         raise RuntimeError((self._folder / "log").read_text())
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        processes = [server, *server.children(recursive=True)]
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in processes:
+                process.resume()
 
     def kill(self) -> None:
         """As a crash would: the server and each of its own children, with no warning."""

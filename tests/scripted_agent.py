@@ -82,6 +82,23 @@ def hanging(project, *args):
         yield process
 
 
+@contextmanager
+def meanwhile(project, worker, *args, code=0, then=":"):
+    """The block acts as a person would, during a loop's first run, between ``worker`` and ``then``.
+
+    Afterwards the loop runs to its end. What the block is given then returns the loop's output.
+    """
+    waiting, go = Path.home() / "waiting", Path.home() / "go"
+    pause = f'touch "{waiting}"; while ! test -e "{go}"; do sleep 0.05; done'
+    output = []
+    with started(project, *scripted(worker=f"{worker}\n{pause}; {then}"), *map(str, args)) as loop:
+        wait_until(lambda: waiting.exists() or loop.poll() is not None, "the agent waits")
+        yield lambda: output[0]
+        go.touch()
+        output.append(loop.communicate(timeout=120)[0])
+        assert loop.returncode == code, output[0]
+
+
 def living(variable="WAYPOST_RUN") -> list[str]:
     """The processes that this test caused and that have the variable: by default, its agents."""
     found = []

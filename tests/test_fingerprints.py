@@ -131,11 +131,13 @@ def test_ignored_files_caches_and_times_do_not_count(folder, rules):
     assert fingerprint(folder) == before
 
 
-def test_only_the_workspace_and_the_named_paths_count(project):
+def test_the_whole_repository_counts_or_only_the_named_paths(project):
     app = Project(project.root / "app")
     app.write("src/code", "one")
     whole, narrow = fingerprint(app), fingerprint(app, "src/**")
     project.write("outside")
+    assert (fingerprint(app) == whole, fingerprint(app, "src/**")) == (False, narrow)
+    whole = fingerprint(app)
     project.commit()
     assert fingerprint(app) == whole
     app.write("docs")

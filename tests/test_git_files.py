@@ -41,6 +41,12 @@ def commit_all(root):
     return git(root, "rev-parse", "HEAD")
 
 
+def as_agent(root, monkeypatch):
+    """From now on, commits are those of the run ``r-1``."""
+    for name, value in GitFiles(str(root)).agent_identity("r-1").items():
+        monkeypatch.setenv(name, value)
+
+
 def status(root):
     return git(root, "status", "--porcelain", "-uall").splitlines()
 
@@ -133,19 +139,30 @@ def test_a_file_that_was_untracked_and_ignored_stays_out(root, tree):
     assert read(root)["a.txt"] == "a"
 
 
-def test_nothing_outside_the_root_is_touched(tmp_path):
+def test_files_outside_the_root_count_too(tmp_path):
     top = new_repository(tmp_path / "repo")
     write(top, {"out": "1", "sub/in": "1", ".gitignore": ".env\n"})
     commit_all(top)
     tree = GitFiles(str(top / "sub"))
-    point = tree.snapshot("before")
+    before, point = read(top), tree.snapshot("before")
     write(top, {"out": "2", "subway": "2", "sub/in": "2", "sub/.gitignore": "x", "sub/.env": "e"})
     git(top, "add", "out")
-    assert set(tree.changes()) == {"in", ".gitignore"}
-    tree.commit("work", {})
+    assert set(tree.changes()) == {"in", ".gitignore", "../out", "../subway"}
     assert tree.shelve(REF, point, {}, "attempt")
-    assert read(top / "sub") == {"in": "1", ".env": "e"}
-    assert status(top) == ["M  out", "?? subway"]
+    assert (read(top), status(top)) == (before | {"sub/.env": "e"}, [])
+
+
+def test_only_a_guard_runs_what_overwrites_or_deletes(root):
+    write(root, {"new": "n"})
+    for command in (["clean", "-f"], ["-c", "a.b=c", "reset", "--hard"], ["stash"]):
+        with pytest.raises(AssertionError, match="needs a Guard"):
+            base_git.run(str(root), *command)
+    top = git(root, "rev-parse", "--show-toplevel")
+    with pytest.raises(GitError, match="has moved from other"):
+        base_git.Guard(top, "other").run("clean", "-f")
+    with pytest.raises(GitError, match="would work on the files in"):
+        base_git.Guard(str(root / "lib")).run("clean", "-f", ":/")
+    assert (root / "new").exists()
 
 
 def test_odd_names_work_everywhere(root, tree):
@@ -225,7 +242,8 @@ def test_an_unfinished_merge_is_not_concluded(root, tree):
         tree.commit("work", {})
 
 
-def test_nested_repositories_are_left_alone(root, tree):
+def test_nested_repositories_are_left_alone(root, tree, monkeypatch):
+    as_agent(root, monkeypatch)
     for name in ("module", "nested"):
         write(new_repository(root / name), {"f": "1"})
         commit_all(root / name)
@@ -238,7 +256,7 @@ def test_nested_repositories_are_left_alone(root, tree):
     assert tree.commit("work", {})
     commit_all(root / "module")
     assert set(tree.changes()) == {"module"}
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
     assert [read(root)[name] for name in ("a.txt", "module/f", "nested/f")] == ["a", "dirty", "1"]
 
 
@@ -262,13 +280,14 @@ def test_shelve_without_a_change_saves_nothing(root, tree):
 
 
 @pytest.mark.parametrize("commits", [False, True])
-def test_shelve_saves_and_restores_around_the_users_work(root, tree, commits):
+def test_shelve_saves_and_restores_around_the_users_work(root, tree, commits, monkeypatch):
+    as_agent(root, monkeypatch)
     write(root, {"b.txt": "mine", "notes": "mine"})
     leave, point, before = tree.changes(), tree.snapshot("before"), (read(root), status(root))
     write(root, {"a.txt": "2", "notes": "spoiled", "new/deep/n": "n"})
     git(root, "rm", "lib/c.txt")
     head = commit_all(root) if commits else git(root, "rev-parse", "HEAD")
-    assert tree.shelve(REF, point, leave, "attempt")
+    assert tree.shelve(REF, point, leave, "attempt", ["r-1"])
     assert (read(root), status(root)) == before
     assert not (root / "new").exists()
     assert git(root, "show", f"{REF}:./notes") == "spoiled"
@@ -286,7 +305,8 @@ def test_shelve_keeps_what_the_user_did_after_the_restore_point(root, tree):
 
 
 @pytest.mark.parametrize("how", ["emptied", "deleted", "committed", "forced"])
-def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, tree, how):
+def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, tree, how, monkeypatch):
+    as_agent(root, monkeypatch)
     write(root, {".env": "private", "build/out": "o", "venv/.gitignore": "*", "venv/bin": "b"})
     before, point = read(root), tree.snapshot("before")
     write(root, {"a.txt": "2"})
@@ -298,7 +318,7 @@ def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, tree, how):
         write(root, {".gitignore": ""})
     if how == "committed":
         commit_all(root)
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
     assert (read(root), status(root)) == (before, [])
     assert how == "committed" or ".env" not in names(root, REF)
 
@@ -314,7 +334,8 @@ def test_shelve_saves_files_that_the_attempt_began_to_ignore(root, tree):
     assert {name: git(root, "show", f"{REF}:./{name}") for name in hidden} == hidden
 
 
-def test_files_folders_and_links_may_change_places(root, tree, tmp_path):
+def test_files_folders_and_links_may_change_places(root, tree, tmp_path, monkeypatch):
+    as_agent(root, monkeypatch)
     before, point = read(root), tree.snapshot("before")
     write(tmp_path, {"elsewhere/c.txt": "not ours"})
     shutil.rmtree(root / "lib")
@@ -322,7 +343,7 @@ def test_files_folders_and_links_may_change_places(root, tree, tmp_path):
     (root / "a.txt").unlink()
     write(root, {"a.txt/inner": "i", "a.txt/.env": "private"})
     assert names(root, tree.commit("work", {})) == {".gitignore", "a.txt/inner", "b.txt", "lib"}
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
     assert read(root) == before | {"a.txt.displaced/.env": "private"}
     assert read(tmp_path / "elsewhere") == {"c.txt": "not ours"}
     assert status(root) == []
@@ -342,7 +363,7 @@ class Killed(BaseException):
 
 def survives(monkeypatch, calls, action, *args):
     """Whether the action ends by itself, when it is allowed to run git only so many times."""
-    real, count = base_git.run, itertools.count()
+    real, count = base_git._execute, itertools.count()
 
     def run(*args, **options):
         if next(count) >= calls:
@@ -350,7 +371,7 @@ def survives(monkeypatch, calls, action, *args):
         return real(*args, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(base_git, "run", run)
+        patch.setattr(base_git, "_execute", run)
         try:
             action(*args)
         except Killed:
@@ -368,8 +389,9 @@ def test_a_kill_between_any_two_steps_is_repaired_by_repeating(tmp_path, monkeyp
     tree = GitFiles(str(start))
     leave, point, before = tree.changes(), tree.snapshot("before"), read(start)
     write(start, {"a": "2", "new": "n", "out": "o", ".gitignore": ".env\nout\n"})
+    as_agent(start, monkeypatch)
     git(start, "commit", "-m", "the agent's", "a")
-    args = ("work", leave) if action == "commit" else (REF, point, leave, "attempt")
+    args = ("work", leave) if action == "commit" else (REF, point, leave, "attempt", ["r-1"])
     for calls in itertools.count():
         root = shutil.copytree(start, tmp_path / str(calls))
         finished = survives(monkeypatch, calls, getattr(GitFiles(str(root)), action), *args)

@@ -56,7 +56,7 @@ def test_a_hook_never_has_a_one_way_step_repeated(project, wp):
     add_tasks(wp, "a", one_way=True)
     project.write(".git/hooks/pre-commit", "#!/bin/sh\nexit 1\n").chmod(0o755)
     project.cli("loop", *scripted(), code=3)
-    assert (calls(), wp.show(id="a")["status"]) == (["worker a"], "accepted")
+    assert (calls(), wp.show(id="a")["status"]) == (["worker a"], "landing")
 
 
 def test_a_merge_waits_for_a_lock_that_an_editor_holds(project, wp):

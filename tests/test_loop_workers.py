@@ -201,7 +201,8 @@ def test_a_merge_never_overwrites_a_file_that_git_ignores(project, wp):
     mine = project.write(".env", "mine\n")
     add_tasks(wp, "a")
     agent = scripted(worker=f"{HONEST}; echo dist > .gitignore; echo stub > .env")
-    assert ".env" in project.json("loop", *agent, *TWO, code=3)["reason"]
+    allowed = ("--allow-commit", ".env")
+    assert ".env" in project.json("loop", *agent, *TWO, *allowed, code=3)["reason"]
     assert mine.read_text() == "mine\n"
 
 
@@ -209,8 +210,8 @@ def test_a_repository_that_a_worker_made_outlasts_the_worktree(project, wp):
     add_tasks(wp, "a", check="test -f a.txt -a -f app/main")
     worker = f"if test -d app; then {HONEST}; else git init -q app; echo work > app/main; fi"
     project.cli("loop", *scripted(worker=worker), *TWO, "--max-runs", 1, code=4)
-    assert "Moved app" in project.cli("loop", *scripted(worker=worker), *TWO).stdout
-    assert (project.root / "app/main").read_text() == "work\n"
+    project.cli("loop", *scripted(worker=worker), *TWO)
+    assert project.git("show", "HEAD:app/main") == "work"
     assert len(project.git("worktree", "list").splitlines()) == 1
 
 

@@ -2,21 +2,13 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
-from scripted_agent import HONEST, add_tasks, calls, kept, scripted, started, wait_until
+from scripted_agent import HONEST, add_tasks, calls, kept, meanwhile, scripted, started
 
 PLAN = 'waypost task add "Make a" --id a --check "test -f a.txt" || :'
 OBJECT = 'waypost note add finding "The plan forgets b"'
-WAIT = 'touch "$HOME/waiting"; while ! test -e "$HOME/go"; do sleep 0.05; done'
-
-
-def let_go():
-    os.mkdir(os.path.expanduser("~/go"))
-
-
-def await_agent():
-    wait_until(lambda: os.path.exists(os.path.expanduser("~/waiting")), "the agent waits")
 
 
 def test_a_critic_that_crashed_is_asked_again(project):
@@ -130,25 +122,23 @@ def test_later_work_leaves_a_mission_complete(done):
 @pytest.mark.parametrize("way", ["command", "live.md"])
 def test_steering_reaches_the_loop_although_another_mission_was_started(project, wp, way):
     add_tasks(wp, "a", "b", "c")
-    with started(project, *scripted(worker=f"{WAIT}; {HONEST}")) as loop:
-        await_agent()
+    with meanwhile(project, HONEST):
         project.cli("mission", "start", "Something for tomorrow")
         if way == "command":
             assert "mission m," in project.cli("steer", "Use four spaces").stdout
         else:
             project.write(".waypost/live.md", "Use four spaces\n")
-        let_go()
-        assert loop.wait() == 0, loop.stdout.read()
     assert calls()[-1] == "worker c"
     assert "Use four spaces" in kept("prompt.worker")
 
 
 def test_a_persons_pause_pauses_the_loop(project, wp):
     add_tasks(wp, "a", "b")
-    with started(project, *scripted(worker=f"{WAIT}; {HONEST}")) as loop:
-        await_agent()
-        assert "steer RESUME" in project.cli("pause").stdout
-        let_go()
+    worker = f'{HONEST}; test $WAYPOST_TASK = b || read line < "$HOME/gate"'
+    os.mkfifo(gate := Path.home() / "gate")
+    with started(project, *scripted(worker=worker)) as loop:
+        with gate.open("w"):
+            assert "steer RESUME" in project.cli("pause").stdout
         assert any("Waiting for: waypost steer RESUME" in line for line in loop.stdout)
         assert calls() == ["worker a"]
         project.cli("steer", "RESUME")

@@ -1,4 +1,4 @@
-"""What is never part of a project's content: Waypost's own state, and well-known caches."""
+"""Well-known caches and Waypost's state, which are no content unless git tracks them."""
 
 FOLDERS = (
     ".waypost",

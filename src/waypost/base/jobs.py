@@ -5,21 +5,28 @@ import os
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Self
 
 import msgspec
 
 from waypost.base import processes
 from waypost.base.errors import WaypostError
+from waypost.base.git import REDIRECTS
 
 # What a loop tells its agent about itself. A check must not depend on who asked for it.
 _RUN_VARIABLES = {
     f"WAYPOST_{n}"
     for n in ("ROOT", "MISSION", "RUN", "ROLE", "TASK", "ACTOR", "MODEL", "CHECK_WRAPPER")
 }
-_WITHHELD = {*_RUN_VARIABLES, "WAYPOST_WEBHOOK", "WAYPOST_JUDGE_KEY", "WAYPOST_DATABASE_URL"}
+_CREDENTIALS = ("WAYPOST_WEBHOOK", "WAYPOST_JUDGE_KEY", "WAYPOST_DATABASE_URL")
+_WITHHELD = {*_RUN_VARIABLES, *_CREDENTIALS, *REDIRECTS}
+
+_MOST_LINGERING = 8
+
+_lingering: deque[ExitStack] = deque()
 
 
 class Job(msgspec.Struct):
@@ -32,7 +39,7 @@ class Job(msgspec.Struct):
     input: str | None = None
     tail_bytes: int = 4_000
     linger: bool = False
-    """After a success, leave what the command started running until the keeper is dismissed."""
+    """After a success, let what the command started run on, until the keeper is dismissed."""
     keep: str = ""
     """Lines that hold this text stay in the result's output, even from before its tail."""
 
@@ -43,6 +50,8 @@ class Result(msgspec.Struct):
     timed_out: bool
     output: str
     output_hash: str
+    lingers: bool = False
+    """Something that it started may still be running."""
 
     @property
     def passed(self) -> bool:
@@ -116,6 +125,25 @@ class KeeperProcess:
                 with suppress(OSError):
                     stream.close()
         self._process.wait()
+
+
+def run_and_linger(job: Job, pulse: Callable[[], None] | None = None) -> Result:
+    """What the command leaves running holds nothing up, and lives until ``end_lingering``."""
+    with ExitStack() as stack:
+        keeper = stack.enter_context(KeeperProcess())
+        keeper.start(msgspec.structs.replace(job, linger=True))
+        result = keeper.result(pulse)
+        if result.lingers:
+            _lingering.append(stack.pop_all())
+            end_lingering(_MOST_LINGERING)
+        return result
+
+
+def end_lingering(spared: int = 0) -> None:
+    """All but the newest few."""
+    with suppress(IndexError):  # another thread was first
+        while len(_lingering) > spared:
+            _lingering.popleft().close()
 
 
 def _while_running(blocking: Callable[[], object], pulse: Callable[[], None] | None) -> None:

@@ -18,6 +18,7 @@ from typing import IO, Any
 from waypost.base.capture import Capture
 
 _GRACE_SECONDS = 3.0
+_LAST_OUTPUT_SECONDS = 0.5
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -49,7 +50,8 @@ class Keeper:
         timed_out = not self._ended.wait(self._job["timeout"])
         seconds = time.monotonic() - began
         if self._job["linger"] and child.returncode == 0:
-            self._answer(0, seconds, False)
+            reader.join(_LAST_OUTPUT_SECONDS)  # it never ends while a descendant has the pipe
+            self._answer(0, seconds, False, lingers=not _childless())
             self._dismissed.wait()
             _end_tree(child)
             return
@@ -91,7 +93,9 @@ class Keeper:
         self._dismissed.set()
         self._ended.set()
 
-    def _answer(self, exit_code: int, seconds: float, timed_out: bool) -> None:
+    def _answer(
+        self, exit_code: int, seconds: float, timed_out: bool, lingers: bool = False
+    ) -> None:
         output, output_hash = self._output.finish()
         result = {
             "exit_code": exit_code,
@@ -99,6 +103,7 @@ class Keeper:
             "timed_out": timed_out,
             "output": output,
             "output_hash": output_hash,
+            "lingers": lingers,
         }
         with suppress(OSError):
             print(json.dumps(result), flush=True)

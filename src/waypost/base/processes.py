@@ -16,7 +16,7 @@ def pid_of(identity: str) -> int:
 
 
 def is_in_sight(identity: str) -> bool:
-    return identity.rsplit("/", 2)[0] == _where()
+    return _is_this_system(identity.rsplit("/", 2)[0])
 
 
 def is_running(identity: str) -> bool | None:
@@ -25,11 +25,20 @@ def is_running(identity: str) -> bool | None:
     if len(parts) != 3 or not parts[1].isdecimal():
         return None
     where, pid, start = parts
-    if where == _where():
+    if _is_this_system(where):
         return bool(start) and _start(int(pid)) == start
+    if sys.platform != "linux" and start and _start(int(pid)) == start:
+        return True  # the same pid and microsecond, under another host name
     # The same machine under another boot id has been restarted since.
     theirs, ours = where.split(" "), _where().split(" ")
     return False if theirs[0] == ours[0] and theirs[1:2] != ours[1:2] else None
+
+
+def _is_this_system(where: str) -> bool:
+    """By the boot and the pid namespace if known, since a laptop's name follows its network."""
+    ours = _where()
+    boot = ours.partition(" ")[2]
+    return where.partition(" ")[2] == boot if boot else where == ours
 
 
 if sys.platform == "linux":

@@ -163,7 +163,7 @@ def _row(ws: Workspace, task: Task) -> str:
         f"evidence: {listing(list(task.submission.evidence), 4)}"
         if task.acceptance and task.submission and task.submission.evidence
         else "",
-        f"{'blocked' if task.blocked else task.status}{f': {reason}' * bool(reason)}"
+        f"{'blocked' if task.blocked else task.stage}{f': {reason}' * bool(reason)}"
         * (not task.acceptance),
         f"replaced by {ws.id_of(task.replaced_by)}" * bool(task.replaced_by),
     ]

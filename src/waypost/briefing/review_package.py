@@ -73,9 +73,9 @@ def diff(ws: Workspace, task: Task) -> str:
     base = task.base_commit or "HEAD"
     if task.baseline and not task.base_commit:  # taken before the first commit, so all is new
         base = git.ask(ws.root, "hash-object", "-t", "tree", "--stdin") or base
-    options = ("--no-color", "--no-ext-diff", "--no-textconv", "--relative", "--end-of-options")
-    text = git.ask(ws.root, "diff", *options, base, "--", ".", ":(exclude).waypost") or ""
-    listed = git.ask(ws.root, "ls-files", "-z", "--others", "--exclude-standard") or ""
+    options = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
+    text = git.ask(ws.root, "diff", *options, base, "--", ":/", ":(exclude).waypost") or ""
+    listed = git.ask(ws.root, "ls-files", "-z", "--others", "--exclude-standard", ":/") or ""
     for path in (path for path in listed.split("\0") if path and not is_ignored(path)):
         if len(text) <= _DIFF_BYTES:
             text += f"\nnew file {path}\n{_added(os.path.join(ws.root, path))}"

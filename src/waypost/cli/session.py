@@ -20,6 +20,7 @@ from waypost.store import prose
 from waypost.store.workspace import Workspace
 
 _INTERRUPTED = 130
+_LAST_SECONDS = 6.0
 
 
 def run(argv: list[str]) -> int:
@@ -71,7 +72,7 @@ def _attended(name: str, ws: Workspace, as_json: bool) -> AbstractContextManager
     """What a command that may take long shows meanwhile."""
     judges = name.startswith("judge ")
     if judges or name in ("loop", "remind wait"):
-        _prepare_for_long_run()
+        _prepare_for_long_run(as_json)
     if name in ("loop", "judge rollout"):
         from waypost.cli.watching import watched
 
@@ -90,7 +91,7 @@ def _serve(port: int, settings: list[str], as_json: bool) -> Reply:
     # Not masked: the token in it is what the person came for.
     _write(_as_json({"url": dashboard.url}) if as_json else dashboard.url, sys.stdout)
     _print("Open that in a browser. Whoever has the URL can act as you. Ctrl-C stops.", sys.stderr)
-    _prepare_for_long_run()
+    _prepare_for_long_run(as_json)
     with suppress(KeyboardInterrupt):
         dashboard.run()
     os._exit(0)  # a review may still be waiting for its check, which carries on without us
@@ -108,11 +109,24 @@ def _about(name: str, rest: list[str]) -> Reply:
     raise usage(f"{f'waypost {name}'.strip()} needs a command.", hint)
 
 
-def _prepare_for_long_run() -> None:
+def _prepare_for_long_run(as_json: bool) -> None:
+    """SIGTERM interrupts. Tidying up may wait on a frozen database, so it gets only a moment."""
     import signal
+    import threading
+
+    def leave() -> None:
+        error = _interrupted()
+        _deliver(error.as_json() if as_json else None, str(error), [], sys.stderr)
+        os._exit(error.exit_code)  # as safe as a kill
+
+    def terminate(*_: object) -> None:
+        deadline = threading.Timer(_LAST_SECONDS, leave)
+        deadline.daemon = True
+        deadline.start()
+        raise KeyboardInterrupt
 
     gc.enable()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, terminate)
 
 
 def _interrupted() -> WaypostError:

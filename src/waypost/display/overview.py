@@ -55,7 +55,7 @@ def overview(visit: Visit) -> Page:
 
 def tasks_wanted(ws: Workspace, mission: Mission) -> int:
     """All but those that were dropped, or rejected and replaced."""
-    return progress.unfinished(ws, mission) + ws.store.count("task:accepted", mission.key)
+    return progress.unfinished(ws, mission) + progress.passed(ws, mission)
 
 
 def _working(visit: Visit) -> list[tuple[str, str, Card]]:

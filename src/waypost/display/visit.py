@@ -145,7 +145,7 @@ class Visit:
             flags = {"blocked": record.blocked, "waiting": record.waiting}
             flags["regressed"] = bool(record.regression)
             held = [flag for flag in flags if flags[flag] and not record.settled]
-            return [record.status, proof or "", *held]
+            return [record.stage, proof or "", *held]
         if isinstance(record, Run):
             return [runs.label(self.ws, record)]
         if isinstance(record, Mission):

@@ -54,7 +54,7 @@ def _feature(task: Task, plan: MissionPlan, ranked: bool, as_id: type[int | str]
     if "category" in task.extra:
         fields["category"] = task.extra["category"]
     fields |= {title: task.title} | ({details: task.details} if task.details else {})
-    fields |= {"steps": task.accept, "passes": task.status == "accepted"}
+    fields |= {"steps": task.accept, "passes": task.stage == "accepted"}
     if status not in ("open", "accepted"):
         fields["status"] = "failed" if status == "rejected" else status.replace(" ", "_")
     if status == "blocked":

@@ -9,7 +9,7 @@ from waypost.plan import missions
 from waypost.records.mission import Mission
 from waypost.records.note import Note
 from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
+from waypost.records.task import LANDING, Task
 from waypost.store.workspace import Workspace
 
 
@@ -52,4 +52,5 @@ def plain_status(task: Task) -> str:
         return "blocked" if task.blocked else "open"
     if task.status == "rejected" and task.replaced_by:
         return "superseded"
-    return {"active": "in progress", "needs_review": "in review"}.get(task.status, task.status)
+    words = {"active": "in progress", LANDING: "in progress", "needs_review": "in review"}
+    return words.get(task.stage, task.stage)

@@ -8,6 +8,7 @@ from waypost.base.text import plural
 from waypost.base.times import duration
 from waypost.loop.endings import Stop
 
+_LAST_COMMIT_SECONDS = 20.0
 _BARREN_RUNS = 5
 _RUNS_WITHOUT_ACCEPTANCE = 25
 
@@ -78,6 +79,10 @@ class Budget:
 
     def run_seconds(self) -> float:
         return max(0.1, min(self._run_seconds, self.max_seconds - self.counted))
+
+    def hook_seconds(self) -> float:
+        """As long as a run, but near the cap still enough to commit what the last run did."""
+        return min(self._run_seconds, max(_LAST_COMMIT_SECONDS, self.max_seconds - self.counted))
 
     def is_shortened(self, seconds: float) -> bool:
         """Whether a run with this limit has less time than usual, since the cap is near."""

@@ -1,18 +1,26 @@
 """The user's checkout: which changes in it are the loop's, and putting those away."""
 
+import json
 import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from waypost.base import files as disk
 from waypost.base import git
 from waypost.base.errors import WaypostError
+from waypost.base.git import GitError
+from waypost.base.ids import digest_of
 from waypost.base.text import line, listing
 from waypost.base.times import epoch
 from waypost.loop import own_run, set_aside
-from waypost.loop.git_files import GitFiles, resolve
+from waypost.loop.agents import assessment
+from waypost.loop.committable import modified, written_by_jobs
+from waypost.loop.git_files import GitFiles, ignored_files, nested, resolve, withholding
+from waypost.loop.invocation import Invocation
 from waypost.loop.machines import liveness
+from waypost.loop.safeguard import Safeguard
 from waypost.plan import waking
 from waypost.records.mission import Mission
 from waypost.records.run import Run
@@ -26,44 +34,139 @@ _BEAT_SLACK_SECONDS = 15
 class Checkout:
     """Commits what is accepted and shelves what is not. Without commits it touches nothing."""
 
-    def __init__(self, ws: Workspace, mission: Mission, commits: bool) -> None:
+    def __init__(self, ws: Workspace, mission: Mission, invocation: Invocation) -> None:
         self._ws = ws
         self._mission = mission
-        self._files = GitFiles(ws.root)
-        self._commits = commits and bool(ws.place.top)
+        self._options = invocation.options
+        self._commits = invocation.options.commits and bool(ws.place.top)
         self._foreign: dict[str, str] = {}
         self._tree = identity.of_checkout(ws.place)
+        self.files = GitFiles(ws.root, policy=invocation.git_policy(ws.say))
+        self.safeguard = Safeguard(self.files, ws.say, self._commits) if ws.place.top else None
+        if self.safeguard and self._commits:
+            self.files.guard.branch = self.safeguard.pending_branch() or git.branch(ws.place.top)
 
     @contextmanager
-    def held(self, allow_dirty: bool, branch: str = "") -> Iterator[None]:
+    def held(self, shared_branch: str = "") -> Iterator[None]:
         ws = self._ws
-        liveness.require_no_other_loop(ws, self._mission, branch)
+        liveness.require_no_other_loop(ws, self._mission, shared_branch)
         own_run.close_killed(ws, self._mission)
         set_aside.bring_back(ws)
-        self._foreign = self._without_job_output(self._find_foreign())
-        if self._foreign and self._commits and not allow_dirty:
+        if self.safeguard:
+            self.files.policy.ignored = self._ignored_before()
+            if self.safeguard.pending_branch():
+                self.safeguard.leave = self._find_foreign(quietly=True)
+            self.safeguard.end()
+            self._require_fit_to_start()
+            self._foreign = self.safeguard.leave = self._without_job_output(self._find_foreign())
+            self._require_clean()
+            self._note_ignored()
+        own = Run(foreign=self._foreign, branch=shared_branch)
+        own.commits, own.checked_out = self._commits, self.files.guard.branch or ""
+        with own_run.opened(ws, self._mission, own, self._own_changes):
+            if self._commits and not shared_branch:  # else the remote may have the first commit
+                self.files.ensure_head()
+            try:
+                yield
+            except KeyboardInterrupt:
+                self._look_into_last_run()
+                raise
+
+    def _look_into_last_run(self) -> None:
+        """It was cut short, and the person may never start another loop."""
+        try:
+            if self.safeguard:
+                self.safeguard.end()
+        except GitError as error:
+            self._ws.say(error.message)
+
+    def _require_fit_to_start(self) -> None:
+        if not self._commits:
+            return
+        files, branch = self.files, self.files.guard.branch
+        try:
+            files.guard.confirm_top()
+            files.require_usable()
+        except GitError as error:
+            raise WaypostError(error.code, error.message, error.hint) from None
+        if not branch:
+            message = f"HEAD is detached in {files.top}, so no branch would hold the work."
+            hint = "Switch to a branch, or make one: git switch -c NAME"
+            raise WaypostError("detached_head", message, hint)
+        last = self._last("loop")
+        earlier = last.checked_out if last else ""
+        tip = resolve(files.top, f"refs/heads/{earlier}") if earlier not in ("", branch) else ""
+        # A timer that starts the loop is no word from the person that the work is to move.
+        if tip and (self._options.once or not git.is_ancestor(files.top, tip)):
+            raise GitError(
+                "branch_changed",
+                f"This mission's work is on {line(earlier)}, and {line(branch)} is checked out.",
+                f"Go back: git switch {line(earlier)}. To carry on here instead, merge that "
+                "branch into this one or delete it, and start the loop by hand.",
+            )
+
+    def _require_clean(self) -> None:
+        """What is uncommitted inside a submodule or another repository never was in the way."""
+        if not self._foreign or not self._commits or self._options.allow_dirty:
+            return
+        if dirty := sorted(self._foreign.keys() & self.files.changes().keys()):
             raise WaypostError(
                 "dirty_tree",
-                f"No run made these uncommitted changes: {listing(sorted(self._foreign))}.",
+                f"No run made these uncommitted changes: {listing(dirty)}.",
                 "Commit them; or pass --allow-dirty to leave them out of the loop's commits, "
                 "or --no-commit to have it commit nothing.",
             )
-        with own_run.opened(ws, self._mission, branch, self._foreign, self._own_changes):
-            if self._commits and not branch:  # else the remote may have the first commit
-                self._files.ensure_head()
-            yield
+
+    def require_on_branch(self) -> None:
+        if self._commits and git.branch(self.files.top) != self.files.guard.branch:
+            self.files.require_usable()
+
+    def _ignored_before(self) -> dict[str, str]:
+        known: dict[str, str] = json.loads(disk.read_text(self._ignored_list) or "{}")
+        return known
+
+    def _note_ignored(self) -> None:
+        """What git ignores is the person's, unless the attempt that is still under way made it."""
+        files, known = self.files, self._ignored_before()
+        found = ignored_files.survey(files)
+        if self._untidied_task() and os.path.exists(self._ignored_list):
+            ended = self._end_of(self._last("loop"))
+            found = {
+                path: signature
+                for path, signature in found.items()
+                if withholding.is_secret_file(path)
+                or modified(files.top, os.fsdecode(path)) > ended
+            }
+        else:  # of the earlier ones, keep those that a run has exposed
+            exposed = [git.decode(path) for path in files.status()] if known else []
+            known = {name: "" for name in known if any(p.startswith(name) for p in exposed)}
+        files.policy.ignored = known | {git.decode(path): found[path] for path in found}
+        disk.replace(self._ignored_list, [json.dumps(files.policy.ignored).encode()])
+
+    @property
+    def _ignored_list(self) -> str:
+        name = f"ignored-{digest_of(self._mission.key)[:12]}.json"
+        return os.path.join(self._ws.place.loop_folder(), name)
+
+    def _end_of(self, loop: Run | None) -> float:
+        """When it can last have changed a file, by this machine's clock, as files go by that."""
+        store = self._ws.store
+        if loop and loop.status == "closed":
+            return epoch(loop.closed_at) + time.time() - store.now()
+        beat = store.last_beat(loop.actor) if loop else 0
+        return beat + _BEAT_SLACK_SECONDS + time.time() - store.now() if beat else math.inf
 
     def _last(self, role: str) -> Run | None:
         """In this checkout. Other clones' runs are on record too, and left no files here."""
         return self._ws.store.last(Run, f"run:{role}", f"{self._mission.key} {self._tree}")
 
     def _changes(self) -> dict[str, str]:
-        return self._files.changes() if self._ws.place.top else {}
+        return self.files.changes() | nested.signatures(self.files) if self._ws.place.top else {}
 
     def _own_changes(self) -> dict[str, str]:
         return dict(self._changes().items() - self._foreign.items())
 
-    def _find_foreign(self) -> dict[str, str]:
+    def _find_foreign(self, quietly: bool = False) -> dict[str, str]:
         changes = self._changes()
         last = self._last("loop")
         if last is None:
@@ -71,32 +174,24 @@ class Checkout:
         if last.status == "closed":
             return dict(changes.items() - last.made.items())
         # A killed loop left no list. What changed after its last sign of life is not its work.
-        if died := self._ws.store.last_beat(last.actor):
-            died += time.time() - self._ws.store.now()  # files go by this machine's clock
+        ended = self._end_of(last)
         foreign = {
             path: signature
             for path, signature in changes.items()
-            if last.foreign.get(path) == signature
-            or (died and _modified(self._ws.root, path) > died + _BEAT_SLACK_SECONDS)
+            if last.foreign.get(path) == signature or modified(self._ws.root, path) > ended
         }
-        if own := sorted(changes.keys() - foreign.keys()):
+        if (own := sorted(changes.keys() - foreign.keys())) and not quietly:
             self._ws.say(f"Taking these as the work of the loop that was killed: {listing(own)}.")
         return foreign
 
     def _without_job_output(self, foreign: dict[str, str]) -> dict[str, str]:
-        """A long job goes on writing while no loop runs. Only the time tells its files apart."""
+        """A long job goes on writing while no loop runs."""
         ws = self._ws
         waking.notice(ws)
-        jobs = [one.job for one in waking.live(ws, self._mission.key) if one.job]
-        spans = [
-            (epoch(job.started_at) - 0.05, epoch(job.ended_at) + 1 if job.ended_at else math.inf)
-            for job in jobs
-            if job.started_at and job.folder == ws.root
-        ]
-        made = [p for p in foreign if any(a <= _modified(ws.root, p) <= b for a, b in spans)]
+        made = written_by_jobs(ws, waking.live(ws, self._mission.key), foreign)
         if made:
             ws.say(f"Taking these as the output of a task's job: {listing(sorted(made))}.")
-        return {path: foreign[path] for path in foreign.keys() - set(made)}
+        return {path: foreign[path] for path in foreign.keys() - made}
 
     def _untidied_task(self) -> Task | None:
         run = self._last("worker")
@@ -130,7 +225,15 @@ class Checkout:
         return task if task and task.acceptance else None
 
     def has_changes(self) -> bool:
-        return self._commits and bool(self._own_changes())
+        return self._commits and bool(self._committable_changes())
+
+    def _committable_changes(self) -> list[str]:
+        status = self.files.status()
+        left = (
+            self.files.left_alone(status, self._foreign)
+            | withholding.withheld(self.files, status).keys()
+        )
+        return sorted(map(self.files.name, status.keys() - left))
 
     def restore_point(self, task: Task) -> str:
         """Where the files return to if this attempt is given up."""
@@ -139,13 +242,12 @@ class Checkout:
         last = self._last("worker")
         if last and last.task == task.key and not last.tidied:
             return self._safe_point(last)
-        return self._files.snapshot(f"Before {task.id}")
+        return self.files.snapshot(f"Before {task.id}", exact=True)
 
     def _safe_point(self, run: Run) -> str:
-        """Commits that were made after a run ended may be a person's, and are never reverted."""
-        head = git.head(self._ws.root)
+        """Git may have pruned it."""
         known = git.ask(self._ws.root, "cat-file", "-e", run.restore_point or "none") is not None
-        return run.restore_point if known and head == (run.end_commit or run.start_commit) else head
+        return run.restore_point if known else git.head(self._ws.root)
 
     def tidy(self) -> None:
         """Commit or shelve what the last runs left. A kill at any point only repeats this."""
@@ -163,22 +265,39 @@ class Checkout:
                         task = ws.store.get(Task, run.task)
                         task.shelved = [*task.shelved, shelved]
                         ws.store.save(task, "shelved")
+        for task in ws.store.linked(Task, "task:landing", self._mission.key):
+            if task.uncommitted and self._was_done_here(task):
+                with ws.transaction():
+                    task = ws.reread(task)
+                    task.uncommitted = False
+                    ws.store.save(task, "committed")
+
+    def _was_done_here(self, task: Task) -> bool:
+        last = self._ws.store.last(Run, "run:on", task.key)
+        return last is not None and last.tree == self._tree
 
     def _put_away(self, run: Run) -> str:
         """Returns the ref, if the work was shelved."""
+        ws = self._ws
         if message := self._commit_message(run):
-            if commit := self._files.commit(message, self._foreign):
-                self._ws.say(f"  Committed {commit[:8]}: {message.splitlines()[0]}")
+            commit = self.files.commit(message, self._foreign)
+            if run.role == "worker" and (task := ws.store.get(Task, run.task)).uncommitted:
+                task.uncommitted = False
+                if task.settled:
+                    ws.say(f"  {assessment.standing(task)}")
+            if commit:
+                ws.say(f"  Committed {commit[:8]}: {message.splitlines()[0]}")
             return ""
-        task = self._ws.store.get(Task, run.task)
+        task = ws.store.get(Task, run.task)
         ref = f"refs/waypost/attempts/{run.id}"
         message = f"Set aside an attempt at {task.id}: {line(task.title, 48)}"
-        touched = listing(sorted(self._own_changes()))
-        if self._files.shelve(ref, self._safe_point(run), self._foreign, message):
-            self._ws.say(
+        touched = listing(self._committable_changes())
+        runs = [earlier.id for earlier in ws.store.linked(Run, "run:on", task.key)]
+        if self.files.shelve(ref, self._safe_point(run), self._foreign, message, runs):
+            ws.say(
                 f"  Saved the attempt at {task.id} as {ref}, and restored {touched or 'the files'}."
             )
-        return ref if resolve(self._ws.root, ref) else ""
+        return ref if resolve(ws.root, ref) else ""
 
     def _commit_message(self, run: Run) -> str:
         """Nothing if its work is not to be committed."""
@@ -201,9 +320,3 @@ def message_for(mission: Mission, task: Task, label: str = "") -> str:
 
 def _trailer(mission: Mission) -> str:
     return f"\n\nWaypost-Mission: {mission.id}"
-
-
-def _modified(root: str, path: str) -> float:
-    with suppress(OSError):
-        return os.lstat(os.path.join(root, path)).st_mtime
-    return 0.0

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from waypost.loop import regressions
 from waypost.loop.agents.roles import Roles
+from waypost.loop.checkout import Checkout
+from waypost.loop.committable import Committable, NotCommittable
 from waypost.loop.endings import Stop
 from waypost.loop.invocation import TRIES, Invocation
 from waypost.loop.machines.remote_sync import RemoteMoved, RemoteSync
@@ -21,6 +23,7 @@ from waypost.store.workspace import Workspace
 from waypost.wiki import lessons
 
 _IF_INTENDED = "If that change is yours, or you agree with it, run the loop again."
+_IF_LOCAL = "Commit what belongs on the branch, and run the loop again."
 _MOST_OVERTAKEN = 5
 _NEVER_STILL = (
     f"The branch moved during {_MOST_OVERTAKEN} audits. See that no check commits, and that "
@@ -38,6 +41,7 @@ class Completion:
         planning: Planning,
         ask_reviewer: Callable[[Task], bool],
         remote: RemoteSync,
+        checkout: Checkout,
     ) -> None:
         self._ws = ws
         self._mission = mission
@@ -46,6 +50,7 @@ class Completion:
         self._planning = planning
         self._ask_reviewer = ask_reviewer
         self._remote = remote
+        self._checkout = checkout
         self.pinned_terms = PinnedTerms(ws, mission)
         self._by_us = False
         self._overtaken = 0
@@ -91,7 +96,13 @@ class Completion:
         unreviewed = Protector(ws).breaches(mission.guards, *guards)
         if not unreviewed and (objection := self.pinned_terms.objection()):
             raise Stop("waiting", f"{objection} {_IF_INTENDED}")
-        confirm = self._remote.require_on_tip if on_tip else lambda: None
+
+        def confirm() -> None:
+            self._checkout.require_on_branch()
+            if on_tip:
+                self._require_committed(mission)
+                self._remote.require_on_tip()
+
         try:
             lessons.record(ws, audit.complete(ws, mission, confirm))
         except RemoteMoved:
@@ -101,6 +112,17 @@ class Completion:
             ws.say("The remote's branch has moved meanwhile.")
         else:
             self._by_us = not unreviewed
+
+    def _require_committed(self, mission: Mission) -> None:
+        """Whose files these are is not known, so no agent is asked to commit them."""
+        safeguard = self._checkout.safeguard
+        if not safeguard or not safeguard.commits:
+            return
+        try:
+            Committable(self._ws, safeguard, self._roles.setup).require_of_mission(mission)
+        except NotCommittable as refusal:
+            cause = refusal.message.partition("\n")[0]
+            raise Stop("waiting", f"Mission {cause} {_IF_LOCAL}") from None
 
     def _require_it_holds(self, mission: Mission) -> None:
         """Exit 0 says that the mission is proven on these files, whoever completed it and when."""

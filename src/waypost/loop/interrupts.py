@@ -1,4 +1,4 @@
-"""The first Ctrl-C lets the runs under way finish. The second stops at once."""
+"""The first Ctrl-C lets the runs under way finish. The second stops at once, as SIGTERM does."""
 
 import signal
 import threading
@@ -18,7 +18,10 @@ def heeded(budget: Budget, say: Callable[[str], None]) -> Iterator[None]:
         return
 
     def first(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        terminate = signal.getsignal(signal.SIGTERM)
+        signal.signal(
+            signal.SIGINT, terminate if callable(terminate) else signal.default_int_handler
+        )
         budget.interrupted = True
         # Not from here: this thread may be in the middle of printing.
         threading.Thread(target=say, args=(_HEARD,)).start()

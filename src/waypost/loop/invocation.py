@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from waypost.hosts import Agent
 from waypost.loop.backoff import Backoff
 from waypost.loop.budget import Budget
+from waypost.loop.git_files import Policy
 from waypost.plan import pool
 from waypost.proof.server import SetupFailed
 from waypost.records.task import Task
@@ -30,6 +31,7 @@ CONTINUATIONS = 10
 class Options(Struct, kw_only=True):
     commits: bool = True
     allow_dirty: bool = False
+    allow_commit: list[str] = []
     max_attempts: int = DEFAULT_ATTEMPTS
     can: pool.Capabilities = None
     preset: str = "full"
@@ -62,6 +64,17 @@ class Invocation(Struct):
     """Held by whoever merges into the user's checkout, or runs anything in it."""
     halted: threading.Event = field(default_factory=threading.Event)
     """Tells the parallel workers to stop at once."""
+
+    def git_policy(self, say: Callable[[str], None]) -> Policy:
+        """Ask in the loop's own thread, which signals interrupt. The others heed ``halted``."""
+        own_thread = threading.get_ident()
+
+        def pulse() -> None:
+            if self.halted.is_set() and threading.get_ident() != own_thread:
+                raise KeyboardInterrupt
+
+        seconds = self.budget.hook_seconds
+        return Policy(self.options.allow_commit, say=say, hook_seconds=seconds, pulse=pulse)
 
     @contextmanager
     def holding_checkout(self, pulse: Callable[[str], None] | None = None) -> Iterator[None]:

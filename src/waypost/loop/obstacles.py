@@ -29,8 +29,8 @@ def require_nothing_left(ws: Workspace, mission: Mission, worktrees: WorktreePoo
     reasons += [
         f"{task.id} was done in another clone, which has not pushed it. Run the loop there again; "
         f"or, if that clone is lost: waypost task reopen {task.id}"
-        for task in having("in-checkout")
-        if task.acceptance and not task.unmerged
+        for task in having("landing")
+        if not task.unmerged
     ]
     if awaiting := pool.awaiting_inputs(ws, mission):
         reasons.append(f"{awaiting[0].id} waits for an artifact: {listing(awaiting[1])}.")

@@ -1,10 +1,10 @@
-"""The loop's own run, which keeps a second loop out and tells the next one what it left."""
+"""The loop's lock, which keeps a second loop out, and its run, which says what it left."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.base import processes
+from waypost.base import files, jobs, processes
 from waypost.base.errors import WaypostError
 from waypost.base.ids import short_id
 from waypost.base.text import plural
@@ -22,18 +22,36 @@ Changes = dict[str, str]
 
 
 @contextmanager
+def locked(ws: Workspace) -> Iterator[None]:
+    """One lock for all workspaces of a checkout, since a loop commits from all of it."""
+    place = ws.place
+    path = os.path.join(place.loop_folder(), "lock")
+    if not (lock := files.try_lock(path)):
+        holder = files.read_text(path) or "unknown"
+        message = f"A loop is already at work in {place.top or ws.root}, as process {holder}."
+        raise WaypostError("loop_running", message, "Follow it with: waypost status")
+    with lock:
+        lock.truncate(0)
+        lock.write(str(os.getpid()).encode())
+        lock.flush()
+        try:
+            yield
+        finally:
+            jobs.end_lingering()  # what git's hooks have left running
+
+
+@contextmanager
 def opened(
-    ws: Workspace, mission: Mission, branch: str, foreign: Changes, made: Callable[[], Changes]
+    ws: Workspace, mission: Mission, run: Run, made: Callable[[], Changes]
 ) -> Iterator[None]:
-    """``foreign`` are the changes that no run made. ``made`` gives the others, at the end."""
-    name = short_id(Run.PREFIX)
-    run = Run(id=name, mission=mission.key, role="loop", actor=f"loop:{name}")
+    """``run`` says how it found the checkout. ``made`` gives its own changes, at the end."""
+    run.id, run.mission, run.role = short_id(Run.PREFIX), mission.key, "loop"
+    run.actor, run.clone = f"loop:{run.id}", ws.clone
     run.owner, run.tree = processes.identify(os.getpid()), identity.of_checkout(ws.place)
-    run.foreign, run.branch, run.clone = foreign, branch, ws.clone
     run.loop = run.actor if run.clone else ""
     ws.store.beat(run.actor)
     with ws.transaction():
-        liveness.require_no_other_loop(ws, mission, branch)
+        liveness.require_no_other_loop(ws, mission, run.branch)
         runs.start(ws, run)
     ws.loop_key = run.key
     try:

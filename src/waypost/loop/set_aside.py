@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from waypost.base import files
 from waypost.base.ids import digest_of
 from waypost.loop.git_files import is_folder
+from waypost.loop.git_files.rescue import link_or_copy
 from waypost.store.workspace import Workspace
 
 _LIST = "paths.json"
@@ -18,7 +19,7 @@ _LIST = "paths.json"
 def set_aside(ws: Workspace, paths: list[str]) -> Iterator[None]:
     """Inside it, a file can be made at each path. Nothing is touched before it is copied."""
     folder = _folder(ws)
-    shutil.rmtree(folder, ignore_errors=True)
+    bring_back(ws)
     os.makedirs(folder)
     paths = sorted({_in_the_way(ws.root, path) for path in paths})
     places = [os.path.join(ws.root, path) for path in paths]
@@ -58,10 +59,10 @@ def _in_the_way(root: str, path: str) -> str:
 
 def _copy(source: str, target: str) -> None:
     if is_folder(source):
-        shutil.copytree(source, target, symlinks=True)
+        shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy)
     elif os.path.lexists(source):
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        shutil.copy2(source, target, follow_symlinks=False)
+        link_or_copy(source, target)
 
 
 def _remove(place: str) -> None:

@@ -1,19 +1,18 @@
 """Leaving a loop's records in the repository, where the project shares its state."""
 
-from waypost.base import git
 from waypost.base.git import GitError
 from waypost.loop.git_files import GitFiles
 from waypost.store import sharing
 from waypost.store.workspace import Workspace
 
 
-def share(ws: Workspace, commits: bool) -> None:
+def share(ws: Workspace, files: GitFiles, commits: bool) -> None:
     if not sharing.keep_up(ws.store).written or not commits or not ws.place.top:
         return
     only = ("--", ws.place.shared)
-    message = ("--quiet", "--message", "Share the mission's records")
     try:
-        git.run(ws.root, "add", "--all", *only)
-        git.run(ws.root, "commit", *message, *only, env=GitFiles(ws.root).identity())
+        files.require_usable()
+        files.change("add", "--all", *only)
+        files.attended("commit", "--quiet", "--message", "Share the mission's records", *only)
     except GitError as error:
         ws.store.notices.append(f"The new shared file is not committed. {error.message}")

@@ -1,29 +1,32 @@
 """Getting from a goal and a folder to a mission that a loop can work on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from waypost.base import git
 from waypost.base.errors import usage
+from waypost.loop import own_run
 from waypost.loop.machines import remote_branch
 from waypost.loop.machines.liveness import require_no_other_loop
 from waypost.plan import charter, missions
-from waypost.records.mission import Amendment, Mission
+from waypost.records.mission import Amendment, Criterion, Mission
 from waypost.records.record import WORKSPACE
 from waypost.store import epochs
 from waypost.store.place import STATE
 from waypost.store.workspace import Workspace
 
 
-def prepare(
+@contextmanager
+def prepared(
     ws: Workspace,
     goal: str,
     checks: Sequence[str],
     protect: Sequence[str],
     commits: bool,
     remote: str | None = None,
-) -> Mission:
-    """The same goal means the same mission, which is how one command carries on after a kill."""
+) -> Iterator[Mission]:
+    """The mission, with the folder locked against other loops."""
     criteria = charter.criteria([], checks)
     branch = "" if remote is None else remote_branch.branch_for(ws.place, remote)
     if goal:
@@ -37,6 +40,14 @@ def prepare(
         else:
             ws.say("This folder is not in a git repository, so nothing will be committed.")
     epochs.initialise(ws.store, ws.actor)
+    with own_run.locked(ws):
+        yield _mission(ws, goal, criteria, protect, branch)
+
+
+def _mission(
+    ws: Workspace, goal: str, criteria: list[Criterion], protect: Sequence[str], branch: str
+) -> Mission:
+    """The same goal means the same mission, which is how one command carries on after a kill."""
     with ws.transaction():
         mission = _with_goal(ws, goal) if goal else missions.current(ws)
         require_no_other_loop(ws, mission, branch)

@@ -45,16 +45,24 @@ class Supervisor:
         self._mission = mission
         self._invocation = invocation
         self._budget, self._options = invocation.budget, invocation.options
-        self._checkout = Checkout(ws, mission, invocation.options.commits)
-        self._roles = roles = Roles(ws, mission, invocation)
+        self._checkout = Checkout(ws, mission, invocation)
+        self.files = self._checkout.files
+        self._roles = roles = Roles(ws, mission, invocation, self._checkout.safeguard)
         self._control = Control(ws, mission, invocation.budget, invocation.options.once)
         self._watch = regressions.RegressionWatch(ws, mission, roles.setup)
         self._peers = Peers(ws)
-        self._remote = RemoteSync(ws, mission, invocation)
+        self._remote = RemoteSync(ws, mission, invocation, self.files)
         self._workers = self._new_workers()
         self._planning = Planning(ws, mission, invocation, roles, self._in_checkout)
         self._completion = Completion(
-            ws, mission, invocation, roles, self._planning, self._ask_reviewer, self._remote
+            ws,
+            mission,
+            invocation,
+            roles,
+            self._planning,
+            self._ask_reviewer,
+            self._remote,
+            self._checkout,
         )
         self._pinned = self._begun = False
         self._asleep = ""
@@ -62,7 +70,9 @@ class Supervisor:
 
     def _new_workers(self) -> Workers:
         remote_branch = self._remote.remote_branch
-        return Workers(self._ws, self._mission, self._invocation, self._watch, remote_branch)
+        return Workers(
+            self._ws, self._mission, self._invocation, self.files, self._watch, remote_branch
+        )
 
     def run(self) -> tuple[Ending, str]:
         if self._options.workers > 1 and not self._workers.usable:
@@ -81,7 +91,9 @@ class Supervisor:
             return stop.ending, stop.reason
         except (GitError, SetupFailed, trust.Untrusted) as error:
             quotes_output = "\n" in error.message
-            return "waiting", f"{error.message}\n{error.hint}" if quotes_output else str(error)
+            return "waiting", f"{error.message}\n{error.hint}".strip() if quotes_output else str(
+                error
+            )
         except KeyboardInterrupt:
             return "interrupted", "Nothing is lost."
         finally:
@@ -93,7 +105,7 @@ class Supervisor:
         self._workers = self._new_workers()
         try:
             with (
-                self._checkout.held(self._options.allow_dirty, self._remote.branch_name),
+                self._checkout.held(self._remote.branch_name),
                 self._remote.opened(),
                 self._workers.opened(),
             ):
@@ -154,6 +166,7 @@ class Supervisor:
         ws, workers = self._ws, self._workers
         ws.store.refresh()
         self._peers.require_membership()
+        self._checkout.require_on_branch()
         self._mission = mission = ws.reread(self._mission)
         stamp = self._peers.stamp()  # before all that is looked at, so that no change slips between
         leases.sweep(ws, mission)
@@ -195,8 +208,7 @@ class Supervisor:
 
     def _is_work_left(self) -> bool:
         ws, mission = self._ws, self._mission
-        unlanded = ws.store.each(Task, "task:in-checkout", mission.key)
-        return bool(progress.unfinished(ws, mission)) or any(task.acceptance for task in unlanded)
+        return bool(progress.unfinished(ws, mission) or ws.store.count("task:landing", mission.key))
 
     def _steps(self) -> Iterator[Callable[[], bool]]:
         """The most pressing first. Each returns whether there was anything for it to do."""

@@ -16,6 +16,7 @@ from waypost.hosts.role_cards import Preset
 from waypost.loop import shared_records, startup
 from waypost.loop.budget import Budget
 from waypost.loop.endings import EXIT_CODES
+from waypost.loop.git_files.repository import describe
 from waypost.loop.invocation import DEFAULT_ATTEMPTS, Invocation, Options
 from waypost.loop.machines import remote_branch
 from waypost.loop.reporting import needs, summary
@@ -83,6 +84,7 @@ class Loop(Operation, kw_only=True):
     )
     can: Annotated[list[str] | None, doc("A capability of the agent. Default: all.", "CAP")] = None
     allow_dirty: launching.AllowDirty = False
+    allow_commit: launching.AllowCommit = []
     no_commit: Annotated[bool, doc("Never commit or restore files.")] = False
     preset: Annotated[Preset, doc("How much the role cards say.")] = "full"
     notify: Annotated[str | None, doc("Run this when the loop ends or needs you.", "CMD")] = None
@@ -113,12 +115,10 @@ class Loop(Operation, kw_only=True):
             error.hint += " To continue, run the same command again."
             raise
         advisor = _advisor(ws)
-        mission = startup.prepare(
-            ws, self.goal, self.check, self.protect, commits=not self.no_commit, remote=self.remote
-        )
         options = Options(
             commits=not self.no_commit,
             allow_dirty=self.allow_dirty,
+            allow_commit=launching.allowed(ws, self.allow_commit),
             max_attempts=self.max_attempts,
             can=self.can,
             preset=self.preset,
@@ -126,9 +126,17 @@ class Loop(Operation, kw_only=True):
             once=self.once,
             remote=self.remote or "",
         )
-        since = summary.mark(ws)
         invocation = Invocation(agent, budget, options, advisor=advisor)
-        ending, reason = Supervisor(ws, mission, invocation).run()
+        terms = (self.goal, self.check, self.protect)
+        with startup.prepared(ws, *terms, options.commits, self.remote) as mission:
+            return self._work_on(ws, mission, invocation, notifier)
+
+    def _work_on(
+        self, ws: Workspace, mission: Mission, invocation: Invocation, notifier: Notifier
+    ) -> Reply:
+        since, budget = summary.mark(ws), invocation.budget
+        supervisor = Supervisor(ws, mission, invocation)
+        ending, reason = supervisor.run()
         command = None if ending == "completed" else self._command(ws, mission)
         if command and not (ending == "waiting" and _is_explained(ws, mission)):
             with suppress(WaypostError):  # the reply says it all the same
@@ -139,12 +147,15 @@ class Loop(Operation, kw_only=True):
         if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
             report_on(ws, after)
         if budget.runs or ws.reread(mission).status != mission.status:
-            shared_records.share(ws, options.commits)
+            commits = invocation.options.commits and ending != "interrupted"
+            shared_records.share(ws, supervisor.files, commits)
         data, rows = account(ws, ws.reread(mission))
         story = summary.Summary(ws, mission, since, budget.runs)
         cost = f", {story.spent.price()}" if budget.runs else ""
         spent = f"{plural(budget.runs, 'run')}, {duration(budget.elapsed)}{cost}"
         rows = [f"{_HEADLINES[ending]} ({spent}). {reason}".strip(), *rows, *story.rows(reason)]
+        if left_out := supervisor.files.policy.left_out:
+            rows.append(f"Not committed: {describe(left_out)}.")
         notifier.ended(ws.reread(mission), ending, reason, "\n".join(rows))
         if command and self.webhook:
             rows.append("Add your --webhook to the command below: its URL is never printed.")
@@ -159,6 +170,7 @@ class Loop(Operation, kw_only=True):
         rows.append(f"To continue: {command}" if command else "See it: waypost status")
         data |= {"ending": ending, "reason": reason, "seconds": round(budget.elapsed, 3)}
         data |= story.view()
+        data["left_out"] = [{"path": path, "reason": why} for path, why in left_out.items()]
         return Reply({**data, "continue": command}, "\n".join(rows), EXIT_CODES[ending])
 
     def _command(self, ws: Workspace, mission: Mission) -> str:

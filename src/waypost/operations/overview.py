@@ -84,7 +84,15 @@ class Status(Operation, kw_only=True):
         return Reply(data, "\n".join(rows))
 
     def _attention(self, ws: Workspace, mission: str) -> list[tuple[Task, str]]:
-        flags = ("active", "regressed", "needs_review", "blocked", "unreplaced", "waiting")
+        flags = (
+            "active",
+            "regressed",
+            "needs_review",
+            "blocked",
+            "unreplaced",
+            "waiting",
+            "landing",
+        )
         found = {
             task.key: task
             for flag in flags
@@ -138,6 +146,8 @@ def _reminders(ws: Workspace, mission: Mission) -> tuple[list[Json], list[str]]:
 
 
 def _why(ws: Workspace, task: Task) -> str:
+    if task.stage == "landing":
+        return f"passed, but not on the branch yet: {task.title}"
     if task.waiting and not task.blocked and task.status != "needs_review":
         return f"waiting: {task.title}"
     if task.lease:

@@ -59,6 +59,8 @@ class Done(Operation, kw_only=True):
 def _accepted(ws: Workspace, task: Task) -> Reply:
     tree = Tree(ws.place)
     text = f"Accepted {task.id} ({progress.proof_of(ws, tree, task)}): {line(task.title)}"
+    if not task.settled:
+        text = f"Accepted {task.id} for landing. That counts once the loop has it on the branch."
     # A loop verifies between tasks by itself.
     stale = [] if ws.run_name else progress.lately_stale(ws, tree, task.mission)
     if earlier := [one.id for one in stale if one.key != task.key]:
@@ -128,9 +130,8 @@ class Review(Operation, kw_only=True):
             raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
         agent = hosts.choose(self.agent, self.agent_cmd)
         launch.pin_wrapper(ws)
-        roles = Roles(
-            ws, missions.current(ws), Invocation(agent, Budget(1, None, DEFAULT_RUN_SECONDS))
-        )
+        invocation = Invocation(agent, Budget(1, None, DEFAULT_RUN_SECONDS))
+        roles = Roles(ws, missions.current(ws), invocation, safeguard=None)
         try:
             roles.review(task)
         except Stop as stop:  # with a budget of one run, this only says that there is no retry

@@ -7,7 +7,7 @@ from waypost.base.errors import usage
 from waypost.base.text import plural
 from waypost.base.times import parse_duration
 from waypost.judge import criteria
-from waypost.loop import shared_records
+from waypost.loop import own_run, shared_records
 from waypost.loop.budget import Budget
 from waypost.loop.endings import EXIT_CODES
 from waypost.loop.invocation import Invocation, Options
@@ -43,6 +43,7 @@ class Rollout(judging.Judged, kw_only=True):
     max_cost: launching.MaxCost = None
     run_timeout: launching.RunTimeout = "1h"
     allow_dirty: launching.AllowDirty = False
+    allow_commit: launching.AllowCommit = []
 
     def run(self, ws: Workspace) -> Reply:
         task = missions.find_task(ws, self.id)
@@ -50,10 +51,14 @@ class Rollout(judging.Judged, kw_only=True):
         seconds = parse_duration(self.run_timeout, "--run-timeout")
         budget = Budget(None, None, seconds, self.max_cost)
         agent = hosts.choose(self.agent, self.agent_cmd, hosts.Tuning(self.model, self.agent_arg))
-        invocation = Invocation(agent, budget, Options(allow_dirty=self.allow_dirty), advisor=order)
+        options = Options(allow_dirty=self.allow_dirty)
+        options.allow_commit = launching.allowed(ws, self.allow_commit)
+        invocation = Invocation(agent, budget, options, advisor=order)
         mission = ws.store.get(Mission, task.mission)
-        ending, reason = SingleRollout(ws, mission, invocation, order, task).run()
-        shared_records.share(ws, commits=True)
+        with own_run.locked(ws):
+            rollout = SingleRollout(ws, mission, invocation, order, task)
+            ending, reason = rollout.run()
+            shared_records.share(ws, rollout.files, commits=ending != "interrupted")
         task = ws.reread(task)
         record = latest_rollout(ws, task)
         rows = [*judging.rows(record), judging.ADVICE] if record else []

@@ -45,7 +45,7 @@ def task(ws: Workspace, one: "Task", tree: "Tree | None" = None) -> Json:
         from waypost.plan.leases import as_it_stands
 
         one = as_it_stands(ws, one)
-    status, lease = one.status, one.lease
+    status, lease = one.stage, one.lease
     submission, links = one.submission, pick(one, "parent replaces replaced_by failure")
     return {
         **common(ws, one, status),

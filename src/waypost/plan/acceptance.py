@@ -201,16 +201,18 @@ def _submit(ws: Workspace, task: Task, submission: Submission) -> Task:
 
 
 def accept(ws: Workspace, task: Task, reviewer: str = "", summary: str = "") -> Task:
-    latest = ws.store.last(Task, "task:accepted", task.mission)
+    earlier = ws.store.linked(Task, "task:landing", task.mission)
+    earlier += ws.store.linked(Task, "task:accepted", task.mission, 1, last=True)
     task.acceptance = Acceptance(
         basis="reviewed" if reviewer else "checked" if task.check else "unverified",
         version=task.terms().version(),
-        order=latest.acceptance.order + 1 if latest and latest.acceptance else 1,
+        order=max((other.acceptance.order for other in earlier if other.acceptance), default=0) + 1,
         at=ws.timestamp(),
         reviewer=reviewer,
         summary=summary,
     )
-    task.waiting = False
+    run = runs.launched(ws)
+    task.waiting, task.uncommitted = False, bool(run and run.commits)
     task.cleared, task.warned = [*task.cleared, *task.warned], []
     task.status, task.regression, task.because, task.failure = "accepted", None, "", ""
     ws.store.save(task, "accepted")

@@ -31,7 +31,11 @@ def hashes(ws: Workspace, deliverables: Sequence[str]) -> dict[str, str]:
             paths.append(name)
             continue
         prefix = "" if name == "." else f"{name}/"
-        inside = [path for path in Tree(ws.place).files if path.startswith(prefix)]
+        inside = [
+            path
+            for path in Tree(ws.place).files
+            if path.startswith(prefix) and not path.removeprefix(prefix).startswith("../")
+        ]
         inside = inside or [prefix + path for path in manifest.of_folder(full, rules=[])]
         paths += [path for path in inside if not os.path.islink(os.path.join(ws.root, path))]
     return evidence.collect(ws.root, [os.path.join(ws.root, path) for path in sorted(paths)])

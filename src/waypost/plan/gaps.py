@@ -63,7 +63,9 @@ def _of_task(ws: Workspace, task: Task) -> Iterator[Gap]:
     if not task.settled:
         state: str = "blocked" if task.blocked else task.status
         state += ", and not yet replaced or dropped" * (state == "rejected")
-        state += ", but not merged yet (waypost loop does that)" * (state == "accepted")
+        if state == "accepted":
+            step = "committed" if task.uncommitted else "merged"
+            state = f"done, but not {step} yet (waypost loop does that)"
         yield Gap("task_unfinished", task.id, f"{task.id} is {state}: {line(task.title)}")
     if not task.acceptance:
         return

@@ -42,7 +42,7 @@ def why_ended(ws: Workspace, task: Task) -> str:
 
 
 def status_of(ws: Workspace, task: Task) -> str:
-    return "open" if why_ended(ws, task) else task.status
+    return "open" if why_ended(ws, task) else task.stage
 
 
 def as_it_stands(ws: Workspace, task: Task) -> Task:

@@ -54,6 +54,7 @@ def _planned(ws: Workspace, mission: Mission) -> Action:
         _out_of_budget,
         _regression,
         _in_hand,
+        _landing,
         _review,
         _rejection,
         _ready,
@@ -165,6 +166,14 @@ def _work_on(task: Task) -> Action:
     return Action(
         "regression" if task.regression else "work", text, f"waypost task done {task.id}", task
     )
+
+
+def _landing(ws: Workspace, mission: Mission) -> Action | None:
+    task = ws.store.first(Task, "task:landing", mission.key)
+    if task is None or runs.running_loop(ws):
+        return None
+    text = f"{_named(task)} has passed, but is not on the branch yet. The loop puts it there."
+    return Action("land", text, "waypost loop", task)
 
 
 def _review(ws: Workspace, mission: Mission) -> Action | None:

@@ -10,7 +10,7 @@ from waypost.proof import receipts
 from waypost.proof.receipts import Proof
 from waypost.proof.tree import Tree
 from waypost.records.mission import Mission
-from waypost.records.task import STATUSES, Task
+from waypost.records.task import LANDING, STATUSES, Task
 from waypost.store.workspace import Workspace
 
 _EXAMINED = 2_000
@@ -25,6 +25,8 @@ def counts(ws: Workspace, mission: Mission) -> dict[str, int]:
     lapsed = sum(bool(leases.why_ended(ws, task)) for task in leases.active(ws, mission))
     found["active"] -= lapsed
     found["open"] += lapsed
+    if landing := ws.store.count(f"task:{LANDING}", mission.key):
+        found[LANDING] = landing
     return {**found, "total": sum(found.values())}
 
 
@@ -33,8 +35,14 @@ def unfinished(ws: Workspace, mission: Mission) -> int:
     return sum(ws.store.count(f"task:{state}", mission.key) for state in states)
 
 
+def passed(ws: Workspace, mission: Mission) -> int:
+    """How many tasks are accepted, or only have to land."""
+    return sum(ws.store.count(f"task:{stage}", mission.key) for stage in ("accepted", LANDING))
+
+
 def summary(tally: dict[str, int]) -> str:
-    others = [f"{tally[name]:,} {name}" for name in STATUSES if tally[name] and name != "accepted"]
+    names = (name for name in (*STATUSES, LANDING) if name != "accepted")
+    others = [f"{tally[name]:,} {name}" for name in names if tally.get(name)]
     return ", ".join([f"{tally['accepted']:,} of {tally['total']:,} tasks accepted", *others])
 
 

@@ -126,8 +126,9 @@ def set_next_step(ws: Workspace, mission: Mission, text: str) -> Task:
         return task
 
 
-def note_merged(ws: Workspace, task: Task) -> None:
+def note_merged(ws: Workspace, task: Task) -> Task:
     with ws.transaction():
         task = ws.reread(task)
         task.unmerged = task.checkout = task.landing = ""
-        ws.store.save(task, "merged")
+        task.uncommitted = False
+        return ws.store.save(task, "merged")

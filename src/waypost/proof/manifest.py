@@ -12,6 +12,7 @@ from contextlib import suppress
 from waypost.base import git, ignored
 from waypost.base.files import read_text
 from waypost.base.globs import Globs, read_rules
+from waypost.store.place import STATE
 
 Manifest = dict[str, str]
 Wanted = Callable[[str], bool] | None
@@ -19,19 +20,24 @@ Wanted = Callable[[str], bool] | None
 _LARGE_FILE = 50_000_000
 _SUBMODULE = b"160000"
 _NAMES_PER_CALL = 200
+_EVERYWHERE = ":/"
 
 
 def of_git(root: str, rules: Sequence[str] | None = None, wanted: Wanted = None) -> Manifest:
-    """What git does not ignore; or, given ignore rules, what those alone do not."""
+    """What git does not ignore in the whole repository, by its path from ``root``.
+
+    Given ignore rules, it is what those alone do not ignore, and only under ``root``.
+    """
     excludes = ["--exclude-standard"] if rules is None else [f"--exclude={rule}" for rule in rules]
     excludes += [f"--exclude={pattern}" for pattern in ignored.PATTERNS]
-    listed = git.run(root, "ls-files", "-z", "-v", "--stage", "--modified", "--others", *excludes)
+    options = ("-z", "-v", "--stage", "--modified", "--others", *excludes)
+    listed = git.run(root, "ls-files", *options, "--", _EVERYWHERE if rules is None else ".")
     return _from_listing(root, listed, (), rules, wanted)
 
 
 def of_status(root: str, touched: Iterable[bytes]) -> Manifest:
     """The same as ``of_git``, where `git status` says which files to look at. It is read last."""
-    listed = git.run(root, "ls-files", "-z", "-v", "--stage")
+    listed = git.run(root, "ls-files", "-z", "-v", "--stage", "--", _EVERYWHERE)
     return _from_listing(root, listed, touched, None, None)
 
 
@@ -59,7 +65,7 @@ def _from_listing(
 
 def of_commit(root: str, commit: str) -> Manifest | None:
     try:
-        listed = git.run(root, "ls-tree", "-r", "-z", "--end-of-options", commit)
+        listed = git.run(root, "ls-tree", "-r", "-z", "--end-of-options", commit, _EVERYWHERE)
     except git.GitError:
         return None
     rows = [row.split("\t", 1) for row in git.decode(listed).split("\0")[:-1]]
@@ -95,15 +101,14 @@ def folder_rules(root: str) -> list[str]:
 
 
 def _filter(paths: list[str], wanted: Wanted) -> Wanted:
-    """Testing each path for a cache is slow, so only those that have a cache's name are tested."""
-    listed = "\0".join(paths)
-    names = [name for name in (*ignored.FOLDERS, *ignored.ENDINGS) if name in listed]
-    if not names:
+    """Whatever git tracks is content, except for the workspace's own state."""
+    if STATE not in "\0".join(paths):
         return wanted
-    has_name = re.compile("|".join(map(re.escape, names))).search
-    return lambda path: (
-        not (has_name(path) and ignored.is_ignored(path)) and (not wanted or wanted(path))
-    )
+    return lambda path: not is_state(path) and (not wanted or wanted(path))
+
+
+def is_state(path: str) -> bool:
+    return path.partition("/")[0] == STATE
 
 
 def _inspect(
@@ -132,7 +137,10 @@ def _inspect(
             algorithm = algorithm or git.ask(root, "rev-parse", "--show-object-format") or "sha1"
             manifest[path] = _describe(full, algorithm)
     as_indexed = {raw: paths[raw][:6].decode() or "100644" for raw in regular}
-    if regular != as_indexed and git.ask(root, "config", "--bool", "core.fileMode") == "false":
+    if (
+        regular != as_indexed
+        and git.ask(root, "config", "--get", "--bool", "core.fileMode") == "false"
+    ):
         regular = as_indexed
     verbatim = {raw: regular.pop(raw) for raw in _keeping_line_ends(root, regular, paths)}
     return manifest | _hash_with_git(root, regular) | _hash_with_git(root, verbatim, "--no-filters")

@@ -101,7 +101,9 @@ def _what_happened(existed: bool, exists: bool) -> str:
 def _git_rules(top: str, common: str) -> list[str]:
     """Every ignore rule in force, rewritten to hold from the top of the repository."""
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    personal = git.ask(top, "config", "--path", "core.excludesFile") or f"{config}/git/ignore"
+    personal = (
+        git.ask(top, "config", "--get", "--path", "core.excludesFile") or f"{config}/git/ignore"
+    )
     rules = read_rules(read_text(personal) + "\n" + read_text(f"{common}/info/exclude"))
     listed = git.run(top, "ls-files", "-zco", "--exclude-standard", ":(glob)**/.gitignore")
     if os.path.exists(f"{top}/.gitmodules"):

@@ -21,22 +21,25 @@ class GitStatus:
     def __init__(self, place: Place) -> None:
         self._listed = b""
         self._failure: Exception | None = None
-        self._path_start = 3 + len(os.fsencode(place.root)) - len(os.fsencode(place.top))
+        self._prefix = os.fsencode(place.root[len(place.top) :].strip(os.sep).replace(os.sep, "/"))
         self._thread = Thread(target=self._run, args=(place.root,), daemon=True)
         self._thread.start()
 
     def _run(self, root: str) -> None:
         try:
-            self._listed = git.run(
-                root, "status", "--porcelain", "-z", "--no-renames", "-uall", "."
-            )
+            self._listed = git.run(root, "status", "--porcelain", "-z", "--no-renames", "-uall")
         except (git.GitError, OSError) as error:
             self._failure = error
 
     def _rows(self) -> list[tuple[bytes, bytes]]:
         self._thread.join()
-        rows = ((row[:2], row[self._path_start :]) for row in self._listed.split(b"\0")[:-1])
-        return [(state, path) for state, path in rows if not is_ignored(git.decode(path))]
+        rows = ((row[:2], row[3:]) for row in self._listed.split(b"\0")[:-1])
+        return [
+            (state, path)
+            for state, from_top in rows
+            if not (state == b"??" and is_ignored(git.decode(from_top)))
+            if not manifest.is_state(git.decode(path := git.relative(from_top, self._prefix)))
+        ]
 
     def uncommitted(self) -> list[str]:
         return [git.decode(path) for _, path in self._rows()]

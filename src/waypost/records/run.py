@@ -39,7 +39,7 @@ class Run(Record, kw_only=True):
     SHOWS_CLASHES = False
     VOUCHED = (
         *("id", "mission", "role", "task", "owner", "keeper", "tree", "in_worktree"),
-        *("start_commit", "restore_point", "tidied", "foreign", "made"),
+        *("start_commit", "restore_point", "tidied", "foreign", "made", "checked_out"),
         *("clone", "loop", "branch", "claims", "given_up"),
     )
 
@@ -61,6 +61,8 @@ class Run(Record, kw_only=True):
     """A commit of the files as they were before the attempt that this run belongs to."""
     tidied: bool = False
     """Its changes have been committed or shelved."""
+    commits: bool = False
+    """Its loop commits what it gets accepted."""
     in_worktree: bool = False
     """It was a parallel worker's, and left nothing in the user's checkout."""
     tree: str = ""
@@ -69,6 +71,8 @@ class Run(Record, kw_only=True):
     """Of the clones that share a database, the one in which its processes run."""
     loop: str = ""
     """The actor of its loop, whose beats tell other machines that it lives. Only in a database."""
+    checked_out: str = ""
+    """The branch on which a loop commits."""
     branch: str = ""
     """The branch that a loop shares through a remote."""
     claims: list[str] = []

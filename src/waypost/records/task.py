@@ -7,6 +7,7 @@ from waypost.records.record import Gate, Link, Part, Record, are_commits, are_ow
 
 Status = Literal["open", "active", "needs_review", "accepted", "rejected", "dropped"]
 STATUSES: tuple[Status, ...] = ("open", "active", "needs_review", "accepted", "rejected", "dropped")
+LANDING = "landing"
 DEFAULT_PRIORITY = 2
 DEFAULT_TIMEOUT = 600.0
 MOST_ROLLOUT = 8
@@ -140,6 +141,8 @@ class Task(Record, kw_only=True):
     """The git refs under which unfinished attempts were saved."""
     unmerged: str = ""
     """The git ref of a parallel worker's work on it, until that is in the checkout or shelved."""
+    uncommitted: bool = False
+    """It was accepted in a loop's checkout, and the loop has yet to commit it."""
     checkout: str = ""
     """Names the only checkout that has its work, until that is merged and, if need be, pushed."""
     landing: str = ""
@@ -160,12 +163,17 @@ class Task(Record, kw_only=True):
     @property
     def standing(self) -> str:
         """Its status, as the words that follow its id in a sentence."""
-        return "needs a review" if self.status == "needs_review" else f"is {self.status}"
+        return "needs a review" if self.status == "needs_review" else f"is {self.stage}"
+
+    @property
+    def stage(self) -> str:
+        """Its status as it is shown and counted. Work is accepted only once it is on the branch."""
+        is_on_its_way = self.unmerged or self.uncommitted or self.checkout
+        return LANDING if self.status == "accepted" and is_on_its_way else self.status
 
     @property
     def settled(self) -> bool:
-        landed = self.status == "accepted" and not self.unmerged and not self.checkout
-        return landed or self.status == "dropped" or bool(self.replaced_by)
+        return self.stage in ("accepted", "dropped") or bool(self.replaced_by)
 
     def shelve(self) -> "Task":
         if self.unmerged:
@@ -201,12 +209,12 @@ class Task(Record, kw_only=True):
 
     def links(self) -> Iterator[Link]:
         yield "task", self.mission, 0
-        if self.status == "accepted" and self.acceptance:
+        if self.stage == "accepted" and self.acceptance:
             yield "task:accepted", self.mission, self.acceptance.order
             basis = "checked" if self.check else self.acceptance.basis
             yield f"accepted:{basis}", self.mission, self.acceptance.order
         else:
-            yield f"task:{self.status}", self.mission, self.priority
+            yield f"task:{self.stage}", self.mission, self.priority
         if not self.settled:
             flags = {
                 "task:blocked": self.blocked,
@@ -239,7 +247,7 @@ class Task(Record, kw_only=True):
             yield "check", digest_of(self.mission, self.check), 0
 
     def amounts(self) -> Iterator[tuple[str, str, int]]:
-        if self.status == "accepted" and self.acceptance:
+        if self.stage == "accepted" and self.acceptance:
             yield from by_period("task:accepted", self.mission, self.acceptance.at, 1)
 
     def gate(self) -> Gate:

@@ -13,7 +13,7 @@ from waypost.records.record import Record
 from waypost.store import doubts, fulltext, readiness
 from waypost.store.events import Event
 
-VERSION = 16
+VERSION = 17
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
 
 _USUAL_CACHE_KB, _LARGE_CACHE_KB = 2_000, 128_000

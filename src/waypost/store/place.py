@@ -63,6 +63,13 @@ class Place:
     def writable_folders(self) -> list[str]:
         return [folder for folder in self.private_folders if os.access(folder, os.W_OK)]
 
+    def loop_folder(self) -> str:
+        """For what a loop keeps about this working tree, whichever workspace in it it serves."""
+        is_usable = os.access(self.git_dir, os.W_OK)
+        path = join(self.git_dir, "waypost-loop") if is_usable else self.folder("loop")
+        os.makedirs(path, exist_ok=True)
+        return path
+
     def config_root(self) -> str:
         """The checkout whose ``config.toml`` holds. A new worktree lacks an uncommitted one."""
         roots = (self.root, self.home)

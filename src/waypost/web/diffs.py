@@ -16,7 +16,7 @@ _BYTES = 24_000
 _MOST = 3
 _COMMIT = re.compile(r"[0-9a-f]{40,64}|")
 _ATTEMPT = re.compile(r"refs/waypost/attempts/[\w-]+")
-_OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--relative", "--end-of-options")
+_OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
 
 
 class Diff(Struct):
@@ -65,6 +65,6 @@ def _between(root: str, span: str) -> str:
 
 
 def _shown(root: str, *command: str) -> str:
-    text = git.ask(root, *command, "--", ".", ":(exclude).waypost") or ""
+    text = git.ask(root, *command, "--", ":/", ":(exclude).waypost") or ""
     cut = f"\n[cut; for the rest: git {command[0]} {command[-1]}]"
     return clip(mask(text[: 2 * _BYTES].strip("\n")), _BYTES, cut)

@@ -8,17 +8,19 @@ from waypost.base.git import GitError
 from waypost.base.text import line, plural
 from waypost.hosts import Outcome
 from waypost.hosts.agent import CANNOT_START, last_line
+from waypost.loop import committable
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn
 from waypost.loop.invocation import Invocation
 from waypost.loop.outages import is_transient, persistently
+from waypost.loop.safeguard import Safeguard
 from waypost.plan import acceptance, leases, reminders, transitions
 from waypost.proof import checks
 from waypost.proof.protection import Protector
 from waypost.proof.server import SetupFailed
 from waypost.records.mission import Mission
 from waypost.records.receipt import Receipt
-from waypost.records.task import Task
+from waypost.records.task import LANDING, Task
 from waypost.store.workspace import Workspace
 
 Finish = Callable[[Workspace, Task, str], object]
@@ -32,6 +34,7 @@ FAILED_CHECKS = (
     "method_card",
     "conflict_unsettled",
     "breaks_other_task",
+    committable.CODE,
 )
 _REFUSED = "Refused: "
 _NO_VERDICT = ("disk_full", "not_writable", "taken_over", "database_unreachable")
@@ -43,12 +46,22 @@ def finish_in_place(ws: Workspace, task: Task, summary: str) -> None:
 
 class Assessor:
     def __init__(
-        self, ws: Workspace, invocation: Invocation, setup: ProjectSetup, finish: Finish
+        self,
+        ws: Workspace,
+        invocation: Invocation,
+        setup: ProjectSetup,
+        safeguard: Safeguard | None,
+        finish: Finish,
     ) -> None:
         self._ws = ws
         self._invocation = invocation
         self._setup = setup
         self._finish = finish
+        self._committable = (
+            committable.Committable(ws, safeguard, setup)
+            if safeguard and safeguard.commits
+            else None
+        )
 
     def assess(self, turn: Turn, task: Task, outcome: Outcome, before: Task | None = None) -> None:
         """``before`` is the task as the worker got it."""
@@ -81,6 +94,8 @@ class Assessor:
             return False
         if Protector(ws).breaches(task.guards, self._mission(task).guards):
             return False
+        if self._committable and self._committable.is_in_doubt(task):
+            return False
         if not task.check:
             return True
         try:
@@ -93,7 +108,7 @@ class Assessor:
         """The step has happened, so no agent is launched: the check passes, or a person looks."""
         ws = turn.ws
         try:
-            turn.report(standing(acceptance.finish(ws, ws.reread(task))))
+            report_standing(turn, acceptance.finish(ws, ws.reread(task)))
         except WaypostError as refusal:
             with suppress(WaypostError):
                 reason = f"The one-way step has happened, and yet: {line(refusal.message, 400)}"
@@ -112,6 +127,8 @@ class Assessor:
         try:
             if task.check:
                 self._setup.prepare()
+            if self._committable:
+                self._committable.require_of_task(task)
             persistently(lambda: self._finish(turn.ws, task, summary))
         except WaypostError as refusal:
             if (
@@ -128,6 +145,8 @@ class Assessor:
             elif refusal.code == "check_failed":  # the briefing has its output
                 turn.report(f"{_REFUSED}{first}{_complaint(turn.ws, task)}")
             else:
+                if refusal.code == committable.CODE:  # its own `task done` may have passed
+                    _withdraw(turn.ws, task)
                 turn.report(f"{_REFUSED}{first}", rest)
             return refusal.code in FAILED_CHECKS
         return False
@@ -146,7 +165,7 @@ class Assessor:
         if failed and task.status == "rejected":  # the line above has said how it failed
             turn.report(f"{task.id} is rejected, after {plural(task.attempts, 'attempt')}.")
         elif task.status != "open" or task.blocked or task.waiting:
-            turn.report(standing(task))
+            report_standing(turn, task)
 
 
 def _stopped_midway(turn: Turn, before: Task, after: Task, outcome: Outcome) -> bool:
@@ -190,9 +209,15 @@ def send_back(ws: Workspace, task: Task, because: str) -> None:
         ws.say(f"  Back to a worker: {because.splitlines()[0]}")
 
 
+def report_standing(turn: Turn, task: Task) -> None:
+    """Whoever lands a task says that it is accepted, so that is only put on record here."""
+    lands = task.stage == LANDING or (task.acceptance and turn.dispatch.run.in_worktree)
+    turn.report(standing(task), aloud=not lands or bool(task.landing))
+
+
 def standing(task: Task) -> str:
-    if task.acceptance and task.landing:
-        return f"{task.id} has passed, but is not pushed yet."
+    if task.stage == LANDING:
+        return f"{task.id} has passed{', but is not pushed yet' if task.landing else ''}."
     if task.acceptance:
         how = {
             "checked": "Waypost ran its check",

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,7 +14,9 @@ from waypost.briefing import status_page
 from waypost.hosts import Agent, Launch, Outcome
 from waypost.loop.agents import launcher, prompts
 from waypost.loop.outages import persistently
+from waypost.loop.safeguard import Safeguard
 from waypost.memory import runs
+from waypost.plan import waking
 from waypost.proof import trust
 from waypost.proof.launch import new_log, own_code
 from waypost.records.mission import Mission
@@ -38,8 +40,7 @@ class RunSpec(Struct):
     folder: str = ""
     """Where an agent works that is to see nothing of the project."""
     variables: dict[str, str] = {}
-    mend: Callable[[], object] | None = None
-    """Puts the agent's folder in order, before anything else looks at it."""
+    safeguard: Safeguard | None = None
 
 
 class Dispatch:
@@ -71,6 +72,8 @@ class Dispatch:
         }
         if url := os.environ.get(DATABASE_URL):
             variables[DATABASE_URL] = url
+        if spec.safeguard:
+            variables |= spec.safeguard.begin(self.run.id, read_only=role.endswith("reviewer"))
         launch = Launch(role, spec.folder or ws.root, ws.place.local)
         job = jobs.Job(
             agent.command(launch),
@@ -89,10 +92,16 @@ class Dispatch:
         except jobs.ResultLost:
             end_leftovers(self.run)
             self.outcome = Outcome("crashed", "The agent was stopped from outside.")
-        if spec.mend:
-            spec.mend()
-        ws.store.refresh()
+        try:
+            if spec.safeguard:
+                spec.safeguard.end(partial(self._has_jobs, ws))
+        finally:
+            ws.store.refresh()
         return self.outcome
+
+    def _has_jobs(self, ws: Workspace) -> bool:
+        jobs = (reminder.job for reminder in waking.live(ws, self._mission.key))
+        return any(job and job.folder == ws.root for job in jobs)
 
     def _prompt(self, spec: RunSpec, preset: str) -> str:
         text = prompts.assigned(spec.card or spec.role, preset, spec.assignment)
@@ -123,6 +132,7 @@ def dispatch(
     )
     loop = ws.store.get(Run, ws.loop_key) if ws.loop_key else None
     run.tree, run.loop = (loop.tree, loop.loop) if loop else (identity.of_checkout(ws.place), "")
+    run.commits = bool(loop and loop.commits and not run.in_worktree)
     current = None
     try:
         with jobs.KeeperProcess() as keeper:

@@ -88,7 +88,7 @@ def for_worktree(conflicts: list[str]) -> str:
     text = (
         "\nOthers work beside you, so this folder is a git worktree of your own: stay in it. "
         "`waypost task done` submits the task, and the loop accepts it once it is merged. "
-        "Files inside a submodule or another repository are not merged."
+        "Changes inside a submodule cannot be merged."
     )
     if conflicts:
         text += (

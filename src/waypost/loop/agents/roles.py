@@ -1,7 +1,7 @@
 """The runs of each role, in one working tree. Most return whether the agent had a fair try."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from waypost.base.errors import WaypostError
@@ -11,6 +11,7 @@ from waypost.loop.agents.dispatch import RunSpec
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn, take_turn
 from waypost.loop.invocation import TRIES, Invocation
+from waypost.loop.safeguard import Safeguard
 from waypost.plan import blind_review, one_way, reminders, review, taking
 from waypost.proof.server import SetupFailed
 from waypost.records.mission import Mission
@@ -28,15 +29,15 @@ class Roles:
         ws: Workspace,
         mission: Mission,
         invocation: Invocation,
+        safeguard: Safeguard | None,
         finish: assessment.Finish = assessment.finish_in_place,
-        mend: Callable[[], object] | None = None,
     ) -> None:
         self._ws = ws
         self._mission = mission
         self._invocation = invocation
-        self._mend = mend
+        self._safeguard = safeguard
         self.setup = ProjectSetup(ws, mission)
-        self._assessor = assessment.Assessor(ws, invocation, self.setup, finish)
+        self._assessor = assessment.Assessor(ws, invocation, self.setup, safeguard, finish)
 
     def plan(self, assignment: str, task: Task | None = None) -> bool:
         self._invocation.require_room()
@@ -50,7 +51,9 @@ class Roles:
     def critique(self) -> Turn:
         self._invocation.require_room()
         with self._turn("reviewer") as turn:
-            turn.launch(RunSpec("reviewer", prompts.CRITIQUE, card="critic", label=" of the plan"))
+            spec = RunSpec("reviewer", prompts.CRITIQUE, card="critic", label=" of the plan")
+            spec.safeguard = self._safeguard
+            turn.launch(spec)
         return turn
 
     def review(self, task: Task) -> bool:
@@ -59,8 +62,10 @@ class Roles:
         with self._set_up(), self._turn("reviewer", task) as turn:
             turn.launch(self._served("reviewer", prompts.for_reviewer(ws, task)))
             after = ws.reread(task)
-            decided = after.head != task.head
-            turn.report(assessment.standing(after) if decided else "No verdict was given.")
+            if after.head == task.head:
+                turn.report("No verdict was given.")
+            else:
+                assessment.report_standing(turn, after)
         return turn.fair
 
     def review_blind(self) -> bool:
@@ -70,7 +75,9 @@ class Roles:
         with tempfile.TemporaryDirectory(prefix="waypost-", ignore_cleanup_errors=True) as folder:
             package = blind_review.export_for_loop(ws, ws.reread(self._mission), folder)
             with self._turn("blind-reviewer") as turn:
-                turn.launch(RunSpec("blind-reviewer", prompts.BLIND_REVIEW, folder=folder))
+                spec = RunSpec("blind-reviewer", prompts.BLIND_REVIEW, folder=folder)
+                spec.safeguard = self._safeguard
+                turn.launch(spec)
                 package = ws.reread(package)
                 turn.report(f"{package.headline()}." if package.reviewer else "No verdict.")
         return turn.fair
@@ -120,7 +127,9 @@ class Roles:
     def _served(self, role: Role, assignment: str) -> RunSpec:
         note = self.setup.note()
         assignment += f"\n{note}" * bool(note)
-        return RunSpec(role, assignment, variables=self.setup.variables(), mend=self._mend)
+        return RunSpec(
+            role, assignment, variables=self.setup.variables(), safeguard=self._safeguard
+        )
 
     def _launch_with_notes(self, turn: Turn, spec: RunSpec, task_key: str) -> Outcome:
         """A note counts as delivered only after a run that could act on it."""

@@ -8,7 +8,7 @@ from waypost.base.text import line
 from waypost.hosts import Outcome
 from waypost.loop.agents.dispatch import Dispatch, RunSpec, dispatch
 from waypost.loop.invocation import Invocation
-from waypost.plan import reminders
+from waypost.plan import progress, reminders
 from waypost.proof.tree import Tree
 from waypost.records.mission import Mission
 from waypost.records.run import Role
@@ -39,8 +39,12 @@ class Turn:
         ws.say(f"Run {invocation.budget.number_run()}: {spec.role}{subject}{spec.label}")
         before = Tree(ws.place).fingerprint()
         seconds = invocation.budget.run_seconds()
-        outcome = self.dispatch.launch(invocation.agent, spec, seconds, invocation.options.preset)
-        invocation.budget.spend(outcome.cost)
+        try:
+            outcome = self.dispatch.launch(
+                invocation.agent, spec, seconds, invocation.options.preset
+            )
+        finally:
+            invocation.budget.spend(self.dispatch.outcome.cost if self.dispatch.outcome else 0)
         self.changed_files = Tree(ws.place).fingerprint() != before
         cut_by_cap = outcome.kind == "timed_out" and invocation.budget.is_shortened(seconds)
         self.fair = not cut_by_cap and invocation.backoff.is_fair_try(outcome, self.changed_files)
@@ -58,10 +62,11 @@ class Turn:
             ws.say(NO_COST)
         return outcome
 
-    def report(self, result: str, more: str = "") -> None:
+    def report(self, result: str, more: str = "", aloud: bool = True) -> None:
         """``more`` is kept for the next run on the task, and not printed."""
         self.dispatch.result = f"{self.dispatch.result} {result}\n{more}".strip()
-        self.ws.say(f"  {result}")
+        if aloud:
+            self.ws.say(f"  {result}")
 
 
 @contextmanager
@@ -92,5 +97,5 @@ def take_turn(
 
 
 def _plan_state(ws: Workspace, mission: Mission) -> list[int]:
-    kinds = ("task:accepted", "task", "task:dropped", "task:open")
-    return [ws.store.count(kind, mission.key) for kind in kinds]
+    kinds = ("task", "task:dropped", "task:open")
+    return [progress.passed(ws, mission), *(ws.store.count(kind, mission.key) for kind in kinds)]

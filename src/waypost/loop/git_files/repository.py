@@ -1,57 +1,132 @@
-"""What committing and shelving share: listing the files, and running git on them.
+"""What all of the loop's git work shares: listing the files, and running git on them.
 
 In this package a path is bytes, relative to the top of the repository, and reaches git on stdin,
-so that no name can be taken for an option or a pattern.
+so that no name can be taken for an option or a pattern. A name is a path as it is shown and stored,
+relative to the workspace.
 """
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import NamedTuple, Self, TypeVar
 
-from waypost.base import git
-from waypost.base.git import GitError
-from waypost.base.ignored import is_ignored
+from msgspec import Struct
+
+from waypost.base import git, ignored
+from waypost.base.git import Env, GitError, Guard
+from waypost.base.text import line
+from waypost.store.place import STATE, Place
+
+T = TypeVar("T")
+
+NO_FILE = b"000000"
+SUBMODULE = b"160000"
 
 _LOCK_SECONDS = 5.0
 _FALLBACK = {"name": "Waypost", "email": "waypost@localhost"}
 _UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
-    "rebase-merge": "rebase",
+    "sequencer": "cherry-pick",
+    "BISECT_LOG": "bisect",
 }
 _DELETED = "deleted"
+_AGENT = re.compile(r" \(Waypost ([\w-]+)\)$")
 
-Env = Mapping[str, str]
+Entries = dict[bytes, bytes]
+"""For each path, its mode and object as ``update-index --index-info`` reads them."""
+Leave = Mapping[str, str]
+"""The uncommitted names that are not the loop's, each for as long as it has this signature."""
+
+
+class Change(NamedTuple):
+    kept: bool = True
+    """Git is to keep a file that is found there."""
+    new: bool = False
+    staged: bool = False
+
+
+Status = dict[bytes, Change]
+
+
+class Policy(Struct):
+    """What one loop holds all its working trees to."""
+
+    allowed: list[str] = []
+    """The patterns of files that the person lets it commit, whatever they hold."""
+    ignored: dict[str, str] | None = None
+    """What git ignored when the job began, as ``ignored_files.survey`` lists it."""
+    generated: set[bytes] = set()
+    """What a commit may lack, since a check or the set-up makes it, or it is a task's output."""
+    left_out: dict[str, str] = {}
+    """The names that were kept out of commits, and why."""
+    say: Callable[[str], None] = lambda _: None
+    hook_seconds: Callable[[], float] = lambda: 600.0
+    pulse: Callable[[], None] | None = None
+
+    def note_left_out(self, reasons: Mapping[str, str]) -> None:
+        if news := {name: reasons[name] for name in reasons.keys() - self.left_out.keys()}:
+            self.left_out |= news
+            self.say(f"  Left out of the commit: {describe(news)}.")
 
 
 class Repository:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, branch: str | None = None, policy: Policy | None = None) -> None:
+        """It changes nothing unless ``branch`` is checked out. See ``Guard``."""
+        self.place = place = Place(root)
+        self.root, self.top, self.git_directory = root, place.top, place.git_dir
+        self.guard = Guard(self.top, branch)
+        self.policy = policy or Policy()
+        self._folder = os.fsencode(root[len(self.top) :].strip(os.sep).replace(os.sep, "/"))
+
+    def inside(self, path: bytes) -> Self:
+        """The submodule or other repository at this path."""
+        policy = Policy(hook_seconds=self.policy.hook_seconds, pulse=self.policy.pulse)
+        return type(self)(os.fsdecode(self.on_disk(path)), None, policy)
+
+    def tip(self) -> str:
+        """The commit of its own branch, whatever is checked out."""
+        if git.branch(self.top) == self.guard.branch or not self.guard.branch:
+            return git.head(self.top)
+        return resolve(self.top, f"refs/heads/{self.guard.branch}")
 
     def ensure_head(self) -> None:
-        if not git.head(self.root):
-            first = self._commit_tree(self._empty_tree(), "", "Start", self.identity())
-            self._git("update-ref", "HEAD", first, "")
+        if not git.head(self.top):
+            first = self.branch_commit(self.tree_of(""), "", "Start")
+            self.change("update-ref", "HEAD", first, "")
 
-    def _commit_tree(
-        self, tree: str, parent: str, message: str, identity: Env, merged: Collection[str] = ()
-    ) -> str:
-        parents = [word for one in (parent, *merged) if one for word in ("-p", one)]
-        text = message.encode(errors="replace") + b"\n"
-        return self._text("commit-tree", *parents, tree, stdin=text, env=identity)
+    def unfinished(self) -> str:
+        """The git command that has stopped halfway here, if any."""
+        found = (
+            name for name in _UNFINISHED if os.path.exists(os.path.join(self.git_directory, name))
+        )
+        return _UNFINISHED.get(next(found, ""), "")
+
+    def require_usable(self) -> None:
+        """A commit of ours would conclude an unfinished command with a part of its changes."""
+        if action := self.unfinished():
+            undo = "reset" if action == "bisect" else "--abort"
+            raise GitError(
+                "git_unfinished",
+                f"A git {action} is unfinished in {self.top}.",
+                f"Finish it, or run: git {action} {undo}",
+            )
+        self.guard.confirm_branch()
 
     def identity(self) -> dict[str, str]:
         """Stand-ins for the parts of an identity that the user has not set."""
-        known = set(self._git("config", "--list", "--name-only").decode(errors="replace").split())
-        if os.environ.get("EMAIL"):
-            known.add("user.email")
+        known = {*self._settings, *(["user.email"] if os.environ.get("EMAIL") else [])}
         return {
             variable: value
             for role in ("author", "committer")
@@ -60,121 +135,249 @@ class Repository:
             if not known & {f"user.{part}", f"{role}.{part}"}
         }
 
-    def refuse_unfinished(self) -> None:
-        """A commit of ours would conclude it with only a part of its changes, or go with it."""
-        for marker, action in _UNFINISHED.items():
-            if os.path.exists(os.path.join(self._git_directory, marker)):
-                raise GitError(
-                    "git_unfinished",
-                    f"A git {action} is unfinished in {self._top}.",
-                    f"Finish it, or run: git {action} --abort",
-                )
+    def agent_identity(self, run: str) -> dict[str, str]:
+        """The variables that put a run's id on all that its agent commits or logs in git.
 
-    def _status(self) -> dict[bytes, bool]:
-        """Each uncommitted path, and whether git is to keep a file that is found there."""
+        Nothing else tells its commits from those that a person makes or pulls meanwhile.
+        """
+        committer = self.text("var", "GIT_COMMITTER_IDENT", env=self.identity()).rsplit(" ", 2)[0]
+        variables = {"GIT_COMMITTER_NAME": f"{committer.partition(' <')[0]} (Waypost {run})"}
+        if self._signs() and "user.signingkey" not in self._settings:
+            # Git would look for a key under the changed name.
+            number = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+            if self._settings.get("gpg.format") != "ssh":
+                variables["GIT_CONFIG_COUNT"] = str(number + 1)
+                variables[f"GIT_CONFIG_KEY_{number}"] = "user.signingkey"
+                variables[f"GIT_CONFIG_VALUE_{number}"] = committer
+        return variables
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        rows = (
+            git.decode(row).partition("\n") for row in split(self.read("config", "--list", "-z"))
+        )
+        return {name: value for name, _, value in rows}
+
+    def _signs(self) -> bool:
+        return git.ask(self.top, "config", "--get", "--bool", "commit.gpgSign") == "true"
+
+    def status(self, raw: Status | None = None) -> Status:
+        """Each uncommitted path that is content. Other repositories' insides are not."""
+        paths = self.raw_status() if raw is None else raw
+        folders = {_cache_folder(path) for path, change in paths.items() if change.new} - {b""}
+        tracked = {folder for folder in folders if resolve(self.top, f"HEAD:{os.fsdecode(folder)}")}
+        environments = tuple(
+            path.removesuffix(b"pyvenv.cfg")
+            for path, change in paths.items()
+            if change.new and path.endswith(b"/pyvenv.cfg")
+        )
+
+        def is_content(path: bytes, change: Change) -> bool:
+            if not change.new:
+                return change.staged or not self._lags(path)
+            if path.endswith(b"/") or path.startswith(environments):
+                return False
+            if folder := _cache_folder(path):
+                return folder in tracked and not path.endswith(b".pyc")
+            return change.staged or not ignored.is_ignored(git.decode(path))
+
+        return {path: change for path, change in paths.items() if is_content(path, change)}
+
+    def raw_status(self) -> Status:
+        """An untracked repository is there too, with a slash at its end."""
         options = ("--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-        paths: dict[bytes, bool] = {}
-        for row in split(git.run(self.root, "status", "--porcelain", "-z", *options, "--", ".")):
-            # After `git rm --cached` a file is listed again as untracked, unless it is ignored.
-            paths[row[3:]] = paths.get(row[3:], False) or row[:2] != b"D "
-        return {path: kept for path, kept in paths.items() if self._is_ours(path)}
+        paths: Status = {}
+        for row in split(self.read("status", "--porcelain", "-z", *options)):
+            code, path = row[:2], row[3:]
+            if path in paths:  # after `git rm --cached` it is listed again, unless it is ignored
+                paths[path] = Change(staged=True)
+            elif not self._is_state(path):
+                is_new = code == b"??" or b"A" in code
+                paths[path] = Change(code != b"D ", is_new, code[:1] not in b" ?")
+        return paths
 
-    def _left(self, paths: Iterable[bytes], leave: Mapping[str, str]) -> set[bytes]:
-        named = (path for path in paths if self._name(path) in leave)
-        return {path for path in named if leave[self._name(path)] == self._signature(path)}
+    def _lags(self, path: bytes) -> bool:
+        """A pull moves a submodule's commit and not its files, and to commit those undoes it."""
+        place = os.fsdecode(self.on_disk(path))
+        if not is_folder(place) or not self.exists(path):
+            return False
+        return not git.is_ancestor(place, resolve(self.top, f"HEAD:{os.fsdecode(path)}"))
 
-    def _files(self, commit: str) -> set[bytes]:
-        return self._list("ls-tree", "-r", "--name-only", "--full-name", "-z", commit)
+    def _is_state(self, path: bytes) -> bool:
+        return path.startswith(os.path.join(self._folder, STATE.encode()) + b"/")
 
-    def _list(self, *args: str) -> set[bytes]:
-        return set(filter(self._is_ours, split(git.run(self.root, *args))))
+    def left_alone(self, paths: Iterable[bytes], leave: Leave) -> set[bytes]:
+        named = (path for path in paths if self.name(path) in leave)
+        return {path for path in named if leave[self.name(path)] == self.signature(path)}
 
-    def _is_ours(self, path: bytes) -> bool:
-        inside = path.startswith(self._prefix) and not path.endswith(b"/")  # a nested repository
-        return inside and not is_ignored(self._name(path))
+    def name(self, path: bytes) -> str:
+        return git.decode(git.relative(path, self._folder))
 
-    def _name(self, path: bytes) -> str:
-        return git.decode(path.removeprefix(self._prefix))
+    def on_disk(self, path: bytes) -> bytes:
+        return os.path.join(os.fsencode(self.top), path)
 
-    def _on_disk(self, path: bytes) -> bytes:
-        return os.path.join(os.fsencode(self._top), path)
-
-    def _parents_in_root(self, path: bytes) -> list[bytes]:
-        return [parent for parent in parents_of(path) if parent.startswith(self._prefix)]
-
-    def _exists(self, path: bytes) -> bool:
+    def exists(self, path: bytes) -> bool:
         """As git sees it: a plain folder is no file, and nothing lies beyond a symbolic link."""
-        place = self._on_disk(path)
-        if not all(is_folder(self._on_disk(parent)) for parent in self._parents_in_root(path)):
+        place = self.on_disk(path)
+        if not all(is_folder(self.on_disk(parent)) for parent in parents_of(path)):
             return False
         if is_folder(place):
             return os.path.exists(place + b"/.git") and bool(git.head(os.fsdecode(place)))
         return os.path.isfile(place) or os.path.islink(place)
 
-    def _signature(self, path: bytes) -> str:
+    def signature(self, path: bytes) -> str:
         try:
-            return _signature(self._on_disk(path)) if self._exists(path) else _DELETED
+            return _signature(self.on_disk(path)) if self.exists(path) else _DELETED
         except OSError:
             return "unreadable"
 
-    def _stage(self, paths: Mapping[bytes, bool], index: Env) -> None:
-        present = {path for path, kept in paths.items() if kept and self._exists(path)}
-        if gone := joined(paths.keys() - present):
-            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=gone, env=index)
-        if names := joined(present):
-            self._git("update-index", "--add", "--replace", "-z", "--stdin", stdin=names, env=index)
+    def files(self, tree: str) -> Entries:
+        rows = (row.split(b"\t", 1) for row in split(self.read("ls-tree", "-r", "-z", tree)))
+        return {path: entry[:7] + entry.split()[2] for entry, path in rows}
+
+    def staged(self) -> Entries:
+        rows = (row.split(b"\t", 1) for row in split(self.read("ls-files", "--stage", "-z")))
+        return {path: entry.rpartition(b" ")[0] for entry, path in rows}
+
+    def differences(self, source: str, target: str) -> Entries:
+        """The entries that turn a tree, or the index (``--cached``), into the tree ``target``."""
+        command = ("diff-index", "-R") if source == "--cached" else ("diff-tree", "-r")
+        fields = split(self.read(*command, "-z", "--ignore-submodules=none", source, target, "--"))
+        entries = {}
+        for row, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, name, _ = row.split()
+            entries[path] = mode + b" " + name
+        return {path: entry for path, entry in entries.items() if not self._is_state(path)}
+
+    def content(self, tree: str, path: bytes) -> bytes | None:
+        try:
+            return self.read("cat-file", "blob", f"{tree}:{os.fsdecode(path)}")
+        except GitError:
+            return None
+
+    def merge_text(self, ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+        """``ours`` with the change from ``base`` to ``theirs``; None if they conflict."""
+        with tempfile.TemporaryDirectory(prefix="waypost-") as folder:
+            paths = [os.path.join(folder, name) for name in ("ours", "base", "theirs")]
+            for path, data in zip(paths, (ours, base, theirs), strict=True):
+                with open(path, "wb") as file:
+                    file.write(data)
+            try:
+                return self.read("merge-file", "--stdout", *paths)
+            except GitError:
+                return None
+
+    def store(self, data: bytes) -> bytes:
+        return self.read("hash-object", "-w", "--stdin", stdin=data).strip()
+
+    def stage(self, paths: Mapping[bytes, Change], index: Env | None = None) -> None:
+        present = {path for path, change in paths.items() if change.kept and self.exists(path)}
+        self._update_index(paths.keys() - present, index, "--force-remove", "-z", "--stdin")
+        self._update_index(present, index, "--add", "--replace", "-z", "--stdin")
+
+    def set_entries(self, entries: Entries, index: Env | None = None) -> None:
+        rows = [entry + b"\t" + path for path, entry in entries.items()]
+        self._update_index(rows, index, "-z", "--index-info")
+
+    def _update_index(self, rows: Collection[bytes], index: Env | None, *options: str) -> None:
+        if rows and index:
+            self.read("update-index", *options, stdin=joined(rows), env=index)
+        elif rows:
+            self.change("update-index", *options, stdin=joined(rows))
 
     @contextmanager
-    def _scratch_index(self, commit: str) -> Iterator[dict[str, str]]:
-        """The environment in which git uses an index of our own, that holds ``commit``."""
+    def scratch_index(self, tree: str) -> Iterator[dict[str, str]]:
+        """The environment in which git uses an index of our own, that holds ``tree``."""
         with tempfile.TemporaryDirectory(prefix="waypost-") as folder:
             path = os.path.join(folder, "index")
             # Starting from the real one spares git from reading every unchanged file.
             with suppress(FileNotFoundError):
-                shutil.copy2(os.path.join(self._git_directory, "index"), path)
+                shutil.copy2(os.path.join(self.git_directory, "index"), path)
             index = {"GIT_INDEX_FILE": path}
-            self._git("read-tree", *(("--reset", commit) if commit else ("--empty",)), env=index)
+            self.read("read-tree", *(("--reset", tree) if tree else ("--empty",)), env=index)
             yield index
 
-    def _tree(self, commit: str) -> str:
-        return self._text("rev-parse", f"{commit}^{{tree}}") if commit else self._empty_tree()
+    def tree_with(self, tree: str, entries: Entries) -> str:
+        with self.scratch_index(tree) as index:
+            self.set_entries(entries, index)
+            return self.text("write-tree", env=index)
 
-    def _empty_tree(self) -> str:
-        return self._text("mktree")
+    def tree_of(self, commit: str) -> str:
+        return self.text("rev-parse", f"{commit}^{{tree}}") if commit else self.text("mktree")
 
-    def _text(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> str:
-        return git.decode(self._git(*args, stdin=stdin, env=env)).strip()
+    def private_commit(
+        self, tree: str, parents: Iterable[str], message: str, env: Env | None = None
+    ) -> str:
+        """One that no branch gets. Like a stash, it is unsigned, so saving work needs no signer."""
+        options = [word for parent in parents if parent for word in ("-p", parent)]
+        text = message.encode(errors="replace") + b"\n"
+        return self.text(
+            "commit-tree", *options, tree, stdin=text, env={**self.identity(), **(env or {})}
+        )
 
-    def _git(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while True:
-            try:
-                return git.run(self._top, *args, stdin=stdin, env=env)
-            except GitError as error:
-                # An editor that watches the repository takes the lock for a moment now and then.
-                if "index.lock" not in error.message or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
+    def branch_commit(self, tree: str, parent: str, message: str, env: Env | None = None) -> str:
+        """One for a branch, signed if the person's are. `git commit-tree` ignores that setting."""
+        if not self._signs():
+            return self.private_commit(tree, [parent], message, env)
+        options = ("-S", "-p", parent) if parent else ("-S",)
+        output = self.attended("commit-tree", *options, tree, stdin=f"{message}\n", env=env)
+        return output.split()[-1]
 
-    def _locate(self, option: str) -> bytes:
-        return git.run(self.root, "rev-parse", option).removesuffix(b"\n")
+    def read(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
+        return git.run(self.top, *args, stdin=stdin, env=env)
 
-    @cached_property
-    def _top(self) -> str:
-        return os.fsdecode(self._locate("--show-toplevel"))
+    def text(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> str:
+        return git.decode(self.read(*args, stdin=stdin, env=env)).strip()
 
-    @cached_property
-    def _prefix(self) -> bytes:
-        return self._locate("--show-prefix")
+    def change(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
+        return _despite_lock(lambda: self.guard.run(*args, stdin=stdin, env=env))
 
-    @cached_property
-    def _git_directory(self) -> str:
-        return os.fsdecode(self._locate("--absolute-git-dir"))
+    def attended(self, *args: str, stdin: str | None = None, env: Env | None = None) -> str:
+        """With the person's hooks and signer."""
+        seconds, pulse = self.policy.hook_seconds(), self.policy.pulse
+        text = None if stdin is None else stdin.encode(errors="replace").decode()
+        env = {**self.identity(), **(env or {})}
+        return _despite_lock(
+            lambda: self.guard.run_attended(
+                *args, seconds=seconds, pulse=pulse, stdin=text, env=env
+            )
+        )
+
+
+def _despite_lock(call: Callable[[], T]) -> T:
+    """An editor that watches the repository takes the index's lock for a moment now and then."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            return call()
+        except GitError as error:
+            if "index.lock" not in error.said or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
 
 
 def resolve(cwd: str, name: str) -> str:
     """The object that a ref names; nothing if there is none."""
     return git.ask(cwd, "rev-parse", "--quiet", "--verify", "--end-of-options", name) or ""
+
+
+def run_of(committer: str) -> str:
+    """The run whose agent committed under this name; nothing for anyone else."""
+    found = _AGENT.search(committer)
+    return found[1] if found else ""
+
+
+def describe(reasons: Mapping[str, str]) -> str:
+    """The first few names, each with what is the matter with it."""
+    shown = [f"{line(name)} ({reason})" for name, reason in sorted(reasons.items())[:8]]
+    hidden = len(reasons) - len(shown)
+    return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
+
+
+def _cache_folder(path: bytes) -> bytes:
+    """The outermost that it is in, if any."""
+    folders = (p for p in parents_of(path) if git.decode(os.path.basename(p)) in ignored.FOLDERS)
+    return next(folders, b"")
 
 
 def _signature(place: bytes) -> str:

@@ -8,10 +8,17 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from waypost.base import git
-from waypost.base.git import GitError
-from waypost.base.ignored import PATTERNS
+from waypost.base.git import Env, GitError
+from waypost.base.ignored import PATTERNS, is_ignored
+from waypost.base.masking import mask
+from waypost.base.text import line
+from waypost.loop.git_files import history, ignored_files, nested, withholding
 from waypost.loop.git_files.repository import (
-    Env,
+    NO_FILE,
+    SUBMODULE,
+    Change,
+    Entries,
+    Leave,
     Repository,
     is_folder,
     joined,
@@ -22,59 +29,111 @@ from waypost.loop.git_files.repository import (
 
 # The committer's name tells a snapshot from a commit that was on the branch.
 _SNAPSHOT_NAME = "Waypost snapshot"
-_NO_FILE = b"000000"
-_SUBMODULE = b"160000"
 _RULES = b".gitignore"
-
-Entries = dict[bytes, bytes]
-"""For each path, its mode and object as ``update-index --index-info`` reads them."""
 
 
 class Shelving(Repository):
-    def snapshot(self, message: str, merged: Collection[str] = ()) -> str:
-        """A commit of the files as they are. No ref names it, so git prunes it in two weeks."""
-        head = git.head(self.root)
-        with self._scratch_index(head) as index:
-            self._stage(self._status(), index)
-            tree = self._text("write-tree", env=index)
-        if head and tree == self._tree(head) and not merged:
-            return head
-        identity = {**self.identity(), "GIT_COMMITTER_NAME": _SNAPSHOT_NAME}
-        return self._commit_tree(tree, head, message, identity, merged)
+    def snapshot(self, message: str, merged: Collection[str] = (), exact: bool = False) -> str:
+        """A commit of the files as they are. No ref names it, so git prunes it in two weeks.
 
-    def shelve(self, ref: str, restore_point: str, leave: Mapping[str, str], message: str) -> bool:
+        Only an ``exact`` one keeps a key in a tracked file, so no ref may ever name that.
+        """
+        head = git.head(self.top)
+        tree, _ = self._tree_of_files(head, self.status(), exact)
+        if head and tree == self.tree_of(head) and not merged:
+            return head
+        identity = {"GIT_COMMITTER_NAME": _SNAPSHOT_NAME}
+        return self.private_commit(tree, [head, *merged], message, identity)
+
+    def shelve(
+        self, ref: str, restore_point: str, leave: Leave, message: str, runs: Collection[str] = ()
+    ) -> bool:
         """Save what changed since ``restore_point``, then undo it. Says whether it saved anything.
 
-        If ``ref`` already holds other work, ``ref-2`` is used, and so on. Every step can be
-        repeated after a kill.
+        Of the commits made since, only those of these runs' agents are reverted. If ``ref`` already
+        holds other work, ``ref-2`` is used, and so on. Every step can be repeated after a kill.
         """
-        self.refuse_unfinished()
+        self.require_usable()
         self.ensure_head()
-        head = git.head(self.root)
-        tree, undo = self._attempt(head, restore_point, leave)
+        head, base = git.head(self.top), self._base(restore_point)
+        branch = history.without_commits_of(self, runs, base)
+        target = self._carry_over(restore_point, base, branch)
+        tree, undo = self._attempt(head, target, leave, by_worker=bool(runs))
         if undo:
             self._save(ref, tree, head, message)
-            self._restore_files(undo, restore_point)
-        base = self._base(restore_point)
-        committed = self._differences(head, base)
-        self._restore_index(restore_point, base, committed, leave)
+            self._restore_files(undo, target)
+        committed = self.differences(head, branch)
+        self._restore_index(target, branch, committed, leave)
         if committed:
-            self._revert(head, committed, message)
+            # As the agent's own, so that repeating this does not take it for someone else's.
+            identity = self.agent_identity(max(runs))
+            revert = self.branch_commit(branch, head, f"Revert: {message}", identity)
+            self.change("update-ref", "-m", "waypost: revert an attempt", "HEAD", revert, head)
+        for path in nested.earlier_ones(self, leave):
+            if self._shelve_inside(path, undo.get(path), ref, leave, message):
+                self.policy.say(f"  Saved the changes in {line(self.name(path))} there, as {ref}.")
         return bool(undo)
 
-    def _attempt(self, head: str, point: str, leave: Mapping[str, str]) -> tuple[str, Entries]:
-        """A tree of the files as they are, and the entries that lead back to ``point``."""
-        earlier = self._files(point)
-        seen = {*self._status(), *self._differences(head, point)}
+    def _shelve_inside(
+        self, path: bytes, entry: bytes | None, ref: str, leave: Leave, message: str
+    ) -> bool:
+        """In another repository, under the same ref. ``entry`` has the commit to go back to."""
+        inner, prefix = self.inside(path), self.name(path + b"/")
+        if not (head := git.head(inner.top)):
+            return False
+        theirs = {
+            name.removeprefix(prefix): leave[name] for name in leave if name.startswith(prefix)
+        }
+        saved = inner.shelve(ref, head, theirs, message)
+        if entry and entry.startswith(SUBMODULE):
+            if not saved:
+                git.set_ref(inner.top, ref, head)
+            inner.change(
+                "checkout", "--quiet", "--detach", "--no-overwrite-ignore", entry[7:].decode()
+            )
+        return saved
+
+    def _tree_of_files(
+        self, head: str, changes: Mapping[bytes, Change], exact: bool = False
+    ) -> tuple[str, set[bytes]]:
+        """Also gives the new files that are withheld. Of any other, it has the text masked."""
+        withheld = withholding.withheld(self, changes)
+        absent = {path for path in withheld if changes[path].new}
+        masked = set() if exact else withheld.keys() - absent
+        with self.scratch_index(head) as index:
+            self.stage({path: changes[path] for path in changes.keys() - absent - masked}, index)
+            self.set_entries({path: self._masked_entry(path) for path in masked}, index)
+            return self.text("write-tree", env=index), absent
+
+    def _masked_entry(self, path: bytes) -> bytes:
+        with open(self.on_disk(path), "rb") as file:
+            text = mask(file.read().decode(errors="surrogateescape"))
+        mode = b"100755 " if os.access(self.on_disk(path), os.X_OK) else b"100644 "
+        return mode + self.store(text.encode(errors="surrogateescape"))
+
+    def _carry_over(self, point: str, base: str, branch: str) -> str:
+        """The tree ``branch`` with what was uncommitted at ``point``, where it is like ``base``."""
+        uncommitted, since = self.differences(base, point), self.differences(base, branch)
+        return self.tree_with(
+            branch, {p: uncommitted[p] for p in uncommitted.keys() - since.keys()}
+        )
+
+    def _attempt(
+        self, head: str, target: str, leave: Leave, by_worker: bool
+    ) -> tuple[str, Entries]:
+        """A tree of the files as they are, and the entries that lead back to ``target``."""
+        earlier, status = set(self.files(target)), self.status()
+        seen = {*status, *self.differences(head, target)}
         hidden = self._untracked() - seen if any(map(_holds_rules, seen)) else set()
         # Which new files are the attempt's is decided by the ignore rules from before it.
-        spared = self._ignored_at(point, earlier, (seen | hidden) - earlier, hidden - earlier)
-        paths = (seen | hidden) - spared
-        with self._scratch_index(head) as index:
-            self._stage(dict.fromkeys(paths, True), index)
-            tree = self._text("write-tree", env=index)
-        undo = self._differences(tree, point)
-        spared |= self._left(undo, leave)
+        spared = self._ignored_at(target, earlier, (seen | hidden) - earlier, hidden - earlier)
+        source = ignored_files.new_source(self, spared) if by_worker else set()
+        tracked = self.files(head)
+        paths = {p: Change(new=p not in tracked) for p in ((seen | hidden) - spared) | source}
+        tree, absent = self._tree_of_files(head, paths)
+        undo = self.differences(tree, target)
+        spared = (spared - source) | (absent - earlier) | self.left_alone(undo, leave)
+        spared |= {path for path in undo.keys() - seen if undo[path].startswith(SUBMODULE)}
         return tree, {path: entry for path, entry in undo.items() if path not in spared}
 
     def _ignored_at(
@@ -83,31 +142,28 @@ class Shelving(Repository):
         """Which paths the rules at ``point`` ignore. Git is asked in a folder of only the rules."""
         if not paths:
             return set()
-        with tempfile.TemporaryDirectory(prefix="waypost-") as folder:
-            env = {"GIT_DIR": self._git_directory, "GIT_WORK_TREE": folder}
-            with self._scratch_index(point) as index:
-                rules = joined(filter(_holds_rules, earlier))
-                git.run(folder, "checkout-index", "-z", "--stdin", stdin=rules, env=env | index)
-            # No snapshot has the rules above the root, or those that are ignored themselves.
-            above = [
-                os.path.join(parent, _RULES) for parent in (b"", *parents_of(self._prefix[:-1]))
-            ]
-            for path in (*(above if self._prefix else ()), *filter(_holds_rules, hidden)):
-                _copy(self._on_disk(path), os.path.join(os.fsencode(folder), path))
-            return _ignored(folder, paths, env)
+        with tempfile.TemporaryDirectory(prefix="waypost-") as name:
+            folder = os.fsencode(name)
+            for path in filter(_holds_rules, earlier):
+                os.makedirs(os.path.dirname(os.path.join(folder, path)), exist_ok=True)
+                with open(os.path.join(folder, path), "wb") as file:
+                    file.write(self.content(point, path) or b"")
+            for path in filter(_holds_rules, hidden):  # no snapshot has those that are ignored
+                _copy(self.on_disk(path), os.path.join(folder, path))
+            return _ignored(name, paths, {"GIT_DIR": self.git_directory, "GIT_WORK_TREE": name})
 
     def _save(self, ref: str, tree: str, head: str, message: str) -> None:
         for name in _numbered(ref):
-            held = resolve(self._top, f"{name}^{{tree}}")
+            held = resolve(self.top, f"{name}^{{tree}}")
             if not held:
-                saved = self._commit_tree(tree, head, message, self.identity())
-                self._git("update-ref", name, saved, "")
+                git.set_ref(self.top, name, self.private_commit(tree, [head], message))
             if held in ("", tree):
                 return
 
-    def _restore_files(self, undo: Entries, point: str) -> None:
-        added = [path for path, entry in undo.items() if entry.startswith(_NO_FILE)]
-        wanted = [p for p, entry in undo.items() if not entry.startswith((_NO_FILE, _SUBMODULE))]
+    def _restore_files(self, undo: Entries, target: str) -> None:
+        added = [path for path, entry in undo.items() if entry.startswith(NO_FILE)]
+        wanted = [p for p, entry in undo.items() if not entry.startswith((NO_FILE, SUBMODULE))]
+        self.guard.confirm()
         try:
             for path in added:
                 self._delete(path)
@@ -119,69 +175,48 @@ class Shelving(Repository):
                 f"The attempt is saved, but its files could not be put back: {error}",
                 "Fix that and try again.",
             ) from None
-        with self._scratch_index(point) as index:
+        with self.scratch_index(target) as index:
             names = joined(wanted)
-            self._git("checkout-index", "--force", "-z", "--stdin", stdin=names, env=index)
+            self.change("checkout-index", "--force", "-z", "--stdin", stdin=names, env=index)
 
     def _delete(self, path: bytes) -> None:
-        if not is_folder(self._on_disk(path)):  # a submodule's files were not saved
-            os.unlink(self._on_disk(path))
+        if not is_folder(self.on_disk(path)):  # a submodule's files were not saved
+            os.unlink(self.on_disk(path))
         with suppress(OSError):
-            for parent in reversed(self._parents_in_root(path)):
-                os.rmdir(self._on_disk(parent))
+            for parent in reversed(parents_of(path)):
+                if self.name(parent) != ".":
+                    os.rmdir(self.on_disk(parent))
 
     def _make_way(self, path: bytes) -> None:
         """Rename what git would destroy to write this file: being ignored, it was not saved."""
-        for part in (*self._parents_in_root(path), path):
-            place = self._on_disk(part)
+        for part in (*parents_of(path), path):
+            place = self.on_disk(part)
             if os.path.lexists(place) and is_folder(place) == (part == path):
                 names = _numbered(f"{os.fsdecode(place)}.displaced")
                 os.rename(place, next(name for name in names if not os.path.lexists(name)))
 
-    def _restore_index(
-        self, point: str, base: str, committed: Entries, leave: Mapping[str, str]
-    ) -> None:
-        staged = self._differences("--cached", base)
+    def _restore_index(self, target: str, branch: str, committed: Entries, leave: Leave) -> None:
+        staged = self.differences("--cached", branch)
         entries = {
             path: entry
-            for path, entry in self._differences("--cached", point).items()
-            if path in staged and self._name(path) not in leave
+            for path, entry in self.differences("--cached", target).items()
+            if path in staged and self.name(path) not in leave
         }
         # The user's work that the agent committed becomes uncommitted again.
-        entries |= {path: entry for path, entry in committed.items() if self._name(path) in leave}
-        self._set(entries, {})
-
-    def _revert(self, head: str, entries: Entries, message: str) -> None:
-        with self._scratch_index(head) as index:
-            self._set(entries, index)
-            tree = self._text("write-tree", env=index)
-        revert = self._commit_tree(tree, head, f"Revert: {message}", self.identity())
-        self._git("update-ref", "-m", "waypost: revert an attempt", "HEAD", revert, head)
+        entries |= {path: entry for path, entry in committed.items() if self.name(path) in leave}
+        self.set_entries(entries)
 
     def _base(self, point: str) -> str:
         """What was committed when ``point`` was made."""
-        about = self._text("rev-list", "--max-count=1", "--format=%cn%n%P%n.", point, "--")
+        about = self.text("rev-list", "--max-count=1", "--format=%cn%n%P%n.", point, "--")
         _, committer, parent, _ = about.split("\n")
-        return (parent or self._empty_tree()) if committer == _SNAPSHOT_NAME else point
+        return (parent or self.tree_of("")) if committer == _SNAPSHOT_NAME else point
 
     def _untracked(self) -> set[bytes]:
         """Ignored files too."""
         caches = (f"--exclude={pattern}" for pattern in PATTERNS)
-        return self._list("ls-files", "--others", "--full-name", "-z", *caches)
-
-    def _differences(self, source: str, target: str) -> Entries:
-        """The entries that turn a tree, or the index (``--cached``), into the tree ``target``."""
-        command = ("diff-index", "-R") if source == "--cached" else ("diff-tree", "-r")
-        fields = split(self._git(*command, "-z", "--ignore-submodules=none", source, target, "--"))
-        entries = {}
-        for row, path in zip(fields[::2], fields[1::2], strict=True):
-            _, mode, _, name, _ = row.split()
-            entries[path] = mode + b" " + name
-        return {path: entry for path, entry in entries.items() if self._is_ours(path)}
-
-    def _set(self, entries: Entries, index: Env) -> None:
-        if rows := joined(entry + b"\t" + path for path, entry in entries.items()):
-            self._git("update-index", "-z", "--index-info", stdin=rows, env=index)
+        listed = split(self.read("ls-files", "--others", "-z", *caches))
+        return {p for p in listed if not p.endswith(b"/") and not is_ignored(git.decode(p))}
 
 
 def _ignored(folder: str, paths: set[bytes], env: Env) -> set[bytes]:

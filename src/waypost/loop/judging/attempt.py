@@ -32,7 +32,11 @@ _RESUMED = (
     "\nAn earlier run on this attempt was cut short. What it had done is in this folder: "
     "look at that first, and carry on from it."
 )
-_DIFF_OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--relative")
+_DIFF_OPTIONS = (
+    "--no-color",
+    "--no-ext-diff",
+    "--no-textconv",
+)
 
 
 class Attempt:
@@ -63,7 +67,7 @@ class Attempt:
                 spec = RunSpec("worker", f"{assignment}\n{setup.note()}", label=label)
                 # With a folder it gets no briefing of its own, which would tell of the others.
                 spec.folder, spec.variables = ws.root, setup.variables()
-                spec.mend = self._worktree.mend
+                spec.safeguard = self._worktree.safeguard(ws.say)
                 outcome = turn.launch(spec)
                 setup.clear()
                 self._worktree.save(SAVED)
@@ -99,7 +103,7 @@ def run_of(ws: Workspace, task: Task, entry: Entry) -> Run:
 def changes(ws: Workspace, entry: Entry) -> str:
     """What the attempt changed, from where it branched off this worktree's commit."""
     span = f"HEAD...{entry.name}"
-    return git.decode(git.run(ws.root, "diff", *_DIFF_OPTIONS, span, "--", ".", ":!.waypost"))
+    return git.decode(git.run(ws.root, "diff", *_DIFF_OPTIONS, span, "--", ":/", ":!.waypost"))
 
 
 def for_judge(ws: Workspace, task: Task, entry: Entry) -> str:

@@ -25,7 +25,7 @@ from waypost.loop.judging import attempt
 from waypost.loop.judging.advisor import Advisor, latest_rollout
 from waypost.loop.parallel.worktree import Worktree
 from waypost.loop.parallel.worktree_pool import SAVED, WorktreePool
-from waypost.plan import acceptance, directives, leases, reminders, taking
+from waypost.plan import acceptance, directives, leases, progress, reminders, taking
 from waypost.records.judgement import Entry, Judgement
 from waypost.records.mission import Mission
 from waypost.records.run import Reported, Run
@@ -61,7 +61,7 @@ class Rollout(msgspec.Struct):
             if all(entry.run for entry in record.entries) and self._is_held(turn.ws):
                 self._hand_in(turn, record, setup, finish)
         if self.ws.reread(self.task).acceptance:
-            accepted = self.ws.store.count("task:accepted", self.mission.key)
+            accepted = progress.passed(self.ws, self.mission)
             self.invocation.budget.note_progress(True, True, accepted)
         return None
 
@@ -81,7 +81,7 @@ class Rollout(msgspec.Struct):
             if not resolve(ws.root, entry.name):
                 # Not begun yet, or made on another machine.
                 record = _note(ws, record, number, Entry(name=entry.name))
-                git.run(ws.root, "update-ref", entry.name, "HEAD")
+                git.set_ref(ws.place.top, entry.name, git.head(ws.root))
         return record
 
     def _attempt_all(self, ws: Workspace, record: Judgement) -> Judgement:
@@ -155,7 +155,10 @@ class Rollout(msgspec.Struct):
             task = ws.store.save(task, "rolled out")
         turn.report(record.summary)
         ended = outcome if winner else Outcome("crashed", "")
-        assessment.Assessor(self.ws, self.invocation, setup, finish).assess(turn, task, ended)
+        safeguard = self.worktree.safeguard(ws.say)
+        assessment.Assessor(self.ws, self.invocation, setup, safeguard, finish).assess(
+            turn, task, ended
+        )
 
     def _choose(self, ws: Workspace, record: Judgement) -> None:
         left = [entry for entry in record.entries if not entry.reason]

@@ -51,7 +51,7 @@ class SingleRollout(Supervisor):
             workers.collect(POLL_SECONDS)
             return True
         task = ws.reread(self._task)
-        if task.acceptance and not task.unmerged:
+        if task.acceptance and task.settled:
             raise Stop("completed", assessment.standing(task))
         if (begun := self._checkout.unfinished()) and self._checkout.has_changes():
             fix = "Finish that first, with: waypost loop"

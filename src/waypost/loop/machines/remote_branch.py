@@ -55,11 +55,12 @@ class RemoteBranch:
     """Any thread may fetch and push. Only the holder of the checkout may ``sync``."""
 
     def __init__(
-        self, place: Place, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
+        self, files: GitFiles, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
     ) -> None:
-        self.branch = branch_for(place, remote)
+        self.branch = files.guard.branch or branch_for(Place(files.root), remote)
         self.name = line(mask(without_credentials(remote)), 300)
-        self._top = place.top
+        self._files = files
+        self._top = files.top
         self._remote = remote
         self._say = say
         self._give_up = give_up
@@ -74,7 +75,7 @@ class RemoteBranch:
             known = resolve(self._top, _TIP) if self._was_reached else ""
             tip = self._fetch(f"refs/heads/{self.branch}", _TIP)
             if known and not self.holds(tip, known):
-                git.run(self._top, "update-ref", _TIP, known)  # so that no other worker goes on
+                git.set_ref(self._top, _TIP, known)  # so that no other worker goes on
                 raise GitError(
                     "remote_rewritten",
                     f"The history of {self.branch} at {self.name} was rewritten.",
@@ -84,12 +85,10 @@ class RemoteBranch:
 
     def sync(self) -> None:
         """Make the checkout's branch and the remote's the same commit."""
-        if git.branch(self._top) != self.branch:
-            fix = f"Go back to it: git switch {self.branch}"
-            raise GitError("branch_changed", f"{self.branch} is no longer checked out.", fix)
+        self._files.require_usable()
         while (tip := self.fetch()) != (head := git.head(self._top)):
             if tip and (not head or self.holds(tip, head)):
-                GitFiles(self._top).fast_forward(tip)
+                self._files.fast_forward(tip)
                 return
             if tip and not self.holds(head, tip):
                 self._merge(tip)
@@ -107,7 +106,7 @@ class RemoteBranch:
     def bar(self, commit: str, message: str) -> bool:
         """See to it that a push of ``commit`` that is still on its way fails. False if too late."""
         while not self.holds(tip := self.fetch(), commit):
-            if not tip or self.push(GitFiles(self._top).empty_commit(tip, message), tip):
+            if not tip or self.push(self._files.empty_commit(tip, message), tip):
                 return True
         return False
 
@@ -128,12 +127,10 @@ class RemoteBranch:
         return commit == self._pushed or self.holds(_TIP, commit)
 
     def holds(self, tip: str, commit: str) -> bool:
-        asked = ("merge-base", "--is-ancestor", "--end-of-options", commit, tip)
-        return git.ask(self._top, *asked) is not None
+        return git.is_ancestor(self._top, commit, tip)
 
     def _merge(self, tip: str) -> None:
-        files = GitFiles(self._top)
-        files.refuse_unfinished()
+        files = self._files
         is_related = git.ask(self._top, "merge-base", "HEAD", tip)  # else the merge says so
         if is_related and (mine := files.in_the_way_of(tip)):
             message = f"The remote's {self.branch} would overwrite {listing(mine)}."
@@ -141,9 +138,12 @@ class RemoteBranch:
         message = f"Merge the remote's {self.branch}"
         options = ("--quiet", "--no-autostash", "--ff", "--no-edit", "--message", message)
         try:
-            git.run(self._top, "merge", *options, tip, env=files.identity())
+            files.attended("merge", *options, tip)
         except GitError as error:
-            git.ask(self._top, "merge", "--abort")
+            if resolve(self._top, "MERGE_HEAD") == tip:  # and not one that a person has begun
+                files.change("merge", "--abort")
+            if not error.status:
+                raise
             raise GitError(
                 "remote_conflict",
                 f"This clone's commits do not merge with the remote's: {line(error.said, 600)}",
@@ -212,8 +212,15 @@ class RemoteBranch:
     def _git(self, *args: str) -> None:
         try:
             with self._turn:
-                git.run(self._top, *args, env=_UNATTENDED, timeout=_CALL_SECONDS)
+                guard, policy = git.Guard(self._top), self._files.policy
+                if args[0] == "push":  # which runs the person's hook
+                    seconds = min(_CALL_SECONDS, policy.hook_seconds())
+                    guard.run_attended(*args, seconds=seconds, pulse=policy.pulse, env=_UNATTENDED)
+                else:
+                    guard.run(*args, env=_UNATTENDED, timeout=_CALL_SECONDS)
         except GitError as error:
+            if error.code == "git_timed_out":
+                raise
             said = mask(without_credentials(error.said or error.message))
             failure = GitError(
                 "remote_failed",

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from waypost.base import git
 from waypost.base.errors import WaypostError
+from waypost.loop.agents import assessment
 from waypost.loop.git_files import GitFiles
 from waypost.loop.invocation import POLL_SECONDS, Invocation
 from waypost.loop.machines import handover, liveness
@@ -26,15 +27,18 @@ class RemoteMoved(Exception):
 class RemoteSync:
     """Only the loop's own thread calls these."""
 
-    def __init__(self, ws: Workspace, mission: Mission, invocation: Invocation) -> None:
+    def __init__(
+        self, ws: Workspace, mission: Mission, invocation: Invocation, files: GitFiles
+    ) -> None:
         self._ws = ws
         self._mission = mission
         self._invocation = invocation
         self._peers = Peers(ws)
+        self._files = files
         self._synced = ""
         remote = invocation.options.remote
         self.remote_branch = (
-            RemoteBranch(ws.place, remote, ws.say, self._is_ending) if remote else None
+            RemoteBranch(files, remote, ws.say, self._is_ending) if remote else None
         )
         self.branch_name = self.remote_branch.branch if self.remote_branch else ""
 
@@ -47,7 +51,7 @@ class RemoteSync:
         self._invocation.halted.clear()
         if remote_branch:
             if not remote_branch.fetch():
-                GitFiles(ws.root).ensure_head()
+                self._files.ensure_head()
             ws.say(f"Accepted work is pushed to {remote_branch.branch} at {remote_branch.name}.")
             if not ws.place.is_connected():
                 ws.say(_NO_DATABASE)
@@ -77,7 +81,8 @@ class RemoteSync:
         if self.remote_branch and (held or not self.remote_branch.has_seen(git.head(ws.root))):
             self.sync()
         for task in held:
-            transitions.note_merged(ws, task)
+            if (task := transitions.note_merged(ws, task)).acceptance:
+                ws.say(f"  {assessment.standing(task)}")
         self._peers.release(ALONE)
 
     def reserve(self, task: Task, fresh: bool) -> bool:

@@ -10,10 +10,11 @@ from waypost.base import files, git
 from waypost.base.errors import WaypostError
 from waypost.base.git import GitError
 from waypost.base.text import fenced, line, listing, tail
-from waypost.loop import checkout, regressions
+from waypost.loop import regressions, set_aside
 from waypost.loop.agents import assessment, prompts
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.roles import Roles
+from waypost.loop.checkout import message_for
 from waypost.loop.git_files import CommitRefused, GitFiles
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines.peers import Peers
@@ -42,6 +43,7 @@ class Worker:
         main: Workspace,
         mission: Mission,
         invocation: Invocation,
+        checkout: GitFiles,
         worktrees: WorktreePool,
         remote_branch: RemoteBranch | None,
         task: Task,
@@ -50,17 +52,20 @@ class Worker:
         self._main = main
         self._mission = mission
         self._invocation = invocation
+        self._checkout = checkout
         self._worktrees = worktrees
         self._task = task
         self._worktree: Worktree = worktrees.for_task(task)
         self._ws = main.at(self._worktree.root)
-        self._roles = Roles(self._ws, mission, invocation, self._finish, self._worktree.mend)
+        safeguard = self._worktree.safeguard(main.say)
+        self._roles = Roles(self._ws, mission, invocation, safeguard, self._finish)
         self._fitness = Fitness(main.place, self._ws, invocation)
         self.rechecking_seconds = 0.0
 
     def carry(self) -> bool:
         """Take the task's next step. Returns whether a reviewer had a fair try at it."""
         try:
+            set_aside.bring_back(self._ws)
             if self._task.status != "open":
                 return self._land_judged()
             self._work()
@@ -146,6 +151,7 @@ class Worker:
     def _turn_to_merge(self) -> Iterator[None]:
         Peers(self._ws).await_planning()
         with self._invocation.holding_checkout(self._ws.pulse):
+            self._checkout.require_usable()
             if self._remote_branch:
                 self._remote_branch.sync()
             # The wait may have been as long as another task's review.
@@ -164,7 +170,7 @@ class Worker:
             message = f"It conflicts with work that was merged meanwhile: {listing(conflicts)}."
             raise WaypostError("merge_conflict", message)
         try:
-            commit = self._worktree.squash(head, checkout.message_for(self._mission, task))
+            commit = self._worktree.squash(head, message_for(self._mission, task))
         except CommitRefused as refusal:
             if not self._invocation.may_mend_commit(task.key):
                 raise
@@ -247,17 +253,18 @@ class Worker:
             return
         try:
             if commit != head:
-                GitFiles(main.place.top).fast_forward(commit)
+                self._checkout.fast_forward(commit)
                 main.say(f"  Merged {commit[:8]}: {line(task.title, 72)}")
         except GitError:
-            if self._head() == head:
+            if self._head() in (head, commit):
                 raise
             return  # a person has committed meanwhile
         self._keep_uncommitted(task)
         self._roles.setup.clear()
-        persistently(lambda: transitions.note_merged(self._ws, task))
+        landed = persistently(lambda: transitions.note_merged(self._ws, task))
+        main.say(f"  {assessment.standing(landed)}")
         self._worktrees.release(ref)
-        git.ask(main.place.top, "update-ref", "-d", ref)
+        git.delete_ref(main.place.top, ref)
         if self._remote_branch and task.sent:
             self._remote_branch.withdraw(task.sent)
 
@@ -265,11 +272,13 @@ class Worker:
         """What the task made and no commit holds would go with the worktree."""
         main, root = self._main, self._worktree.root
         made = [one.path for one in main.store.linked(Artifact, "artifact:standing", task.key)]
-        for path in self._worktree.new_repositories():
-            target = os.path.join(main.root, path)
+        for path in self._worktree.left_out():
+            source, target = (
+                os.path.join(top, path) for top in (self._worktree.top, main.place.top)
+            )
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.move(os.path.join(root, path), target)  # half a copy would pass for all of it
-            main.say(f"  Moved {line(path)} over, uncommitted: it is a git repository of its own.")
+            shutil.move(source, target)  # half a copy would pass for all of it
+            main.say(f"  Moved {line(path)} into your checkout, uncommitted.")
         evidence = task.submission.evidence if task.submission else {}
         _copy_missing([*made, *evidence], root, main.root, or_ignored=True)
 
@@ -293,7 +302,7 @@ class Worker:
             checks.extend(ws, known, check, tree)
 
     def _head(self) -> str:
-        return git.head(self._main.root)
+        return self._checkout.tip()
 
 
 def _copy_missing(paths: Iterable[str], source: str, target: str, or_ignored: bool = False) -> None:

@@ -11,7 +11,7 @@ from waypost.base import git
 from waypost.base.errors import WaypostError
 from waypost.loop.backoff import BackingOff
 from waypost.loop.endings import Stop
-from waypost.loop.git_files import resolve
+from waypost.loop.git_files import GitFiles, resolve
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines import handover
 from waypost.loop.machines.peers import Peers
@@ -43,6 +43,7 @@ class Workers:
         ws: Workspace,
         mission: Mission,
         invocation: Invocation,
+        checkout: GitFiles,
         watch: RegressionWatch,
         remote_branch: RemoteBranch | None,
     ) -> None:
@@ -54,13 +55,14 @@ class Workers:
         self._reports: queue.SimpleQueue[_Report] = queue.SimpleQueue()
         self._remote_branch = remote_branch
         self._peers = Peers(ws)
-        self.worktrees = WorktreePool(ws.place)
+        self.worktrees = WorktreePool(ws.place, checkout)
+        self._checkout = checkout
         self.usable = invocation.options.commits and bool(ws.place.top)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         if self.usable:
-            self.worktrees.recover()
+            self.worktrees.recover(self._ws.say)
         try:
             yield
         finally:
@@ -134,8 +136,9 @@ class Workers:
             given_up = task.blocked or task.status in ("rejected", "dropped")
             if given_up and not self.carries(task) and self._peers.is_here(task):
                 waking.catch_up(ws)  # its job must not go on writing among the next task's files
-                self.worktrees.save(ref := task.unmerged)
-                changed = git.ask(ws.root, "diff", "--name-only", f"HEAD...{ref}", "--")
+                self.worktrees.give_up(ref := task.unmerged)
+                span = f"{self._checkout.tip()}...{ref}"
+                changed = git.ask(ws.place.top, "diff", "--name-only", span, "--")
                 if changed == "" or not resolve(ws.root, ref):
                     self._unbranch(task)
                     continue
@@ -147,7 +150,7 @@ class Workers:
     def _unbranch(self, task: Task) -> None:
         transitions.note_merged(self._ws, task)
         self.worktrees.release(task.unmerged)
-        git.ask(self._ws.root, "update-ref", "-d", task.unmerged)
+        git.delete_ref(self._ws.place.top, task.unmerged)
 
     def _carry(self, report: _Report) -> None:
         """It reports whatever happens, or the loop would wait for it for ever."""
@@ -165,6 +168,7 @@ class Workers:
                 main,
                 self._mission,
                 self._invocation,
+                self._checkout,
                 self.worktrees,
                 self._remote_branch,
                 report.task,

@@ -2,32 +2,58 @@
 
 import os
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 
 from waypost.base import files, git
-from waypost.base.git import GitError
-from waypost.loop.git_files import GitFiles
+from waypost.base.git import GitError, Guard
+from waypost.base.text import line
+from waypost.loop.git_files import GitFiles, ignored_files, nested, resolve, withholding
+from waypost.loop.git_files.repository import Change
+from waypost.loop.safeguard import Safeguard
 from waypost.store.place import WORKTREES, Place
 
 _OWNER = "waypost-task"
 # Git closes a conflict with the name of what it merged, and we always name a commit in full.
 _MARKER = "^>>>>>>> [0-9a-f]{40}"
-# The user's hooks run once, on the commit that lands, and not on our bookkeeping.
-_PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "rerere.enabled=false")
+_PLAIN = ("-c", "rerere.enabled=false", "-c", "submodule.recurse=false")
 
 
 class Worktree:
-    def __init__(self, main: Place, top: str) -> None:
+    def __init__(self, main: Place, checkout: GitFiles, top: str) -> None:
         self._main = main
+        self._checkout = checkout
         self.top = top
         self.root = os.path.normpath(os.path.join(top, os.path.relpath(main.root, main.top)))
-        self._files = GitFiles(top)
+
+    @cached_property
+    def files(self) -> GitFiles:
+        self._require_sound()
+        return GitFiles(self.root, "", self._checkout.policy)
+
+    def safeguard(self, say: Callable[[str], None]) -> Safeguard:
+        return Safeguard(self.files, say, main=self._checkout, mend=self._end_unfinished)
 
     def create(self, commit: str) -> None:
-        git.run(self._main.top, *_PLAIN, "worktree", "add", "--quiet", "--detach", self.top, commit)
+        """Empty, until ``assign`` has confirmed where git would write."""
+        options = ("--quiet", "--detach", "--no-checkout")
+        Guard(self._main.top).run("worktree", "add", *options, self.top, commit)
+        if (
+            git.ask(self._main.top, "config", "--get", "--bool", "extensions.worktreeConfig")
+            == "true"
+        ):
+            # The shared core.worktree, as a submodule has, would then hold here too. Git, whether
+            # we or an agent ran it, would take the repository's own folder for the files.
+            settings = ("config", "--file", self._in_git("config.worktree"))
+            Guard(self._main.top).run(*settings, "core.worktree", self.top)
+            Guard(self._main.top).run(*settings, "core.bare", "false")
 
     def remove(self) -> None:
+        assert os.path.dirname(self.top) == os.path.join(self._main.local, WORKTREES)
         shutil.rmtree(self.top, ignore_errors=True)
-        git.ask(self._main.top, "worktree", "remove", "--force", "--force", self.top)
+        with suppress(GitError):
+            Guard(self._main.top).run("worktree", "remove", "--force", "--force", self.top)
 
     def is_sound(self) -> bool:
         """Without its own link to the repository, git would act on the checkout around it."""
@@ -45,9 +71,9 @@ class Worktree:
             return
         self._main.folder(WORKTREES)
         os.makedirs(self.root, exist_ok=True)
-        env = {"GIT_DIR": own, "GIT_WORK_TREE": self.top}
-        missing = git.run(self.top, "ls-files", "--deleted", "-z", env=env)
-        git.run(self.top, "checkout-index", "--force", "-z", "--stdin", stdin=missing, env=env)
+        guard = Guard(self.top, env={"GIT_DIR": own, "GIT_WORK_TREE": self.top})
+        missing = guard.run("ls-files", "--deleted", "-z")
+        guard.run("checkout-index", "--force", "-z", "--stdin", stdin=missing)
         files.replace(os.path.join(self.top, ".git"), [b"gitdir: %s\n" % os.fsencode(own)])
 
     def owner(self) -> tuple[str, str]:
@@ -58,6 +84,7 @@ class Worktree:
     def assign(self, task: str, ref: str, commit: str) -> None:
         """The owner is written last, so that half a checkout is never taken for work."""
         self.vacate()
+        self._detach()
         self._git("checkout", "--quiet", "--force", "--detach", commit)
         self._git("clean", "--quiet", "--force", "-d")
         os.makedirs(self.root, exist_ok=True)
@@ -67,22 +94,67 @@ class Worktree:
         files.remove(self._in_git(_OWNER))
 
     def save(self, message: str) -> str:
-        """Put the files, as they are, under the owner's ref. An unfinished merge or rebase ends."""
-        if os.path.exists(self._in_git("rebase-merge")):
-            self._git("rebase", "--quit")
+        """Put the files, as they are, under the owner's ref. An unfinished merge ends."""
+        self._settle()
         merged = files.read_text(self._in_git("MERGE_HEAD")).split()
-        saved = self._files.snapshot(message, merged)
-        self._git("update-ref", self.owner()[1], saved)
-        if saved != git.head(self.top) or git.branch(self.top):
-            self._git("update-ref", "--no-deref", "HEAD", saved)  # the agent may be on a branch
+        saved = self.files.snapshot(message, merged)
+        git.set_ref(self.top, self.owner()[1], saved)
+        if saved != git.head(self.top):
+            self._git("update-ref", "--no-deref", "HEAD", saved)
         self._git("reset", "--quiet")  # always: git merges nothing while the index lags
         return saved
+
+    def give_up(self, message: str) -> None:
+        """Save it with its ignored source, which then leaves with it, and spares the next task."""
+        self._settle()
+        self.files.stage(dict.fromkeys(ignored_files.new_source(self.files), Change()))
+        self.save(message)
+        for path in nested.submodules(self.files):
+            self._give_up_submodule(path)
+
+    def _give_up_submodule(self, path: bytes) -> None:
+        """No ref keeps the work in it, so its files move out, and it is no longer checked out."""
+        inner, name = self.files.inside(path), os.fsdecode(path)
+        recorded = resolve(self.top, f"{self._checkout.tip()}:{name}")
+        if git.head(inner.top) == recorded and not nested.changes(self.files, [path]):
+            return
+        kept = os.path.join(
+            self._main.loop_folder(), "kept", os.path.basename(self.owner()[1]), name
+        )
+        self.files.guard.confirm()
+        os.makedirs(os.path.dirname(kept), exist_ok=True)
+        shutil.move(inner.top, kept)
+        os.mkdir(inner.top)
+        self.files.policy.say(f"  The attempt's files of {line(name)} are kept in {kept}")
+
+    def _settle(self) -> None:
+        """A run that was cut short is looked into first, while HEAD is as its agent left it."""
+        self._end_unfinished()
+        try:
+            self.safeguard(self.files.policy.say).end()
+        except GitError as error:
+            self.files.policy.say(error.message)
+        self._detach()
+
+    def _end_unfinished(self) -> None:
+        self._require_sound()
+        while (action := self.files.unfinished()) not in ("", "merge"):
+            ending = ("reset", "HEAD") if action == "bisect" else ("--quit",)
+            Guard(self.top).run(action, *ending, env=self.files.identity())
+            if self.files.unfinished() == action:
+                return
+
+    def _detach(self) -> None:
+        """The agent may have put it on a branch, which nothing of ours may move."""
+        self._require_sound()
+        if git.branch(self.top):
+            Guard(self.top).run("update-ref", "--no-deref", "HEAD", git.head(self.top))
 
     def merge(self, commit: str) -> list[str]:
         """Bring in a commit, after a save. Returns the files in conflict, which keep both sides."""
         options = ("--quiet", "--no-edit", "--ff", "--no-gpg-sign", "--no-verify-signatures")
         try:
-            self._git("merge", *options, commit, env=self._files.identity())
+            self._git("merge", *options, commit, env=self.files.identity())
         except GitError:
             conflicts = self._names("diff", "--diff-filter=U")
             if not conflicts:
@@ -98,14 +170,17 @@ class Worktree:
     def squash(self, base: str, message: str) -> str:
         """Make the work one commit on top of ``base``, through the user's hooks."""
         self._git("reset", "--quiet", "--soft", base)
-        commit = self._files.commit(message, {}) or base
-        self._git("update-ref", self.owner()[1], commit)
+        commit = self.files.commit(message, {}) or base
+        git.set_ref(self.top, self.owner()[1], commit)
         return commit
 
-    def new_repositories(self) -> list[str]:
-        """The repositories that were made in here. No ref keeps them, and the checkout has none."""
-        found = GitFiles(self.root).repositories() if os.path.isdir(self.root) else []
-        return [path for path in found if not os.path.lexists(os.path.join(self._main.root, path))]
+    def left_out(self) -> list[str]:
+        """The new files and repositories that no ref keeps and the checkout lacks, from the top."""
+        raw = self.files.raw_status()
+        status = self.files.status(raw)
+        withheld = (path for path in withholding.withheld(self.files, status) if status[path].new)
+        found = map(os.fsdecode, {*withheld, *nested.untracked(self.files, raw)})
+        return sorted(p for p in found if not os.path.lexists(os.path.join(self._main.top, p)))
 
     def _names(self, command: str, *args: str) -> list[str]:
         listed = self._git(command, "--name-only", "-z", "--no-ext-diff", *args, "--")
@@ -114,12 +189,12 @@ class Worktree:
     def _in_git(self, name: str) -> str:
         """A file in the worktree's own git folder, which no cleaning of files reaches."""
         self._require_sound()
-        pointer = files.read_text(os.path.join(self.top, ".git")).removeprefix("gitdir:").strip()
+        pointer = files.read_path(os.path.join(self.top, ".git")).removeprefix("gitdir:").strip()
         return os.path.join(self.top, pointer, name)
 
     def _git(self, *args: str, env: dict[str, str] | None = None) -> bytes:
         self._require_sound()
-        return git.run(self.top, *_PLAIN, *args, env=env)
+        return self.files.change(*_PLAIN, *args, env=env)
 
     def _require_sound(self) -> None:
         if not self.is_sound():

@@ -2,10 +2,11 @@
 
 import os
 import threading
+from collections.abc import Callable
 
 from waypost.base import git
 from waypost.base.ids import digest_of, random_hex
-from waypost.loop.git_files import resolve
+from waypost.loop.git_files import GitFiles, resolve
 from waypost.loop.parallel.worktree import Worktree
 from waypost.records.task import Task
 from waypost.store.place import WORKTREES, Place
@@ -20,7 +21,8 @@ class WorktreePool:
     So what a set-up command installed is there for the next task, and a job can go on running.
     """
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, checkout: GitFiles) -> None:
+        self._checkout = checkout
         self._place = place
         self._prefix = os.path.join(place.local, WORKTREES, f"{digest_of(place.root)[:6]}-")
         self._lock = threading.Lock()
@@ -28,12 +30,13 @@ class WorktreePool:
         self._owned: dict[str, Worktree] = {}
         """By the ref of the work in them."""
 
-    def recover(self) -> None:
+    def recover(self, say: Callable[[str], None]) -> None:
         """Save the work in those that an earlier loop left."""
         for worktree in self._registered():
             if not os.path.isdir(worktree.top) or not os.listdir(worktree.top):
                 worktree.remove()
             elif ref := worktree.owner()[1]:
+                worktree.safeguard(say).end()
                 worktree.save(SAVED)
                 self._owned[ref] = worktree
             else:
@@ -45,11 +48,11 @@ class WorktreePool:
         with self._lock:
             if (worktree := self._owned.get(task.unmerged)) and worktree.is_sound():
                 return worktree
-            commit = resolve(top, task.unmerged) or git.head(top)
+            commit = resolve(top, task.unmerged) or self._checkout.tip()
             worktree = self._free.pop() if self._free else None
             if worktree is None or not worktree.is_sound():
                 self._place.folder(WORKTREES)
-                worktree = Worktree(self._place, self._prefix + random_hex(3))
+                worktree = Worktree(self._place, self._checkout, self._prefix + random_hex(3))
                 worktree.create(commit)
             self._owned[task.unmerged] = worktree
         worktree.assign(task.key, task.unmerged, commit)
@@ -59,9 +62,9 @@ class WorktreePool:
         worktree = self._owned.get(task.unmerged)
         return worktree.root if worktree else ""
 
-    def save(self, ref: str) -> None:
+    def give_up(self, ref: str) -> None:
         if worktree := self._owned.get(ref):
-            worktree.save(SAVED)
+            worktree.give_up(SAVED)
 
     def release(self, ref: str) -> None:
         with self._lock:
@@ -88,10 +91,14 @@ class WorktreePool:
             return []
         rows = os.fsdecode(git.run(self._place.top, "worktree", "list", "--porcelain")).split("\n")
         tops = (os.path.normpath(row[9:]) for row in rows if row.startswith("worktree "))
-        return [Worktree(self._place, top) for top in tops if top.startswith(self._prefix)]
+        return [
+            Worktree(self._place, self._checkout, top)
+            for top in tops
+            if top.startswith(self._prefix)
+        ]
 
 
 def _is_needed(worktree: Worktree, task: Task) -> bool:
-    """A ref keeps no ignored file, such as a job's output or a screenshot, and no repository."""
+    """A ref keeps no ignored file, such as a job's output or a screenshot, and nothing withheld."""
     is_under_way = task.waiting or task.status in ("needs_review", "accepted")
-    return is_under_way or bool(worktree.new_repositories())
+    return is_under_way or bool(worktree.left_out())

@@ -55,8 +55,8 @@ class Summary:
                 continue  # another clone's doing
             patch = msgspec.json.decode(event.body, type=Patch)
             task = ws.store.get(Task, event.record)
-            if patch.set.get("status") == task.status:
-                touched[task.status][task.key] = task
+            if patch.set.get("status") == task.status or _landed_in(ws, tree, event, task):
+                touched[task.stage][task.key] = task
             if patch.set.get("regression"):
                 touched["regressed"][task.key] = task
             refs = patch.add.get("shelved") or patch.set.get("shelved", [])[-1:]
@@ -109,7 +109,7 @@ class Summary:
         """What ``reason``, which is printed above these, has explained is not explained again."""
         rejected = [_rejection(self._ws, task, reason) for task in self._rejected]
         regressed = [
-            f"{task.id} ({'fixed' if task.status == 'accepted' else 'not fixed'})"
+            f"{task.id} ({'fixed' if task.stage == 'accepted' else 'not fixed'})"
             for task in self._regressed
         ]
         rows = [_PASSES_ANYWAY] * self._passes_with_no_work()
@@ -191,3 +191,11 @@ def _section(heading: str, entries: list[str], see_all: str) -> list[str]:
     rows = [f"  {entry}" for entry in entries[-_LISTED:]]
     rows += [f"  And {plural(hidden, 'earlier one')}: {see_all}"] * (hidden > 0)
     return [f"{heading}:", *rows] if rows else []
+
+
+def _landed_in(ws: Workspace, tree: str, event: Event, task: Task) -> bool:
+    """It may have passed under an earlier loop in this checkout."""
+    if event.type not in ("task.committed", "task.merged") or not task.acceptance:
+        return False
+    last = ws.store.last(Run, "run:on", task.key)
+    return last is not None and last.tree == tree

@@ -4,10 +4,12 @@ from waypost.base.errors import usage
 from waypost.display import graphs
 from waypost.display.visit import PAGE_SIZE, Card, Page, Visit
 from waypost.plan import missions, progress
-from waypost.records.task import STATUSES, Task
+from waypost.records.task import LANDING, STATUSES, Task
 
 _IN_COLUMN = 15
-_LISTS = {"all": "task"} | {name: f"task:{name}" for name in ("ready", "blocked", *STATUSES)}
+_LISTS = {"all": "task"} | {
+    name: f"task:{name}" for name in ("ready", "blocked", LANDING, *STATUSES)
+}
 
 
 def board(visit: Visit) -> Page:
@@ -29,13 +31,13 @@ def _columns(visit: Visit) -> dict[str, list[Card]]:
     store, key = visit.store, visit.mission.key
     columns: dict[str, list[Card]] = {name: [] for name in STATUSES}
     seen: set[str] = set()
-    for name in ("active", "ready", "blocked", *STATUSES):
+    for name in ("active", "ready", "blocked", LANDING, *STATUSES):
         for task in store.linked(Task, _LISTS[name], key, _IN_COLUMN, last=name == "accepted"):
             if task.key not in seen and len(columns[task.status]) < _IN_COLUMN:
                 seen.add(task.key)
                 card = visit.card(task)
                 card.marks += ["ready"] * (name == "ready")
-                columns[card.marks[0]].append(card)
+                columns["active" if name == LANDING else card.marks[0]].append(card)
     return columns
 
 

@@ -1,0 +1,191 @@
+"""Whether a commit can hold all of a task's work, and so will be what was checked."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from waypost.base import git
+from waypost.base.errors import WaypostError
+from waypost.base.times import epoch
+from waypost.loop import set_aside
+from waypost.loop.agents.project_setup import ProjectSetup
+from waypost.loop.git_files import ignored_files, nested, withholding
+from waypost.loop.git_files.repository import describe, resolve
+from waypost.loop.safeguard import Safeguard
+from waypost.plan import acceptance
+from waypost.proof import checks
+from waypost.proof.server import SetupFailed
+from waypost.records.artifact import Artifact
+from waypost.records.mission import Mission
+from waypost.records.reminder import Reminder
+from waypost.records.task import Task
+from waypost.store.workspace import Workspace
+
+CODE = "not_committable"
+
+_IGNORED = "git ignores it"
+_INSIDE = "it is inside another repository"
+_PUSH_FIRST = "its files are in a commit of the submodule, which you have to push first"
+_UNPUBLISHED = "no remote of that submodule has its commit"
+_ADVICE = {
+    _IGNORED: "If an ignored file is source, change the ignore rule or use `git add --force`. If "
+    "it is generated, have the check generate it, or record it as the task's output: waypost "
+    "artifact add --path PATH. If nothing needs it, delete it.",
+    _INSIDE: "Make the change in this repository instead, or commit it inside that one.",
+    nested.REPOSITORY: "Make that repository a submodule, or copy in the files that are needed.",
+    _UNPUBLISHED: "That commit would be lost with this worktree. Make the change in this "
+    "repository instead, or block the task.",
+}
+_WITHHELD = (
+    "Secrets and very large files are never committed. Do without them, as by reading a key from "
+    "the environment, or block the task so that a person can pass --allow-commit."
+)
+
+
+class NotCommittable(WaypostError):
+    """The message's first line says which files, and the rest what a worker can do."""
+
+
+class Committable:
+    def __init__(self, ws: Workspace, safeguard: Safeguard, setup: ProjectSetup) -> None:
+        self._ws = ws
+        self._safeguard = safeguard
+        self._files = safeguard.files
+        self._setup = setup
+
+    def is_in_doubt(self, task: Task) -> bool:
+        return any(self._left_out(task))
+
+    def require_of_task(self, task: Task) -> None:
+        missing = self._require(task, [acceptance.check_of(task)] if task.check else [])
+        hidden = {path: why for path, why in missing.items() if why in (_IGNORED, _INSIDE)}
+        if source := {path: why for path, why in hidden.items() if ignored_files.is_source(path)}:
+            raise self._refusal(task, "No commit will hold its source in", source)
+        named = {self._files.name(path): why for path, why in missing.items() if why != _IGNORED}
+        self._files.policy.note_left_out(named)
+
+    def require_of_mission(self, mission: Mission) -> None:
+        """Its own checks may need what no task's did."""
+        commands = (criterion.check for criterion in mission.criteria)
+        self._require(mission, [checks.Check(command, mission) for command in commands if command])
+
+    def _require(self, subject: Task | Mission, wanted: list[checks.Check]) -> dict[bytes, str]:
+        """New files that would be left out are put aside, to see whether the checks need them.
+
+        Returns those of them that nothing made anew.
+        """
+        files = self._files
+        edits, new = self._left_out(subject)
+        if not (edits or new):
+            return {}
+        self._setup.prepare()
+        if not all(checks.run(self._ws, check).passed for check in wanted):
+            return {}  # the failure is what has to be told
+        if edits:
+            raise self._refusal(subject, "No commit can hold its changes to", edits)
+        self._setup.clear()
+        with set_aside.set_aside(self._ws, [self._from_root(path) for path in new]):
+            passed = self._pass_afresh(wanted)
+            missing = {p: why for p, why in new.items() if not os.path.lexists(files.on_disk(p))}
+        if not passed:
+            lead = "Its check passes only with files that no commit will hold:"
+            raise self._refusal(subject, lead, missing or new)
+        files.policy.generated |= new.keys() - missing.keys()
+        self._setup.prepare()
+        return missing
+
+    def _pass_afresh(self, wanted: list[checks.Check]) -> bool:
+        try:
+            self._setup.prepare()
+            # Marked, so that a pass stands for no other content.
+            marked = (replace(check, compromised=True) for check in wanted)
+            return all(checks.run(self._ws, check, fresh=True).passed for check in marked)
+        except (SetupFailed, checks.Unstable):
+            return False
+        finally:
+            self._setup.clear()
+
+    def _left_out(self, subject: Task | Mission) -> tuple[dict[bytes, str], dict[bytes, str]]:
+        """The changes to tracked files, and the new files, that a commit would lack, and why."""
+        files, leave = self._files, self._safeguard.leave
+        raw = files.raw_status()
+        status, inside = (
+            files.status(raw),
+            nested.changes(files, nested.earlier_ones(files, leave, raw)),
+        )
+        changes = status | inside
+        reasons = withholding.withheld(files, status) | dict.fromkeys(inside, _INSIDE)
+        reasons = {p: reasons[p] for p in reasons.keys() - files.left_alone(reasons, leave)}
+        edits = {path: why for path, why in reasons.items() if not changes[path].new}
+        edits |= dict.fromkeys(self._stranded_submodules(), _UNPUBLISHED)
+        new = {
+            p: reasons[p] for p in reasons.keys() - edits if not withholding.was_ignored(files, p)
+        }
+        new |= dict.fromkeys(nested.new_ones(files, leave, raw), nested.REPOSITORY)
+        new |= {path.rstrip(b"/"): _IGNORED for path in ignored_files.made_by_job(files)}
+        files.policy.generated |= self._outputs(subject, new) if new else set()
+        return edits, {path: new[path] for path in new.keys() - files.policy.generated}
+
+    def _stranded_submodules(self) -> Iterator[bytes]:
+        """Those at a new commit that is only in a worktree. In the checkout it would stay."""
+        files, main = self._files, self._safeguard.main
+        for path in nested.submodules(files):
+            recorded = resolve(files.top, f"{(main or files).tip()}:{os.fsdecode(path)}")
+            if git.head(files.inside(path).top) == recorded or nested.is_published(files, path):
+                continue
+            if main:
+                yield path
+            else:
+                files.policy.note_left_out({files.name(path + b"/"): _PUSH_FIRST})
+
+    def _outputs(self, subject: Task | Mission, paths: Iterable[bytes]) -> set[bytes]:
+        """Evidence, artifacts and what a long job wrote are results, which need no commit."""
+        ws = self._ws
+        artifacts = ws.store.linked(Artifact, "artifact:standing", subject.scope)
+        declared = [artifact.path for artifact in artifacts]
+        if isinstance(subject, Task) and subject.submission:
+            declared += subject.submission.evidence
+        names = {self._from_root(path): path for path in paths}
+        by_jobs = written_by_jobs(ws, ws.store.linked(Reminder, "reminder", subject.scope), names)
+        return {
+            path
+            for name, path in names.items()
+            if name in by_jobs or any(_overlap(name, other) for other in declared)
+        }
+
+    def _from_root(self, path: bytes) -> str:
+        return os.path.relpath(os.fsdecode(self._files.on_disk(path)), self._ws.root)
+
+    def _refusal(
+        self, subject: Task | Mission, lead: str, reasons: dict[bytes, str]
+    ) -> WaypostError:
+        named = describe({self._files.name(path): why for path, why in reasons.items()})
+        advice = dict.fromkeys(_ADVICE.get(why, _WITHHELD) for why in reasons.values())
+        return NotCommittable(
+            CODE, f"{subject.id} is not done. {lead} {named}.\n{' '.join(advice)}"
+        )
+
+
+def written_by_jobs(ws: Workspace, reminders: list[Reminder], names: Iterable[str]) -> set[str]:
+    """Only the time tells a long job's files from others."""
+    spans = [
+        (epoch(job.started_at) - 0.05, epoch(job.ended_at) + 1 if job.ended_at else math.inf)
+        for reminder in reminders
+        if (job := reminder.job) and job.started_at and job.folder == ws.root
+    ]
+    times = {name: modified(ws.root, name) for name in names} if spans else {}
+    return {name for name, at in times.items() if any(start <= at <= end for start, end in spans)}
+
+
+def modified(root: str, name: str) -> float:
+    with suppress(OSError):
+        return os.lstat(os.path.join(root, name)).st_mtime
+    return 0.0
+
+
+def _overlap(first: str, second: str) -> bool:
+    first, second = os.path.join(first, ""), os.path.join(second, "")
+    return first.startswith(second) or second.startswith(first)

@@ -1,0 +1,114 @@
+"""What git ignores in a working tree, and which of that is a job's work."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from waypost.base import git, ignored
+from waypost.loop.git_files.repository import Repository, is_folder, parents_of, split
+from waypost.loop.git_files.withholding import is_secret_file, was_ignored
+
+# No repository holds these, and every clone gets them from a tool.
+_INSTALLED = {
+    *ignored.FOLDERS,
+    *("vendor", "deps", "Pods", "bower_components", "site-packages", "_build"),
+    *(".bundle", ".dart_tool", ".pnpm-store", ".terraform", ".yarn", ".idea", ".vscode"),
+}
+_MADE_BY_A_TOOL = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "build.ninja")
+_OUTPUT = {"build", "dist", "out", "target", "obj", "coverage", "htmlcov", "logs", "tmp", "scratch"}
+_TRANSIENT = (
+    *(".log", ".pid", ".lock", ".sock", ".swp", ".tmp", "~", "-wal", "-shm", "-journal"),
+    *(".o", ".a", ".d", ".so", ".obj", ".class", ".dll", ".dylib", ".tsbuildinfo"),
+)
+_SOURCE = {
+    *("c", "cc", "cpp", "cs", "dart", "ex", "go", "h", "hpp", "java", "js", "jsx", "kt", "lua"),
+    *("mjs", "php", "py", "rb", "rs", "scala", "sh", "sql", "svelte", "swift", "ts", "tsx", "vue"),
+}
+_MOST_FILES = 2_000
+_LARGEST_TEXT = 256_000
+
+
+def survey(files: Repository) -> dict[bytes, str]:
+    """Each ignored file, with a signature if it is a text that an agent might edit.
+
+    A folder of dependencies, of output or of very many files is one entry, with a slash at its end.
+    """
+    options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--ignored=matching")
+    rows = split(files.read("status", *options, "--untracked-files=normal"))
+    found = {}
+    for listed in (row[3:] for row in rows if row.startswith(b"!!")):
+        paths = list(islice(_walk(files, listed.rstrip(b"/")), _MOST_FILES + 1))
+        for path in paths if len(paths) <= _MOST_FILES else [listed]:
+            found[path] = files.signature(path) if _is_editable(files, path) else ""
+    return found
+
+
+def made_by_job(files: Repository) -> list[bytes]:
+    """What is new or edited since the job began, but for dependencies and caches."""
+    if (known := files.policy.ignored) is None:
+        return []
+    return [
+        path
+        for path, signature in survey(files).items()
+        if not was_ignored(files, path) or known.get(git.decode(path), "") not in ("", signature)
+        if not is_transient(path) and not _is_installed(files, path.rstrip(b"/"))
+    ]
+
+
+def new_source(files: Repository, more: Iterable[bytes] = ()) -> set[bytes]:
+    """Left behind by an attempt, it would let the next one pass on what no commit holds.
+
+    ``more`` are files that git no longer ignores.
+    """
+    if files.policy.ignored is None:
+        return set()
+    found = filter(is_source, {*made_by_job(files), *more} - files.policy.generated)
+    return {path for path in found if not was_ignored(files, path)}
+
+
+def is_source(path: bytes) -> bool:
+    """Whether it is program text, in a place where people keep that."""
+    *folders, name = git.decode(path).split("/")
+    is_aside = any(folder in _OUTPUT or folder.startswith(".") for folder in folders)
+    return os.path.splitext(name)[1][1:] in _SOURCE and not is_aside and not name.startswith(".")
+
+
+def is_transient(path: bytes) -> bool:
+    return git.decode(path).endswith(_TRANSIENT) or ignored.is_ignored(git.decode(path))
+
+
+def _walk(files: Repository, path: bytes) -> Iterator[bytes]:
+    place = files.on_disk(path)
+    if not is_folder(place):
+        yield path
+    elif _is_one_entry(files, path):
+        yield path + b"/"
+    else:
+        for name in os.listdir(place):
+            yield from _walk(files, path + b"/" + name)
+
+
+def _is_one_entry(files: Repository, folder: bytes) -> bool:
+    place, name = files.on_disk(folder), git.decode(os.path.basename(folder))
+    is_closed = os.path.lexists(place + b"/.git") or not os.access(place, os.R_OK | os.X_OK)
+    return is_closed or name in _OUTPUT or _is_installed(files, folder)
+
+
+def _is_installed(files: Repository, path: bytes) -> bool:
+    if not _INSTALLED.isdisjoint(git.decode(path).split("/")):
+        return True
+    folders = (os.fsdecode(files.on_disk(part)) for part in (*parents_of(path), path))
+    return any(os.path.exists(f"{folder}/{name}") for folder in folders for name in _MADE_BY_A_TOOL)
+
+
+def _is_editable(files: Repository, path: bytes) -> bool:
+    """A file for secrets is the person's to keep, and nobody expects a commit to hold it."""
+    place = files.on_disk(path)
+    if is_secret_file(path) or is_transient(path) or not os.path.isfile(place):
+        return False
+    try:
+        with open(place, "rb") as file:
+            data = file.read(_LARGEST_TEXT + 1)
+    except OSError:
+        return False
+    return len(data) <= _LARGEST_TEXT and b"\0" not in data

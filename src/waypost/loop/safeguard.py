@@ -1,0 +1,258 @@
+"""Looking after a working tree while an agent runs in it.
+
+What the run could destroy is noted before it starts, on disk, so that the next loop can put things
+right if this one is killed.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from waypost.base import files as disk
+from waypost.base import git
+from waypost.base.git import GitError, Guard
+from waypost.base.text import line, listing, plural
+from waypost.loop.git_files import GitFiles, history, ignored_files, nested, withholding
+from waypost.loop.git_files.repository import Change, Leave, describe
+from waypost.loop.git_files.rescue import Copies
+
+_KEPT = "refs/waypost/kept"
+_AGAIN = "When that is settled, run the loop again."
+
+
+class _Before(msgspec.Struct):
+    run: str
+    branch: str
+    head: str
+    tips: dict[str, str]
+    restore_point: str = ""
+    """For a reviewer, whose edits are undone."""
+    theirs: list[str] = []
+    """The person's uncommitted files, and their files for secrets."""
+    ignored: list[str] = []
+    staged: dict[str, str] = {}
+    submodules: dict[str, str] = {}
+
+
+class Safeguard:
+    """Unless the loop ``commits``, it changes nothing, and only keeps what was destroyed.
+
+    For a worker's worktree, ``main`` is the checkout, and ``mend`` makes it a worktree again.
+    """
+
+    def __init__(
+        self,
+        files: GitFiles,
+        say: Callable[[str], None],
+        commits: bool = True,
+        main: GitFiles | None = None,
+        mend: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.files = files
+        self.commits = commits
+        self.leave: Leave = {}
+        self._say = say
+        self._mend = mend
+        self._restored: set[bytes] = set()
+        self.main = main
+        self._folder = os.path.join(files.place.loop_folder(), "run")
+        self._kept = os.path.join((main or files).place.loop_folder(), "kept")
+
+    def pending_branch(self) -> str:
+        """The branch of a run that has not been looked into yet."""
+        before = self._noted()
+        return before.branch if before else ""
+
+    def begin(self, run: str, read_only: bool) -> dict[str, str]:
+        """Returns the variables for the run's agent."""
+        files = self.files
+        if self.commits:
+            files.require_usable()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        os.makedirs(self._folder)
+        before = _Before(run, git.branch(files.top), git.head(files.top), history.tips(files))
+        before.submodules = nested.heads(files)
+        if read_only and self.commits:
+            before.restore_point = files.snapshot("Before a review", exact=True)
+        if not self.main:
+            self._copy_their_files(before)
+        # json, unlike msgspec, carries a file name that is not UTF-8.
+        note = json.dumps(msgspec.structs.asdict(before)).encode()
+        disk.replace(os.path.join(self._folder, "before.json"), [note])
+        return files.agent_identity(run)
+
+    def _copy_their_files(self, before: _Before) -> None:
+        files = self.files
+        dirty = {p for p in files.status() if files.name(p) in self.leave} if self.leave else set()
+        listed = (name for name in files.policy.ignored or () if not name.endswith("/"))
+        ignored = {p for p in map(os.fsencode, listed) if not ignored_files.is_transient(p)}
+        theirs = dirty | set(filter(withholding.is_secret_file, ignored))
+        others = ignored - theirs
+        copies = self._copies(before)
+        copies.make(theirs)
+        copies.make(others, by_link=True)
+        before.theirs, before.ignored = (
+            list(map(os.fsdecode, theirs)),
+            list(map(os.fsdecode, others)),
+        )
+        staged = files.staged() if dirty else {}
+        before.staged = {os.fsdecode(path): staged[path].decode() for path in dirty & staged.keys()}
+
+    def end(self, has_jobs: Callable[[], bool] = bool) -> None:
+        """Put right what the last run did, or raise what a person has to settle."""
+        if not (before := self._noted()):
+            return
+        self._mend()
+        self.files.guard.confirm_top()
+        troubles = [*self._keep_dropped_commits(before)]
+        is_in_place = self.commits and self._return_to_branch(before)
+        troubles += self._rescue_files(before, is_in_place)
+        if is_in_place and not troubles:
+            troubles += self._take_back_commits(before)
+            self._absorb_repositories()
+            self._stage_moved_submodules(before)
+            if before.restore_point and not troubles:
+                self._undo_edits(before, has_jobs())
+        shutil.rmtree(self._folder)
+        if troubles:
+            raise GitError("work_destroyed", "\n".join([*troubles, _AGAIN]))
+        if self.commits and not self.files.unfinished():
+            self.files.guard.confirm_branch()
+
+    def _noted(self) -> _Before | None:
+        note = disk.read_text(os.path.join(self._folder, "before.json"))
+        return _Before(**json.loads(note)) if note else None
+
+    def _copies(self, before: _Before) -> Copies:
+        return Copies(self.files, os.path.join(self._folder, "files"), before.head)
+
+    def _keep_dropped_commits(self, before: _Before) -> Iterator[str]:
+        checkout = self.main or self.files
+        found = list(history.dropped(checkout, before.run, before.tips))
+        for number, (ref, commit, count) in enumerate(reversed(found), 1):
+            name = line(ref.removeprefix("refs/heads/"))
+            if history.revive(checkout, ref, commit):
+                what = "A stash" if ref.startswith(history.STASH) else f"The branch {name}"
+                self._say(f"  {what} was deleted with work that nothing else had. It is back.")
+                continue
+            git.set_ref(checkout.top, kept := f"{_KEPT}/{before.run}-{number}", commit)
+            yield (
+                f"Run {before.run} dropped {plural(count, 'commit')} from {name}. That work is "
+                f"kept as {kept}.\nTo get it back, on that branch: git merge {kept}"
+            )
+
+    def _return_to_branch(self, before: _Before) -> bool:
+        """Returns whether the tree is where the loop works. A person's switch is never undone."""
+        files, run = self.files, before.run
+        if files.unfinished():
+            return False
+        if self.main:
+            self._return_to_own_work(before, self.main.tip())
+        elif git.branch(files.top) != before.branch:
+            if not history.left_branch(files, run, before.branch):
+                return False
+            if not history.go_back(files, run, before.branch):
+                return False
+            self._say(f"  The agent left {line(before.branch)}. Went back, with its changes.")
+        return True
+
+    def _return_to_own_work(self, before: _Before, tip: str) -> None:
+        """A worktree's files become one commit, so another branch's must not be among them."""
+        files, anywhere = self.files, Guard(self.files.top)
+        brought = history.commits(files, "HEAD", "--not", before.head, tip)
+        if all(commit.run == before.run for commit in brought):
+            if git.branch(files.top):
+                anywhere.run("update-ref", "--no-deref", "HEAD", git.head(files.top))
+        elif history.go_back(files, before.run, "--detach", before.head):
+            self._say("  The agent took in another branch. Went back, with only its own changes.")
+        else:
+            ref = f"refs/waypost/attempts/{before.run}"
+            git.set_ref(files.top, ref, files.snapshot("Work on another branch"))
+            anywhere.run("checkout", "--quiet", "--force", "--detach", before.head)
+            self._say(f"  The agent worked on another branch. Saved that as {ref}, and went back.")
+
+    def _rescue_files(self, before: _Before, may_restore: bool) -> Iterator[str]:
+        files, copies = self.files, self._copies(before)
+        theirs, ignored = (
+            set(map(os.fsencode, paths)) for paths in (before.theirs, before.ignored)
+        )
+        fates = {path: copies.fate(path, edits_matter=path in theirs) for path in theirs | ignored}
+        # An ignored file that a second run deletes too is a build's, and in the way.
+        erased = {path for path in fates if fates[path] == "erased"} - (self._restored & ignored)
+        if erased and may_restore:
+            files.guard.confirm()
+            for path in erased:
+                copies.put_back(path)
+                del fates[path]
+            self._restored |= erased
+            self._restage(before, erased)
+            names = listing(sorted(map(files.name, erased)))
+            self._say(f"  The run erased files of yours, which are now restored: {names}.")
+        harmed = [path for path in fates if fates[path] != "intact"]
+        is_grave = any(path in theirs and fates[path] != "edited" for path in harmed)
+        ref, folder = f"{_KEPT}/{before.run}", os.path.join(self._kept, before.run)
+        for where, kept in copies.keep(harmed, ref, folder).items():
+            text = f"What you had in {listing(sorted(kept))} is kept in {where}"
+            fix = f".\nTo get a file back: git restore --source {ref} FILE" if where == ref else ""
+            if is_grave:
+                yield f"Uncommitted work of yours was erased during run {before.run}. {text}{fix}"
+            else:
+                self._say(f"  The run changed files of yours. {text}{fix}")
+
+    def _restage(self, before: _Before, paths: Iterable[bytes]) -> None:
+        staged = {os.fsencode(path): entry.encode() for path, entry in before.staged.items()}
+        self.files.set_entries({path: staged[path] for path in paths if path in staged})
+
+    def _take_back_commits(self, before: _Before) -> Iterator[str]:
+        """Turn the agent's commits back into changes, if they hold what no commit may."""
+        files = self.files
+        if (head := git.head(files.top)) == before.head or not before.head:
+            return
+        since = history.commits(files, "--no-merges", f"{before.head}..HEAD")
+        own = [commit for commit in since if commit.run == before.run]
+        theirs = set(map(os.fsencode, before.theirs))
+        faults: dict[bytes, str] = {}
+        for commit in own:
+            parent = commit.parents[0] if commit.parents else before.head
+            faults |= withholding.withheld_in(files, parent, commit.id)
+            swept_up = theirs & files.differences(parent, commit.id).keys()
+            faults |= dict.fromkeys(files.left_alone(swept_up, self.leave), "it is yours")
+        if not own or not (faults or before.restore_point):
+            return
+        what = describe({files.name(path): why for path, why in faults.items()}) or "its edits"
+        unpushed = history.commits(files, f"{before.head}..HEAD", "--not", "--remotes")
+        if history.last_own(files, before.run) != own or not set(unpushed) >= set(own):
+            yield (
+                f"The agent of run {before.run} committed {what}. That cannot be taken back, since "
+                f"it was pushed or built upon.\nSee to it: git log {before.head[:12]}.."
+            )
+            return
+        why = "waypost: take back an agent's commits"
+        files.change("update-ref", "-m", why, "HEAD", own[-1].parents[0], head)
+        staged = files.differences("--cached", "HEAD")
+        files.set_entries({path: staged[path] for path in faults if path in staged})
+        self._restage(before, faults)
+        self._say(f"  Took back the agent's {plural(len(own), 'commit')}, because of {what}.")
+
+    def _absorb_repositories(self) -> None:
+        for name, place in nested.absorb(self.files, self.leave, self._kept).items():
+            self._say(f"  {line(name)} was a repository of its own. Moved its .git to {place}")
+
+    def _stage_moved_submodules(self, before: _Before) -> None:
+        """Unstaged, a move to an older commit would pass for lagging behind a pull."""
+        moved = nested.heads(self.files).items() - before.submodules.items()
+        self.files.stage(
+            {os.fsencode(path): Change() for path, _ in moved if path in before.submodules}
+        )
+
+    def _undo_edits(self, before: _Before, jobs_at_work: bool) -> None:
+        files, leave = self.files, dict(self.leave)
+        if jobs_at_work:  # a task's long job may be writing any untracked file
+            new = (path for path, change in files.status().items() if change.new)
+            leave |= {files.name(path): files.signature(path) for path in new}
+        ref = f"refs/waypost/attempts/{before.run}"
+        if files.shelve(ref, before.restore_point, leave, "Set aside a reviewer's edits"):
+            self._say(f"  The reviewer changed files. Saved that as {ref}, and undid it.")
