@@ -82,3 +82,12 @@ def test_goals_that_are_masked_alike_are_two_missions(project):
         assert "x7Kq" not in project.cli("loop", goal, "--check", check, *agent).stdout
     assert project.json("mission", "list")["total"] == 2
     assert sum(call.startswith("worker") for call in calls()) == 2
+
+
+def test_a_command_that_waits_for_trust_cannot_hide_behind_a_mask(project, wp, monkeypatch):
+    plan = project.write(
+        "tasks.json", '[{"title": "A", "passes": false, "check": "run zqvalue0123456789"}]'
+    )
+    project.cli("import", plan)
+    monkeypatch.setenv("MY_API_KEY", "zqvalue0123456789")
+    assert "run zqvalue0123456789" in project.cli("trust", code=1).stdout

@@ -31,9 +31,9 @@ def run(argv: list[str]) -> int:
     except (Exception, KeyboardInterrupt) as problem:
         error = _interrupted() if isinstance(problem, KeyboardInterrupt) else as_error(problem)
         text = "\n".join(filter(None, (f"Error: {error.message}", error.hint)))
-        _deliver(error.as_json() if as_json else None, text, notices, sys.stderr)
+        _deliver(Reply(error.as_json(), text), as_json, notices, sys.stderr)
         return error.exit_code
-    _deliver(reply.data if as_json else None, reply.text, notices, sys.stdout)
+    _deliver(reply, as_json, notices, sys.stdout)
     return reply.exit_code
 
 
@@ -88,8 +88,7 @@ def _serve(port: int, settings: list[str], as_json: bool) -> Reply:
     from waypost.web.server import Dashboard
 
     dashboard = Dashboard(port, *settings)
-    # Not masked: the token in it is what the person came for.
-    _write(_as_json({"url": dashboard.url}) if as_json else dashboard.url, sys.stdout)
+    _deliver(Reply({"url": dashboard.url}, dashboard.url, verbatim=True), as_json, [], sys.stdout)
     _print("Open that in a browser. Whoever has the URL can act as you. Ctrl-C stops.", sys.stderr)
     _prepare_for_long_run(as_json)
     with suppress(KeyboardInterrupt):
@@ -116,7 +115,7 @@ def _prepare_for_long_run(as_json: bool) -> None:
 
     def leave() -> None:
         error = _interrupted()
-        _deliver(error.as_json() if as_json else None, str(error), [], sys.stderr)
+        _deliver(Reply(error.as_json(), str(error)), as_json, [], sys.stderr)
         os._exit(error.exit_code)  # as safe as a kill
 
     def terminate(*_: object) -> None:
@@ -150,15 +149,16 @@ def _pour(chunks: Iterable[bytes]) -> None:
         stream.writelines(chunks)
 
 
-def _deliver(data: Json | None, text: str, notices: list[str], stream: TextIO) -> None:
+def _deliver(reply: Reply, as_json: bool, notices: list[str], stream: TextIO) -> None:
     for notice in notices:
         _print(f"Note: {notice}", sys.stderr)
-    if data is None:
-        if text:
-            _print(text, stream)
-        return
-    data = {**data, "notices": notices} if notices else data
-    _write(_as_json(prose.masked(data, secrets_in(os.environ), prose=True)), sys.stdout)
+    if as_json:
+        data = {**reply.data, "notices": notices} if notices else reply.data
+        if not reply.verbatim:
+            data = prose.masked(data, secrets_in(os.environ), prose=True)
+        _write(_as_json(data), sys.stdout)
+    elif reply.text:
+        _write(reply.text if reply.verbatim else mask(reply.text), stream)
 
 
 def _as_json(data: Json) -> str:

@@ -39,6 +39,8 @@ class Reply(Struct):
     data: Json
     text: str
     exit_code: int = 0
+    verbatim: bool = False
+    """Not to be masked, since a person has to see exactly this."""
 
 
 class Operation(

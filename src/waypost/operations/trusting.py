@@ -35,7 +35,8 @@ class Trust(Operation, kw_only=True):
             rows.append(
                 "Nothing was trusted. If you have read and want all this: waypost trust --yes"
             )
-            return Reply(data | {"trusted": False}, "\n".join(rows), exit_code=1)
+            # Masked, a command could hide a part of itself by making that look like a secret.
+            return Reply(data | {"trusted": False}, "\n".join(rows), exit_code=1, verbatim=True)
         untrusted.grant(ws, items)
         rows += [f"Trusted {plural(len(items), 'item')}, in this clone only.", NEXT]
         return Reply(data | {"trusted": True}, "\n".join(rows))

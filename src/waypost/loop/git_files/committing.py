@@ -1,6 +1,5 @@
 """Committing accepted changes, and bringing commits onto the branch."""
 
-import os
 from collections.abc import Iterable
 
 from waypost.base import git
@@ -41,10 +40,7 @@ class Committing(Repository):
         self.require_usable()
         # Left alone, git would replace a file that it ignores, such as the user's `.env`.
         options = ("--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore")
-        hook = os.path.join(self.top, self.text("rev-parse", "--git-path", "hooks/post-merge"))
-        # Unattended, git outlives a kill of ours, and so never leaves half of the files written.
-        merge = self.attended if os.path.exists(hook) else self.change
-        merge("merge", *options, commit)
+        self.attended("merge", *options, commit)
 
     def in_the_way_of(self, commit: str) -> list[str]:
         """The untracked files that a merge would replace. Git spares only those not ignored."""

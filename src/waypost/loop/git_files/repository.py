@@ -20,6 +20,7 @@ from typing import NamedTuple, Self, TypeVar
 from msgspec import Struct
 
 from waypost.base import git, ignored
+from waypost.base.files import names_in
 from waypost.base.git import Env, GitError, Guard
 from waypost.base.text import line
 from waypost.store.place import STATE, Place
@@ -140,9 +141,9 @@ class Repository:
 
         Nothing else tells its commits from those that a person makes or pulls meanwhile.
         """
-        committer = self.text("var", "GIT_COMMITTER_IDENT", env=self.identity()).rsplit(" ", 2)[0]
+        committer = self._committer
         variables = {"GIT_COMMITTER_NAME": f"{committer.partition(' <')[0]} (Waypost {run})"}
-        if self._signs() and "user.signingkey" not in self._settings:
+        if self._signs and "user.signingkey" not in self._settings:
             # Git would look for a key under the changed name.
             number = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
             if self._settings.get("gpg.format") != "ssh":
@@ -152,14 +153,28 @@ class Repository:
         return variables
 
     @cached_property
+    def _committer(self) -> str:
+        return self.text("var", "GIT_COMMITTER_IDENT", env=self.identity()).rsplit(" ", 2)[0]
+
+    @cached_property
     def _settings(self) -> dict[str, str]:
         rows = (
             git.decode(row).partition("\n") for row in split(self.read("config", "--list", "-z"))
         )
         return {name: value for name, _, value in rows}
 
+    @cached_property
     def _signs(self) -> bool:
         return git.ask(self.top, "config", "--get", "--bool", "commit.gpgSign") == "true"
+
+    def _has_hooks(self) -> bool:
+        in_folder = (name for name in names_in(self._hooks_folder) if not name.endswith(".sample"))
+        return any(in_folder) or any(name.startswith("hook.") for name in self._settings)
+
+    @cached_property
+    def _hooks_folder(self) -> str:
+        found = self.read("rev-parse", "--git-path", "hooks").removesuffix(b"\n")
+        return os.path.join(self.top, os.fsdecode(found))
 
     def status(self, raw: Status | None = None) -> Status:
         """Each uncommitted path that is content. Other repositories' insides are not."""
@@ -317,7 +332,7 @@ class Repository:
 
     def branch_commit(self, tree: str, parent: str, message: str, env: Env | None = None) -> str:
         """One for a branch, signed if the person's are. `git commit-tree` ignores that setting."""
-        if not self._signs():
+        if not self._signs:
             return self.private_commit(tree, [parent], message, env)
         options = ("-S", "-p", parent) if parent else ("-S",)
         output = self.attended("commit-tree", *options, tree, stdin=f"{message}\n", env=env)
@@ -332,11 +347,15 @@ class Repository:
     def change(self, *args: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
         return _despite_lock(lambda: self.guard.run(*args, stdin=stdin, env=env))
 
-    def attended(self, *args: str, stdin: str | None = None, env: Env | None = None) -> str:
-        """With the person's hooks and signer."""
-        seconds, pulse = self.policy.hook_seconds(), self.policy.pulse
-        text = None if stdin is None else stdin.encode(errors="replace").decode()
-        env = {**self.identity(), **(env or {})}
+    def attended(self, *args: str, stdin: str = "", env: Env | None = None) -> str:
+        """With the person's hooks and signer.
+
+        Without either it needs no keeper, and so is quicker, and is not cut short by a kill.
+        """
+        data, env = stdin.encode(errors="replace"), {**self.identity(), **(env or {})}
+        if not self._signs and not self._has_hooks():
+            return git.decode(self.change(*args, stdin=data, env=env))
+        seconds, pulse, text = self.policy.hook_seconds(), self.policy.pulse, data.decode()
         return _despite_lock(
             lambda: self.guard.run_attended(
                 *args, seconds=seconds, pulse=pulse, stdin=text, env=env

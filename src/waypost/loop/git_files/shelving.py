@@ -38,8 +38,10 @@ class Shelving(Repository):
 
         Only an ``exact`` one keeps a key in a tracked file, so no ref may ever name that.
         """
-        head = git.head(self.top)
-        tree, _ = self._tree_of_files(head, self.status(), exact)
+        head, status = git.head(self.top), self.status()
+        if head and not status and not merged:
+            return head
+        tree, _ = self._tree_of_files(head, status, exact)
         if head and tree == self.tree_of(head) and not merged:
             return head
         identity = {"GIT_COMMITTER_NAME": _SNAPSHOT_NAME}
