@@ -94,6 +94,14 @@ def test_so_does_work_among_files_that_were_ignored_before(ignoring, wp, work):
     assert (ignoring.root / "lib/old").exists()
 
 
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_and_an_edit_that_git_was_told_to_overlook(project, wp, flag):
+    project.git("update-index", flag, "README.md")
+    add_tasks(wp, "a", check="grep -q new README.md")
+    output = project.cli("loop", *scripted(worker="echo new >> README.md"), code=5).stdout
+    assert "no commit will hold: README.md" in output
+
+
 @ANY_WORKERS
 def test_ignored_source_that_no_check_needs_is_not_lost(ignoring, wp, workers):
     add_tasks(wp, "a")
@@ -238,7 +246,7 @@ def test_a_task_is_not_accepted_until_it_has_landed(project, wp, workers):
 )
 def test_secrets_and_large_files_are_left_out_and_named(project, wp, monkeypatch, workers, then):
     monkeypatch.setenv("DB_PASS", "zqdb4711x")
-    (Path.home() / "key").write_text(PEM)
+    (Path.home() / "key").write_text(PEM, encoding="utf-16" if then == ":" else "ascii")
     add_tasks(wp, "a")
     worker = (
         f'echo A=1 > .env; echo A=1 > .env.example; echo {KEY} > settings.py; cp "$HOME/key" id; '

@@ -1,5 +1,6 @@
 """The loop destroys nothing, and undoes only its own work. Agents are scripted."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -262,6 +263,20 @@ def test_so_they_are_if_the_loop_is_ended_meanwhile(dirty, number):
     assert their_work(dirty) == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
+def test_so_they_are_under_any_name_and_locale(project, wp, locale):
+    project.git("switch", "-qc", "zoë")
+    project.write(".git/info/exclude", "*.cfg\n")
+    theirs = [project.write(os.fsdecode(name), "mine") for name in (b"a\xff.cfg", "é\n".encode())]
+    add_tasks(wp, "a")
+    agent = scripted(worker=f"git clean -fdxq; git checkout -q --detach; {HONEST}")
+    variables = {"LC_ALL": locale, "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    project.cli("loop", "--allow-dirty", *agent, env=os.environ | variables)
+    assert [path.read_text() for path in theirs] == ["mine", "mine"]
+    assert subjects(project, "zoë") == ["Make a", "Begin"]
+
+
 def test_an_erased_edit_is_merged_with_the_agents(dirty):
     worker = f"git checkout -q HEAD list; sed -i s/1/agent/ list; {HONEST}"
     dirty.cli("loop", "--allow-dirty", *scripted(worker=worker))
@@ -325,6 +340,16 @@ def test_a_person_may_rewrite_their_own_commits(project, wp):
     with meanwhile(project, HONEST):
         project.git("commit", "-q", "--amend", "--allow-empty", "-m", "Right")
     assert (subjects(project), kept_refs(project)) == (["Make a", "Right", "Begin"], [])
+
+
+@ANY_WORKERS
+def test_what_a_person_takes_off_the_branch_stays_off(project, wp, workers):
+    project.write("mistake.txt")
+    project.commit("Mistake")
+    add_tasks(wp, "a")
+    with meanwhile(project, HONEST, "--workers", workers):
+        project.git("reset", "-q", "--keep", "HEAD~")
+    assert files_in(project) == ["README.md", "a.txt"]
 
 
 @ANY_WORKERS

@@ -1,6 +1,7 @@
 """Secrets reach neither the journal, the terminal nor a notification. Agents are scripted."""
 
 import pytest
+from clone_support import clone, publish
 from scripted_agent import add_tasks, calls, kept, scripted
 
 from waypost.base.masking import mask, secrets_in
@@ -85,9 +86,8 @@ def test_goals_that_are_masked_alike_are_two_missions(project):
 
 
 def test_a_command_that_waits_for_trust_cannot_hide_behind_a_mask(project, wp, monkeypatch):
-    plan = project.write(
-        "tasks.json", '[{"title": "A", "passes": false, "check": "run zqvalue0123456789"}]'
-    )
-    project.cli("import", plan)
+    add_tasks(wp, "a", check="run zqvalue0123456789")
+    publish(project)
+    other = clone(project, "other")
     monkeypatch.setenv("MY_API_KEY", "zqvalue0123456789")
-    assert "run zqvalue0123456789" in project.cli("trust", code=1).stdout
+    assert "run zqvalue0123456789" in other.cli("trust", code=1).stdout

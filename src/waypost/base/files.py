@@ -69,6 +69,13 @@ def read_path(path: str) -> str:
     return os.fsdecode(read_text(path).encode(errors="surrogateescape"))
 
 
+def native(text: str) -> str:
+    """For another program. In an ASCII locale, Python cannot pass on an accent that it has read."""
+    if sys.getfilesystemencoding() != "ascii":
+        return text
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
 def try_lock(path: str) -> BufferedWriter | None:
     """The file, locked until it is closed or this process dies. None if another has it."""
     file = open(path, "ab")  # noqa: SIM115

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from waypost.base.errors import WaypostError
-from waypost.base.files import read_path, read_text
+from waypost.base.files import native, read_path, read_text
 from waypost.base.text import fenced, line, tail
 from waypost.base.times import duration
 
@@ -149,7 +149,7 @@ def _execute(
     hooks = () if args[0] == "rev-parse" else _NO_HOOKS  # which may be asked where they are
     try:
         child = subprocess.Popen(
-            [*_GIT, *hooks, *args],
+            [*_GIT, *hooks, *map(native, args)],
             cwd=cwd,
             stdin=pipe,
             stdout=pipe,

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from waypost.base.capture import Capture
+from waypost.base.files import native
 
 _GRACE_SECONDS = 3.0
 _LAST_OUTPUT_SECONDS = 0.5
@@ -65,10 +66,10 @@ class Keeper:
     def _launch(self) -> "subprocess.Popen[bytes]":
         command = self._job["command"]
         return subprocess.Popen(
-            _native(command) if isinstance(command, str) else list(map(_native, command)),
+            native(command) if isinstance(command, str) else list(map(native, command)),
             shell=isinstance(command, str),
             cwd=self._job["cwd"],
-            env={name: _native(value) for name, value in self._job["env"].items()},
+            env={name: native(value) for name, value in self._job["env"].items()},
             stdin=subprocess.DEVNULL if self._job["input"] is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -107,13 +108,6 @@ class Keeper:
         }
         with suppress(OSError):
             print(json.dumps(result), flush=True)
-
-
-def _native(text: str) -> str:
-    """In an ASCII locale Python cannot pass on an accent that it read from a file."""
-    if sys.getfilesystemencoding() != "ascii":
-        return text
-    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _in_background(function: Any, *args: Any) -> threading.Thread:

@@ -138,9 +138,9 @@ class Checkout:
                 or modified(files.top, os.fsdecode(path)) > ended
             }
         else:  # of the earlier ones, keep those that a run has exposed
-            exposed = [git.decode(path) for path in files.status()] if known else []
+            exposed = [os.fsdecode(path) for path in files.status()] if known else []
             known = {name: "" for name in known if any(p.startswith(name) for p in exposed)}
-        files.policy.ignored = known | {git.decode(path): found[path] for path in found}
+        files.policy.ignored = known | {os.fsdecode(path): found[path] for path in found}
         disk.replace(self._ignored_list, [json.dumps(files.policy.ignored).encode()])
 
     @property

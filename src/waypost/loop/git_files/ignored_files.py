@@ -1,6 +1,7 @@
 """What git ignores in a working tree, and which of that is a job's work."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -40,7 +41,13 @@ def survey(files: Repository) -> dict[bytes, str]:
         paths = list(islice(_walk(files, listed.rstrip(b"/")), _MOST_FILES + 1))
         for path in paths if len(paths) <= _MOST_FILES else [listed]:
             found[path] = files.signature(path) if _is_editable(files, path) else ""
-    return found
+    return found | {path: files.signature(path) for path in _overlooked(files)}
+
+
+def _overlooked(files: Repository) -> Iterator[bytes]:
+    """Tracked files whose changes git was told to ignore, as with --assume-unchanged."""
+    flagged = re.findall(rb"\0[a-zS] ([^\0]+)", b"\0" + files.read("ls-files", "-v", "-z"))
+    return (path for path in flagged if os.path.isfile(files.on_disk(path)))
 
 
 def made_by_job(files: Repository) -> list[bytes]:
@@ -50,7 +57,7 @@ def made_by_job(files: Repository) -> list[bytes]:
     return [
         path
         for path, signature in survey(files).items()
-        if not was_ignored(files, path) or known.get(git.decode(path), "") not in ("", signature)
+        if not was_ignored(files, path) or known.get(os.fsdecode(path), "") not in ("", signature)
         if not is_transient(path) and not _is_installed(files, path.rstrip(b"/"))
     ]
 

@@ -109,7 +109,7 @@ class Shelving(Repository):
 
     def _masked_entry(self, path: bytes) -> bytes:
         with open(self.on_disk(path), "rb") as file:
-            text = mask(file.read().decode(errors="surrogateescape"))
+            text = mask(file.read().replace(b"\0", b"").decode(errors="surrogateescape"))
         mode = b"100755 " if os.access(self.on_disk(path), os.X_OK) else b"100644 "
         return mode + self.store(text.encode(errors="surrogateescape"))
 

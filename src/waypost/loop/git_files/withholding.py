@@ -43,7 +43,7 @@ def is_secret_file(path: bytes) -> bool:
 
 def was_ignored(files: Repository, path: bytes) -> bool:
     places = (path, *(parent + b"/" for parent in parents_of(path)))
-    return any(git.decode(place) in (files.policy.ignored or ()) for place in places)
+    return any(os.fsdecode(place) in (files.policy.ignored or ()) for place in places)
 
 
 def is_private(files: Repository, path: bytes, data: bytes) -> bool:
@@ -149,7 +149,8 @@ class _Screen:
 
     def _keys(self, data: bytes) -> Iterator[str]:
         """Each as a line to search for. Code that only names a key's header holds no key."""
-        for key in keys_in(data.decode(errors="replace"), self._secrets):
+        # Without its zero bytes, UTF-16 has a key's characters as they are in ASCII.
+        for key in keys_in(data.replace(b"\0", b"").decode(errors="replace"), self._secrets):
             if key.startswith("-----BEGIN"):
                 yield from _KEY_BODY.findall(key)[-2:]
             elif not _PLACEHOLDER.search(key):

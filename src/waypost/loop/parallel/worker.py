@@ -83,7 +83,7 @@ class Worker:
             head = self._remote_branch.fetch() or head
         conflicts = []
         if git.head(worktree.top) != head:
-            conflicts = worktree.merge(head) + worktree.marked(head)
+            conflicts = worktree.catch_up(head) + worktree.marked(head)
         needed = [one.path for one in pool.inputs(self._ws, task)]
         _copy_missing(needed, self._main.root, worktree.root)
         self._fitness.require(task, self._roles.setup)
@@ -166,7 +166,7 @@ class Worker:
     def _merge(self, task: Task) -> tuple[str, str]:
         """Returns the checkout's commit, and one on top of it that adds the task's work."""
         head = self._head()
-        if conflicts := self._worktree.merge(head):
+        if conflicts := self._worktree.catch_up(head):
             message = f"It conflicts with work that was merged meanwhile: {listing(conflicts)}."
             raise WaypostError("merge_conflict", message)
         try:

@@ -150,6 +150,15 @@ class Worktree:
         if git.branch(self.top):
             Guard(self.top).run("update-ref", "--no-deref", "HEAD", git.head(self.top))
 
+    def catch_up(self, tip: str) -> list[str]:
+        """Merge the branch. What a person has taken off it since must not come back as our work."""
+        branch = f"refs/heads/{self._checkout.guard.branch}"
+        fork = git.ask(self.top, "merge-base", "--fork-point", branch, "HEAD")
+        if fork and not git.is_ancestor(self.top, fork, tip):
+            tree = self.files.tree_of(tip)
+            tip = self.files.private_commit(tree, [fork, tip], "The branch, as it was rewritten")
+        return self.merge(tip)
+
     def merge(self, commit: str) -> list[str]:
         """Bring in a commit, after a save. Returns the files in conflict, which keep both sides."""
         options = ("--quiet", "--no-edit", "--ff", "--no-gpg-sign", "--no-verify-signatures")
