@@ -1,5 +1,6 @@
 """What the store's tests share: reading its files, parallel writers, and private mounts."""
 
+import gc
 import json
 import shlex
 import shutil
@@ -50,6 +51,7 @@ def add(api, *names: str) -> None:
 
 def holders(project: Project, text: str) -> list[str]:
     """The state's files in which a text can be found."""
+    gc.collect()  # or an index that is closed meanwhile takes its log away
     folders = (project.root / ".waypost", project.root / ".git" / "waypost")
     paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
     return [str(path) for path in paths if text.encode() in path.read_bytes()]

@@ -399,5 +399,5 @@ def test_a_frozen_database_does_not_keep_the_loop_from_ending(project, postgres,
                 assert any("Ctrl-C again" in line for line in loop.stdout)
             loop.send_signal(number)
             assert loop.wait(60) == 130
-    assert not is_alive("pid")
+            wait_until(lambda: not is_alive("pid"), "the agent has ended")
     project.cli("loop", *scripted())

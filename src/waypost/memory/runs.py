@@ -12,6 +12,8 @@ from waypost.store import identity
 from waypost.store.workspace import Workspace
 
 NEVER_CLOSED = "never closed"
+SILENCE_SECONDS = 90.0
+"""A loop that has not beaten for so long is taken for dead."""
 _OWN_ERROR = r"The agent exited with code |[\w ]+ stopped: "
 
 
@@ -66,9 +68,15 @@ def state_of(ws: Workspace, run: Run) -> str:
 def running_loop(ws: Workspace) -> Run | None:
     """The loop at work in this checkout, or else the newest one in this clone or its database."""
     opened = ws.store.linked(Run, "loop:open", WORKSPACE, last=True)
-    running = [run for run in opened if state_of(ws, run) == "running"]
+    running = [run for run in opened if is_alive(ws, run) or _beats(ws, run)]
     here = [run for run in running if run.tree == identity.of_checkout(ws.place)]
     return next(iter(here or running), None)
+
+
+def _beats(ws: Workspace, loop: Run) -> bool:
+    """For one whose process is out of sight."""
+    silence = ws.store.now() - ws.store.last_beat(loop.actor)
+    return state_of(ws, loop) == "running" and silence <= SILENCE_SECONDS
 
 
 def label(ws: Workspace, run: Run) -> str:

@@ -235,6 +235,8 @@ def _waiting(ws: Workspace, mission: Mission) -> Action | None:
         )
         text = f"Nothing can start until the wait of {names} is over."
         return Action("wait", text, "waypost remind wait", asleep[0])
+    if task := ws.store.first(Task, "task:landing", mission.key):
+        return Action("wait", f"Wait for the loop to land {_named(task)}.", "waypost status", task)
     if ws.store.count("task:open", mission.key):
         return Action("wait", "Tasks are open, yet none can start.", "waypost validate")
     return None

@@ -19,7 +19,7 @@ from waypost.store import identity
 from waypost.store.workspace import Workspace
 
 BEAT_SECONDS = 2.0
-SILENCE_SECONDS = 90.0
+SILENCE_SECONDS = runs.SILENCE_SECONDS
 WITNESS_SECONDS = 20.0
 """After an outage every loop looks silent. So a loop judges only once it has been back so long."""
 _TWIN_SECONDS = 6.0
