@@ -327,7 +327,15 @@ def test_dropped_commits_are_kept_and_the_loop_stops(project, wp, workers, dropp
     assert {"Second", "Make a"} <= set(subjects(project))
 
 
-def test_so_is_one_that_was_made_during_the_run(project, wp):
+def test_a_secret_is_taken_back_also_from_a_run_that_dropped_commits(project, wp):
+    project.commit("Mine")
+    add_tasks(wp, "a")
+    worker = "git reset -q --hard HEAD~; echo A=1 > .env; git add .env; git commit -qm Settings"
+    project.cli("loop", *scripted(worker=worker), code=3)
+    assert ".env" not in project.git("log", "--all", "--name-only")
+
+
+def test_a_dropped_commit_is_kept_although_it_was_made_during_the_run(project, wp):
     add_tasks(wp, "a")
     with meanwhile(project, ":", code=3, then="git reset -q --hard HEAD~"):
         mine = project.commit("Mine")

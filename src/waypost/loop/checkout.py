@@ -265,6 +265,12 @@ class Checkout:
                         task = ws.store.get(Task, run.task)
                         task.shelved = [*task.shelved, shelved]
                         ws.store.save(task, "shelved")
+                    if run.role == "worker":
+                        self._note_committed()
+        self._note_committed()  # a task that was reviewed again has no run to tidy
+
+    def _note_committed(self) -> None:
+        ws = self._ws
         for task in ws.store.linked(Task, "task:landing", self._mission.key):
             if task.uncommitted and self._was_done_here(task):
                 with ws.transaction():

@@ -80,8 +80,9 @@ class Safeguard:
         if not self.main:
             self._copy_their_files(before)
         # json, unlike msgspec, carries a file name that is not UTF-8.
-        note = json.dumps(msgspec.structs.asdict(before)).encode()
-        disk.replace(os.path.join(self._folder, "before.json"), [note])
+        with open(draft := os.path.join(self._folder, "draft"), "w", encoding="ascii") as file:
+            json.dump(msgspec.structs.asdict(before), file)
+        os.replace(draft, os.path.join(self._folder, "before.json"))
         return files.agent_identity(run)
 
     def _copy_their_files(self, before: _Before) -> None:
@@ -94,10 +95,8 @@ class Safeguard:
         copies = self._copies(before)
         copies.make(theirs)
         copies.make(others, by_link=True)
-        before.theirs, before.ignored = (
-            list(map(os.fsdecode, theirs)),
-            list(map(os.fsdecode, others)),
-        )
+        before.theirs = list(map(os.fsdecode, theirs))
+        before.ignored = list(map(os.fsdecode, others))
         staged = files.staged() if dirty else {}
         before.staged = {os.fsdecode(path): staged[path].decode() for path in dirty & staged.keys()}
 
@@ -110,11 +109,11 @@ class Safeguard:
         troubles = [*self._keep_dropped_commits(before)]
         is_in_place = self.commits and self._return_to_branch(before)
         troubles += self._rescue_files(before, is_in_place)
-        if is_in_place and not troubles:
+        if is_in_place:
             troubles += self._take_back_commits(before)
             self._absorb_repositories()
             self._stage_moved_submodules(before)
-            if before.restore_point and not troubles:
+            if before.restore_point:
                 self._undo_edits(before, has_jobs())
         shutil.rmtree(self._folder)
         if troubles:
