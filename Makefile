@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
 BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop dashboard
 MODEL ?= .model/small.gguf
 
-.PHONY: demo test collect test-postgres lint docs bench peers continuity stress soak fleet hosts test-hosts test-model
+.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model
 
 demo: .venv/has-waypost
 	@$(BIN)/waypost demo
@@ -34,6 +34,10 @@ lint: .venv/has-dev
 docs: .venv/has-waypost
 	mkdir -p docs
 	$(BIN)/python -m waypost.cli.manual > docs/reference.md
+
+# Adds what is newly public to tests/surface.txt.
+surface: .venv/has-waypost
+	PYTHONPATH=tests $(BIN)/python tests/contract/test_surface.py
 
 # Every one runs, whichever misses its target.
 bench: .venv/has-waypost
@@ -67,7 +71,7 @@ hosts:
 # The tests of all four hosts. `make test` leaves out Gemini CLI and OpenCode.
 test-hosts: hosts .venv/has-test
 	$(INSTALL_HOSTS) @google/gemini-cli opencode-ai @opencode-ai/plugin @playwright/mcp
-	WAYPOST_TEST_EVERYTHING=1 $(BIN)/python -m pytest --all-hosts tests/test_real_*.py $(ARGS)
+	WAYPOST_TEST_EVERYTHING=1 $(BIN)/python -m pytest --all-hosts tests/system/test_real_*.py $(ARGS)
 
 # The judge against a real llama.cpp server: the one on PATH, or else conda-forge's.
 test-model: export PATH := $(PATH):$(CURDIR)/.model/llama/bin
@@ -75,11 +79,11 @@ test-model: .venv/has-test $(MODEL)
 	@command -v llama-server >/dev/null || command -v micromamba >/dev/null || \
 		{ echo "Put llama.cpp's llama-server on PATH, or micromamba to install it." >&2; exit 1; }
 	command -v llama-server || micromamba create -qy -p ./.model/llama -c conda-forge 'llama.cpp=*=cpu*'
-	$(BIN)/python -m pytest --gguf=$(MODEL) tests/test_model.py $(ARGS)
+	$(BIN)/python -m pytest --gguf=$(MODEL) tests/system/test_model.py $(ARGS)
 
 .model/small.gguf: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check gguf huggingface_hub numpy
-	$(BIN)/python tests/small_model.py $@
+	$(BIN)/python tests/support/small_model.py $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or newer was not found. Name it: make PYTHON=PATH" >&2; exit 1; }

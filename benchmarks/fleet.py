@@ -157,7 +157,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=5)
     options = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-    from postgres_server import Server
+    from support.postgres_server import Server
 
     rounds = [(count, options.tasks, 0) for count in options.workers if options.tasks]
     rounds += [(max(options.workers), options.drain, options.kills)] * bool(options.drain)

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from scripted_judge import judge  # noqa: F401 (a fixture)
-from support import Project
+from support import CHECKOUT, OUTER_ENVIRONMENT
+from support.project import Project
+from support.scripted_judge import judge  # noqa: F401 (a fixture)
 
 from waypost.store.local import LocalStore
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 
-# Read before the environment is emptied.
-OUTER_ENVIRONMENT = dict(os.environ)
 TOOLS = (
     "sh git cat echo env grep ls mkdir rm sed sleep sort touch true false yes head wc cp mv setsid"
 )
@@ -55,7 +54,7 @@ def isolated(tmp_path_factory, monkeypatch, tools):
 @pytest.fixture(scope="session")
 def postgres():
     """One server for the session, or for each process of a parallel one."""
-    import postgres_server
+    from support import postgres_server
 
     if not postgres_server.INITDB:
         pytest.skip("PostgreSQL's initdb is not installed")
@@ -136,7 +135,7 @@ def chromium(monkeypatch):
 @pytest.fixture(scope="session")
 def corpus():
     """Other people's real plan files, which are kept beside the checkout and never in it."""
-    path = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    path = CHECKOUT.parent / "shared" / "corpus"
     if not path.is_dir():
         pytest.skip("the corpus of real plan files is not beside this checkout")
     return path

@@ -1,0 +1,371 @@
+"""What the loop gives an agent, what it makes of the run, and how it ends. Agents are scripted."""
+
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+from support.scripted_agent import (
+    HANG,
+    HONEST,
+    PASS,
+    add_tasks,
+    calls,
+    hanging,
+    kept,
+    living,
+    scripted,
+    started,
+    wait_until,
+)
+
+from waypost.loop import regressions
+
+PLAN_A = 'waypost task add "Make a" --id a --check "test -f a.txt"'
+PLAN_B = 'waypost task add "Make b" --id b --check "test -f b.txt"'
+
+
+def continuation(output: str) -> list[str]:
+    program, *args = shlex.split(output.rpartition("To continue: ")[2])
+    assert program == "waypost"
+    return args
+
+
+def test_an_agent_gets_its_variables_its_card_and_the_briefing(project, wp):
+    add_tasks(wp, "a")
+    project.cli("note", "add", "constraint", "Never use tabs")
+    project.cli("loop", *scripted(worker=f'env > "$HOME/env"; {HONEST}'))
+    seen = dict(row.split("=", 1) for row in kept("env").splitlines())
+    run = project.json("show", seen["WAYPOST_RUN"])
+    assert (run["role"], run["task"], run["actor"]) == ("worker", "a", seen["WAYPOST_ACTOR"])
+    named = [seen[f"WAYPOST_{name}"] for name in ("ROOT", "MISSION", "ROLE", "TASK")]
+    assert named == [str(project.root), "m", "worker", "a"]
+    for text in ("# Role: worker", "Ship the thing", "Never use tabs", "waypost task done a"):
+        assert text in kept("prompt.worker")
+
+
+def test_an_agents_path_gains_waypost_and_nothing_else(project, wp, tools):
+    add_tasks(wp, "a")
+    worker = f'echo "$PATH" > "$HOME/path"; PATH=${{PATH%%:*}} waypost status && {HONEST}'
+    project.cli("loop", *scripted(worker=worker))
+    added, inherited = kept("path").strip().split(":")
+    assert inherited == str(tools)
+    assert [path.name for path in Path(added).iterdir()] == ["waypost"]
+
+
+def test_an_agent_that_never_calls_waypost_meets_a_goal_in_an_empty_folder(folder):
+    agent = scripted(worker="echo hello > out.txt")
+    done = folder.cli("loop", "Say hello", "--check", "grep hello out.txt", *agent)
+    assert "At most 20 runs" in done.stdout
+    assert folder.json("status")["mission"]["status"] == "completed"
+    assert folder.git("show", "HEAD:out.txt") == "hello"
+
+
+def test_a_folder_with_files_is_not_made_a_repository(folder):
+    folder.write("mine.txt")
+    done = folder.cli("loop", "Make a", *scripted(planner=PLAN_A))
+    assert "nothing will be committed" in done.stdout
+    assert not (folder.root / ".git").exists()
+
+
+def test_a_completed_mission_launches_nothing(project):
+    command = ["loop", "Make a", *scripted(planner=PLAN_A)]
+    project.cli(*command)
+    assert project.json(*command)["runs"] == 0
+    assert calls() == ["planner", "reviewer", "worker a"]
+
+
+def test_only_blocked_work_waits_for_a_person_and_launches_nothing(project, wp):
+    add_tasks(wp, "a")
+    add_tasks(wp, "b", after=["a"])
+    project.cli("task", "block", "a", "--because", "It needs a licence")
+    done = project.cli("loop", *scripted(), code=3)
+    assert "It needs a licence" in done.stdout
+    assert calls() == []
+    project.cli("task", "unblock", "a")
+    project.cli(*continuation(done.stdout))
+    assert calls() == ["worker a", "worker b"]
+
+
+def test_the_cap_is_for_one_invocation_and_the_printed_command_works_from_there(project, wp):
+    add_tasks(wp, "a", "b")
+    elsewhere = Path.home()
+    command = ["--root", project.root, "loop", "--max-runs", 1, *scripted()]
+    done = project.cli(*command, code=4, cwd=elsewhere)
+    assert project.git("show", "HEAD:a.txt") == "made"
+    project.cli(*continuation(done.stdout), cwd=elsewhere)
+    assert calls() == ["worker a", "worker b"]
+
+
+def test_the_cap_on_hours_ends_a_running_agent_at_no_cost_in_attempts(project, wp):
+    add_tasks(wp, "a")
+    done = project.json("loop", "--max-hours", 0.0003, *scripted(worker=HANG), code=4)
+    assert done["ending"] == "budget_spent"
+    assert (living(), wp.show(id="a")["attempts"]) == ([], 0)
+
+
+def test_runs_that_change_nothing_stall(project, wp):
+    add_tasks(wp, "a")
+    done = project.cli("loop", "--max-attempts", 50, *scripted(worker=":"), code=5)
+    assert calls() == ["worker a"] * 5
+    assert continuation(done.stdout)[0] == "loop"
+
+
+def test_a_planner_that_plans_nothing_stalls(project):
+    done = project.cli("loop", "Anything", *scripted(), code=5)
+    assert "The planner added no task" in done.stdout
+    assert calls() == ["planner"] * 2
+
+
+def test_an_agent_that_cannot_start_spends_no_attempt(project, wp):
+    add_tasks(wp, "a")
+    done = project.json("loop", "--agent-cmd", "no-such-agent", code=6)
+    assert "no-such-agent" in done["reason"]
+    assert done["continue"] == "waypost loop --mission m --agent-cmd no-such-agent"
+    assert project.json("show", "a")["attempts"] == 0
+    assert "not on PATH" in project.cli("loop", "--agent", "claude", code=6).stderr
+
+
+def test_an_agent_that_always_crashes_cannot_run_and_spends_no_attempt(project, wp):
+    add_tasks(wp, "a")
+    done = project.json("loop", *scripted(worker="echo No such model; exit 1"), code=6)
+    assert "No such model" in done["reason"]
+    assert project.json("show", "a")["attempts"] == 0
+
+
+def test_a_passing_crash_is_retried(project, wp):
+    add_tasks(wp, "a")
+    worker = f'test -f "$HOME/once" || {{ touch "$HOME/once"; exit 1; }}; {HONEST}'
+    assert "exited with code 1" in project.cli("loop", *scripted(worker=worker)).stdout
+    assert calls() == ["worker a"] * 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["int", "term"])
+def test_an_interruption_ends_the_agent_and_keeps_its_work(project, wp, number):
+    add_tasks(wp, "a")
+    with hanging(project, *scripted(worker=f"echo half > half.txt; {HANG}")) as loop:
+        if number == signal.SIGINT:
+            loop.send_signal(number)
+            assert any("Ctrl-C again" in row for row in loop.stdout)
+        loop.send_signal(number)
+        output, _ = loop.communicate(timeout=120)
+    assert loop.returncode == 130, output
+    assert living() == []
+    scripted()
+    project.cli(*continuation(output))
+    assert "interrupted" in kept("prompt.worker")
+    assert project.git("show", "HEAD:half.txt") == "half"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_first_ctrl_c_lets_the_runs_under_way_finish(project, wp, workers):
+    add_tasks(wp, "a", "b", "c")
+    worker = f'until test -f "$HOME/go"; do sleep 0.05; done; {HONEST}'
+    with started(project, *scripted(worker=worker), "--workers", str(workers)) as loop:
+        wait_until(lambda: len(calls()) == workers, "the agents are at work")
+        loop.send_signal(signal.SIGINT)
+        assert any("Ctrl-C again" in row for row in loop.stdout)
+        (Path.home() / "go").touch()
+        assert loop.wait(120) == 130
+    assert wp.status()["tasks"]["accepted"] == len(calls()) == workers
+    assert project.git("show", "HEAD:a.txt") == "made"
+
+
+def test_a_retry_is_told_how_the_last_run_ended(project, wp):
+    add_tasks(wp, "a", check="echo The sum is off; test -f a.txt")
+    worker = f"if test -f tried; then {HONEST}; else touch tried; exit 7; fi"
+    project.cli("loop", *scripted(worker=worker))
+    assert "exited with code 7" in kept("prompt.worker")
+    assert "The sum is off" in kept("prompt.worker")
+
+
+PART = 'echo part >> parts.txt; waypost next "Go on from part $(wc -l < parts.txt)"'
+
+
+def test_a_run_that_stops_midway_with_a_next_step_costs_no_attempt(project, wp):
+    add_tasks(wp, "a", check="test $(wc -l < parts.txt) = 2")
+    project.cli("loop", "--max-attempts", 1, *scripted(worker=PART))
+    assert calls() == ["worker a"] * 2
+    assert "Next step: Go on from part 1" in kept("prompt.worker")
+
+
+@pytest.mark.parametrize(
+    ("worker", "runs"),
+    [
+        (PART, 3),
+        (f"{PART}; waypost task done a; true", 1),
+        (f"{PART}; false", 1),
+        ("waypost next 'Think again'", 1),
+        ("echo part >> parts.txt; waypost next 'Go on'", 2),
+    ],
+)
+def test_stopping_midway_is_no_way_round_the_attempts(project, wp, monkeypatch, worker, runs):
+    monkeypatch.setattr("waypost.loop.invocation.CONTINUATIONS", 2)
+    add_tasks(wp, "a")
+    wp.loop(agent_cmd=scripted(worker=worker)[1], max_attempts=1)
+    assert calls() == ["worker a"] * runs + ["planner a"]
+
+
+def test_tasks_that_keep_breaking_each_other_stall(project, wp):
+    for name in "ab":
+        add_tasks(wp, name, check=f"grep -q {name} only.txt")
+    agent = scripted(worker='echo "$WAYPOST_TASK" > only.txt')
+    assert "no task accepted" in project.cli("loop", *agent, "--max-runs", 99, code=5).stdout
+
+
+def test_a_hang_ends_the_whole_process_tree(project, wp):
+    add_tasks(wp, "a")
+    stubborn = f"setsid sleep 600 & (sleep 600 &); trap '' TERM; {HANG}"
+    command = ["loop", "--run-timeout", "1s", "--max-runs", 1, *scripted(worker=stubborn)]
+    assert "time limit" in project.cli(*command, code=4).stdout
+    assert living() == []
+
+
+def test_a_second_loop_is_refused(project, wp):
+    add_tasks(wp, "a", "b")
+    agent = scripted(worker=HANG)
+    with hanging(project, *agent):
+        assert project.json("loop", *agent, code=1)["error"]["code"] == "loop_running"
+        assert project.json("loop", "Another", *agent, code=1)["error"]["code"] == "loop_running"
+        assert project.json("status")["mission"]["id"] == "m"
+    assert calls() == ["worker a"]
+
+
+def test_half_a_plan_goes_back_to_a_planner(project):
+    with hanging(project, "Make both", *scripted(planner=f"{PLAN_A}; {HANG}")):
+        pass
+    project.cli("loop", "Make both", *scripted(planner=PLAN_B))
+    assert "did not finish" in kept("prompt.planner")
+    assert calls() == ["planner", "planner", "reviewer", "worker a", "worker b"]
+
+
+def test_a_plan_that_no_planner_finishes_is_not_worked_on(project):
+    planner = f'{PLAN_A}; touch "$WAYPOST_RUN"; exit 1'
+    done = project.cli("loop", "Make both", *scripted(planner=planner), code=5)
+    assert "No planner finished" in done.stdout
+    assert calls() == ["planner"] * 3
+
+
+@pytest.mark.parametrize(("share", "order"), [(1e6, "abac"), (0, "abca")])
+def test_a_regression_is_fixed_before_new_work_if_there_is_time_to_look(
+    project, wp, monkeypatch, share, order
+):
+    monkeypatch.setattr(regressions, "_SHARE", share)
+    add_tasks(wp, "a", "b", "c")
+    agent = scripted(worker=f'{HONEST}; test "$WAYPOST_TASK" != b || rm a.txt')
+    said = []
+    wp._local.ws.say = said.append
+    assert wp.loop(agent_cmd=agent[1])["ending"] == "completed"
+    assert "Regression caught: a" in "\n".join(said)
+    assert calls() == [f"worker {name}" for name in order]
+
+
+def test_an_unblocked_task_without_a_check_can_be_submitted_again(project, wp):
+    add_tasks(wp, "a", check="")
+    project.cli("task", "done", "a")
+    project.cli("task", "block", "a", "--because", "Not yet")
+    project.cli("task", "unblock", "a")
+    project.cli("loop", *scripted(reviewer=PASS))
+    assert calls() == ["worker a", "reviewer a"]
+
+
+@pytest.mark.parametrize("applied_check", ["", 'test -f "$HOME/sent"'], ids=["person", "check"])
+def test_an_interrupted_one_way_step_is_not_repeated(project, wp, applied_check):
+    add_tasks(wp, "send", check='test -f "$HOME/sent"', one_way=True, applied_check=applied_check)
+    agent = scripted(worker=f'echo mail >> "$HOME/sent"; {HANG}', reviewer=PASS)
+    with hanging(project, *agent):
+        pass
+    done = project.cli("loop", "--run-timeout", "20s", *agent, code=0 if applied_check else 3)
+    assert applied_check or "A person decides" in done.stdout
+    assert kept("sent") == "mail\n"
+
+
+def test_a_person_is_told_to_finish_a_one_way_step_that_happened_and_still_fails(project, wp):
+    add_tasks(wp, "a", one_way=True, applied_check='test -f "$HOME/sent"')
+    said = project.cli("loop", *scripted(worker='touch "$HOME/sent"'), code=3).stdout
+    assert "waypost task done a" in said.partition("Needs you:")[2]
+    assert said.count("unblock") == said.count("unblock a --step-done")
+    project.write("a.txt", "made")
+    assert project.json("task", "done", "a")["status"] == "accepted"
+    assert calls() == ["worker a"]
+
+
+def test_a_step_done_earlier_gets_a_worker_only_on_a_persons_word(project, wp):
+    add_tasks(wp, "a", one_way=True, applied_check="true")
+    assert "task unblock a --step-done" in project.cli("loop", *scripted(), code=3).stdout
+    assert calls() == []
+    wp.task_unblock(id="a", step_done=True)
+    project.cli("loop", *scripted(worker=f"test -f half && {HONEST}; touch half"))
+    assert calls() == ["worker a"] * 2 and "the step itself is done" in kept("prompt.worker")
+
+
+def test_an_interrupted_one_way_step_that_did_not_happen_is_carried_out(project, wp):
+    add_tasks(wp, "a", one_way=True, applied_check="test -f a.txt")
+    with hanging(project, *scripted(worker=HANG)):
+        pass
+    project.cli("loop", *scripted())
+    assert "it did not happen" in kept("prompt.worker")
+
+
+def test_a_completed_mission_that_has_broken_is_not_called_complete(project):
+    command = ["loop", "Make it", "--check", "test -f made", "--protect", "README.md"]
+    command += ["--agent-cmd", "touch made"]  # a scripted agent
+    assert project.json(*command)["protect"] == ["README.md"]
+    project.git("rm", "-q", "made")
+    project.commit()
+    again = project.json(*command, code=3)
+    assert (again["runs"], "mission reopen" in again["reason"]) == (0, True)
+    assert project.json("next")["command"] == "waypost mission reopen"
+    project.cli("mission", "reopen")
+    assert project.json(*command)["ending"] == "completed"
+
+
+def test_status_and_the_report_say_why_the_loop_stalled_until_that_is_dealt_with(project, wp):
+    add_tasks(wp, "a")
+    ended = project.json("loop", "--max-attempts", 1, *scripted(worker=":"), code=5)
+    stopped = wp.status()["loop_stopped"]
+    assert stopped == {name: ended[name] for name in ("ending", "reason", "continue")}
+    said = project.cli("status").stdout
+    assert "Needs you: 1 stopped loop.\n  The last loop stalled." in said
+    assert f"To continue: {ended['continue']}" in said
+    assert "To replace, reopen or drop:\n  a " in said and "Under way" not in said
+    report = wp.export(format="html")["content"]
+    assert "The last loop stalled." in report and "waypost loop --mission m" in report
+    assert "scripted-agent.sh" in ended["continue"]
+    (shared,) = wp.share()["files"]
+    assert "waypost loop" not in (project.root / shared).read_text()
+    add_tasks(wp, "unrelated")
+    assert wp.status()["needs_you"]["loop"] == 1
+    wp.task_add(title="Another way", replaces="a")
+    assert (wp.status()["loop_stopped"], wp.status()["needs_you"]["loop"]) == (None, 0)
+
+
+def test_an_agent_that_cannot_run_needs_a_person_until_a_loop_runs_again(project, wp):
+    add_tasks(wp, "a")
+    ended = project.json("loop", *scripted(worker="echo No such model; exit 1"), code=6)
+    add_tasks(wp, "b")
+    assert wp.status()["loop_stopped"]["ending"] == "agent_unusable"
+    run = ended["failed_runs"][0]["id"]
+    assert project.cli("show", run).stdout.startswith(f"{run} (run, failed)")
+    assert wp.show(id=run)["status"] == "interrupted"
+    assert ">interrupted<" not in wp.export(format="html")["content"]
+    project.cli("loop", *scripted())
+    assert "Needs you: nothing.\nThe mission is complete" in project.cli("status").stdout
+
+
+def test_the_loop_says_what_proves_nothing_what_it_made_up_and_what_it_was_told(project, wp):
+    wp.mission_amend(check=["true"])
+    wp.steer(text="Said before")
+    planner = 'echo "Use tabs" >> .waypost/live.md'
+    said = project.cli("loop", *scripted(planner, "exit 1"), "--max-runs", 2, code=4).stdout
+    assert "checks pass before any work" in said and "No task is accepted yet" in said
+    assert "The planner added no task, so Waypost made" in said
+    assert "exited with code 1. It printed nothing." in said
+    assert "Use tabs (an agent was told)" in said.partition("Steering given meanwhile:")[2]
+    assert "Said before" not in said
+
+
+def test_a_crashed_agents_last_line_is_shown_once(project, wp):
+    add_tasks(wp, "a")
+    said = project.cli("loop", *scripted(worker=f"{HONEST}; echo No key; exit 1")).stdout
+    assert "exited with code 1. It last printed: No key" in said and "Agent: No key" not in said

@@ -1,0 +1,129 @@
+"""News from a loop, by command and by webhook. Agents are scripted, and the server is our own."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from support.scripted_agent import HONEST, add_tasks, kept, scripted
+
+from waypost import WaypostError
+from waypost.loop.reporting import channels
+
+SECRET = "T0-very-private-path"
+RECORD = ["--notify", 'cat >> "$HOME/news"; echo "$WAYPOST_EVENT $WAYPOST_MESSAGE" > "$HOME/last"']
+
+
+def news():
+    return [json.loads(row) for row in kept("news").splitlines()]
+
+
+@pytest.fixture
+def hook():
+    """Answers with each of ``statuses`` in turn, and then with 204."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            server.login = self.headers["Authorization"]
+            self.send_response(server.statuses.pop(0) if server.statuses else 204)
+            self.send_header("Location", server.url)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.statuses = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_block_and_a_question_are_sent_while_the_loop_goes_on_and_only_once(project, wp):
+    add_tasks(wp, "a", "b")
+    worker = f"""case $WAYPOST_TASK in
+        a) waypost note add question 'Run $(touch pwned)?'
+           waypost task block a --because "No key";;
+        b) until grep -q '"question"' "$HOME/news"; do sleep 0.05; done; {HONEST} ;;
+    esac"""
+    command = ["loop", "--run-timeout", "60s", *RECORD, *scripted(worker=worker)]
+    project.cli(*command, code=3)
+    assert wp.show(id="b")["status"] == "accepted"
+    assert sorted(one["event"] for one in news()) == ["blocked", "question", "waiting"]
+    assert "Run $(touch pwned)?" in kept("last") and kept("last").startswith("waiting Waypost in")
+    assert not (project.root / "pwned").exists()
+    project.git("clean", "-xfdq")
+    project.cli(*command, code=3)
+    assert len(news()) == 3
+    wp.task_unblock(id="a")
+    wp.task_block(id="a", because="No key")
+    project.cli(*command, code=3)
+    assert [(one["event"], one["ids"]) for one in news()[3:]] == [("blocked", ["a"])]
+
+
+def test_the_webhook_hears_of_completion_and_its_url_is_kept_nowhere(
+    project, wp, hook, monkeypatch
+):
+    add_tasks(wp, "a", check="env; test -f a.txt")
+    agent = scripted(worker=f"env; {HONEST}")
+    stopped = project.cli("loop", "--webhook", hook.url, "--max-runs", 0, *agent, code=4)
+    monkeypatch.setenv("WAYPOST_WEBHOOK", hook.url)
+    done = project.cli("loop", *agent)
+    assert [post["event"] for post in hook.posts] == ["budget_spent", "completed"]
+    assert all("Mission complete" in hook.posts[1][key] for key in ("message", "text", "content"))
+    assert SECRET not in stopped.stdout + stopped.stderr + done.stdout + done.stderr
+    stored = (path for path in project.root.rglob("*") if path.is_file())
+    assert [path for path in stored if SECRET.encode() in path.read_bytes()] == []
+
+
+def test_a_failing_notifier_is_reported_and_changes_no_ending(project, wp, hook):
+    add_tasks(wp, "a")
+    hook.statuses = [500, 302]
+    command = ["loop", "--webhook", hook.url, "--notify", "echo no mailer; exit 7", *scripted()]
+    said = project.cli(*command).stdout
+    assert "Warning: the webhook failed. It answered 302." in said and SECRET not in said
+    assert "Warning: the notify command failed. It exited with code 7. no mailer" in said
+    hook.statuses = [503]
+    assert "webhook failed" not in project.cli(*command).stdout
+    assert [post["event"] for post in hook.posts] == ["completed"] * 4
+
+
+def test_much_news_at_once_is_one_message_that_pings_nobody(wp, hook):
+    names = list("abcdefgh")
+    add_tasks(wp, *names)
+    for name in names:
+        wp.task_block(id=name, because="@everyone <!channel> ``` " + "long " * 200)
+    wp.loop(agent_cmd="true", webhook=hook.url.replace("//", "//me:pw@"))
+    blocked, ending = hook.posts
+    assert blocked["ids"] == names and hook.login == "Basic bWU6cHc="
+    for post in (blocked, ending):
+        assert "@everyone" not in post["text"] + post["content"] and "<" not in post["text"]
+        assert post["content"].count("```") == 2 and len(post["content"]) <= 2_000
+        assert post["allowed_mentions"] == {"parse": []}
+
+
+def test_a_loop_that_cannot_start_says_so_once(project, wp, hook):
+    add_tasks(wp, "a")
+    project.write("mine.txt")
+    for agent in [{"agent": "claude"}] * 2 + [{"agent_cmd": "true"}] * 2:
+        with pytest.raises(WaypostError):
+            wp.loop(webhook=hook.url, **agent)
+    assert [post["event"] for post in hook.posts] == ["agent_unusable", "error"]
+
+
+def test_a_command_that_hangs_is_ended(monkeypatch):
+    monkeypatch.setattr(channels, "SECONDS", 0.1)
+    command = channels.Command("sleep 600", str(Path.home()))
+    assert command.send({"event": "stalled", "message": ""}) == "It took more than 0.1s."
+
+
+@pytest.mark.parametrize(
+    "url", [SECRET, f"file:///{SECRET}", f"http://[{SECRET}", f"http://h/ {SECRET}"]
+)
+def test_a_bad_url_is_refused_without_being_repeated(url):
+    with pytest.raises(WaypostError, match="not an http") as refusal:
+        channels.Webhook(url)
+    assert SECRET not in refusal.value.message + refusal.value.hint
