@@ -114,6 +114,13 @@ def test_a_loop_that_cannot_start_says_so_once(project, wp, hook):
     assert [post["event"] for post in hook.posts] == ["agent_unusable", "error"]
 
 
+def test_a_webhook_that_is_down_is_not_named(hook):
+    hook.shutdown()
+    hook.server_close()
+    failure = channels.Webhook(hook.url).send({"event": "stalled", "message": ""})
+    assert failure == "It could not be reached (ConnectError)."
+
+
 def test_a_command_that_hangs_is_ended(monkeypatch):
     monkeypatch.setattr(channels, "SECONDS", 0.1)
     command = channels.Command("sleep 600", str(Path.home()))

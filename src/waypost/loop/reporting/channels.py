@@ -3,7 +3,7 @@
 import json
 import os
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from waypost import __version__
 from waypost.base import jobs
@@ -59,30 +59,26 @@ class Webhook:
                 "The webhook (--webhook or WAYPOST_WEBHOOK) is not an http:// or https:// URL.",
                 "Give all of it, with spaces and letters outside ASCII percent-encoded.",
             )
-        login, _, host = parts.netloc.rpartition("@")
-        self._url = parts._replace(netloc=host).geturl()
-        self._headers = {"Content-Type": "application/json", "User-Agent": f"waypost/{__version__}"}
-        if login:
-            from base64 import b64encode
-
-            self._headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
+        self._url = url
 
     def send(self, event: Json) -> str:
-        from http.client import HTTPException
-        from urllib import request
+        import httpx2  # slow to load, and most loops have no webhook
 
-        # Without the handler for redirects, which would drop the body and report a success.
-        opener = request.OpenerDirector()
-        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
-            opener.add_handler(handler)
         body = json.dumps(event | _for_chats(event["message"])).encode()
+        headers = {"Content-Type": "application/json", "User-Agent": f"waypost/{__version__}"}
         try:
-            with opener.open(
-                request.Request(self._url, body, self._headers), None, SECONDS
+            # A redirect would drop the body and report a success. The answer's body is not read.
+            with httpx2.stream(
+                "POST",
+                self._url,
+                content=body,
+                headers=headers,
+                timeout=SECONDS,
+                follow_redirects=False,
             ) as reply:
-                return "" if 200 <= reply.status < 300 else f"It answered {reply.status}."
-        except (OSError, HTTPException, ValueError) as error:
-            return f"It could not be reached ({type(getattr(error, 'reason', error)).__name__})."
+                return "" if reply.is_success else f"It answered {reply.status_code}."
+        except (httpx2.HTTPError, httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
+            return f"It could not be reached ({type(error).__name__})."
 
 
 def _for_chats(message: str) -> Json:
