@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support import WORKSPACES
+from support.postgres_server import sql
 
 from waypost.records import KINDS
 from waypost.store.events import FORMAT
@@ -27,6 +28,19 @@ def test_every_record_reads_as_it_did(folder, version):
     shutil.copytree(saved / "files", folder.root, dirs_exist_ok=True)
     folder.local.mkdir(parents=True)
     shutil.copy(saved / "journal.jsonl", folder.local)
+    assert_whole(folder, saved)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_so_it_does_from_postgresql(folder, postgres, database, monkeypatch, version):
+    saved = WORKSPACES / f"format-{version}"
+    shutil.copytree(saved / "files", folder.root, dirs_exist_ok=True)
+    sql(database, (saved / "postgres.sql").read_text("utf-8"))
+    monkeypatch.setenv("WAYPOST_WORKSPACE", "saved")
+    assert_whole(folder, saved)
+
+
+def assert_whole(folder, saved):
     api = folder.api("reader")
     report = api.validate()
     assert (report["errors"], report["warnings"]) == ([], [])

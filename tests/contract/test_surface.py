@@ -5,6 +5,7 @@ the listing. It never removes one: what has been released stays. If a line does 
 it by hand.
 """
 
+import ast
 import json
 import re
 import shutil
@@ -24,6 +25,8 @@ LISTING = CHECKOUT / "tests" / "surface.txt"
 SAVED = WORKSPACES / "format-1"
 # Waypost's own bookkeeping, which may change.
 OWN_VARIABLES = {"WAYPOST_JOB"}
+# The loop deals with these itself.
+OWN_CODES = {"breaks_other_task", "conflict_unsettled", "hook_objects", "merge_conflict"}
 OWN_KINDS = {"binding", "mailbox", "redaction", "snapshot", "workspace"}
 
 
@@ -57,6 +60,35 @@ def variables():
     yield "environment", found - OWN_VARIABLES
 
 
+def error_codes():
+    """The first argument wherever an error of ours is made, or a code that is set on one."""
+    paths = Path(waypost.__file__).parent.rglob("*.py")
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
+    errors = {"WaypostError"}
+    while more := {c.name for c in classes if errors & set(map(ast.unparse, c.bases))} - errors:
+        errors |= more
+    # One with a constructor of its own passes its code on from there.
+    constructors = [
+        (kind.name, call)
+        for kind in classes
+        for call in ast.walk(kind)
+        if kind.name in errors and isinstance(call, ast.Call)
+        if ast.unparse(call.func) == "super().__init__"
+    ]
+    plain = errors - {name for name, _ in constructors} | {"WaypostError"}
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    made = [call for call in calls if ast.unparse(call.func).rpartition(".")[2] in plain]
+    values = [call.args[0] for call in [*made, *(call for _, call in constructors)] if call.args]
+    values += [
+        node.value
+        for node in nodes
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).endswith("error.code")
+    ]
+    found = {value.value for value in values if isinstance(value, ast.Constant)}
+    yield "error codes", found - OWN_CODES
+
+
 def record_keys(api):
     """What ``show`` gives for each kind of record in the saved workspace, and for a reminder."""
     saved = json.loads((SAVED / "records.json").read_text("utf-8"))
@@ -76,7 +108,7 @@ def surface(root):
     with Waypost(root, actor="person") as api:
         api.next()  # takes the unread steering, which is no part of a record
         groups = [*commands(), *served(), *python_names(api), *variables(), *record_keys(api)]
-    return pairs(groups)
+    return pairs([*groups, *error_codes()])
 
 
 def pairs(groups):
