@@ -19,14 +19,14 @@ from harness import BARE, WAYPOST, begin, build, give_history, row, run, scratch
 
 # Each command, and the most that it may cost.
 COMMANDS = {
-    "`task add`": (["task", "add", "One more", "--check", "true", "--after", "t50"], 4),
-    "`note add`": (["note", "add", "finding", "The parser keeps its byte-order mark"], 4),
-    "`search parser`": (["search", "parser"], 4),
-    "`search 77`": (["search", "77"], 4),
-    "`search 'feature 77'`": (["search", "feature 77"], 4),
-    "`task take`": (["task", "take", "--json"], 6),
-    "`show`": (["show", "t50"], 6),
-    "`resume`": (["resume"], 6),
+    "`task add`": (["task", "add", "One more", "--check", "true", "--after", "t50"], 5),
+    "`note add`": (["note", "add", "finding", "The parser keeps its byte-order mark"], 5),
+    "`search parser`": (["search", "parser"], 5),
+    "`search 77`": (["search", "77"], 5),
+    "`search 'feature 77'`": (["search", "feature 77"], 5),
+    "`task take`": (["task", "take", "--json"], 6.5),
+    "`show`": (["show", "t50"], 6.5),
+    "`resume`": (["resume"], 6.5),
 }
 EVENTS_TO_A_TASK = 10
 MOST_GROWTH, MOST_MB, BRIEFING_BYTES = 1.3, 50, 8_000

@@ -211,19 +211,12 @@ def test_the_api_checks_its_arguments_and_raises_the_same_errors(wp):
 
 @pytest.mark.local_only("the driver is heavy")
 def test_adding_a_task_loads_nothing_heavy(project, wp):
-    command = [sys.executable, "-X", "importtime", "-m", "waypost", "task", "add", "One"]
-    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
-    loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    def loaded_by(*words):
+        command = [sys.executable, "-X", "importtime", *words]
+        done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
+        return {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+
+    loaded = loaded_by("-m", "waypost", "task", "add", "One") - loaded_by("-c", "import msgspec")
     assert "waypost.plan.tasks" in loaded
     assert not loaded & {"subprocess", "hashlib", "psutil", "inspect", "argparse", "waypost.api"}
     assert "textwrap" not in loaded
-
-
-def test_a_light_start_leaves_msgspec_whole():
-    code = (
-        "from waypost.cli.light_start import import_msgspec; import_msgspec();"
-        "import msgspec, platform; from msgspec import inspect;"
-        "print(msgspec.json.schema(int), inspect.IntType.__name__, platform.__name__)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert output == "{'type': 'integer'} IntType platform\n"

@@ -124,7 +124,8 @@ def test_a_pulled_submodule_commit_is_not_undone(project, wp):
 def test_nothing_lands_where_a_person_has_switched(project, wp, workers, switch):
     project.git("branch", "old")
     project.write("newer.txt")
-    project.commit("Newer")
+    project.git("add", "newer.txt")
+    project.git("commit", "-qm", "Newer")
     add_tasks(wp, "a")
     with meanwhile(project, HONEST, "--workers", workers, code=3) as output:
         project.git("switch", "-q", *switch)

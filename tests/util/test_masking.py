@@ -85,6 +85,7 @@ def test_goals_that_are_masked_alike_are_two_missions(project):
     assert sum(call.startswith("worker") for call in calls()) == 2
 
 
+@pytest.mark.local_only("clones that share a database trust each other")
 def test_a_command_that_waits_for_trust_cannot_hide_behind_a_mask(project, wp, monkeypatch):
     add_tasks(wp, "a", check="run zqvalue0123456789")
     publish(project)

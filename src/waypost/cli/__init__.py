@@ -10,9 +10,6 @@ def main() -> None:
     gc.disable()
     if _is_hook(sys.argv[1:]):
         _hook()
-    from waypost.cli.light_start import import_msgspec
-
-    import_msgspec()
     from waypost.cli.session import run
 
     code = run(sys.argv[1:])
@@ -34,7 +31,6 @@ def _is_hook(argv: list[str]) -> bool:
 def _hook() -> None:
     """It runs after every tool call, so it skips the parser. Any other exit code blocks a host."""
     try:
-        sys.modules.setdefault("typing_extensions", None)  # type: ignore[arg-type]
         from waypost.hooks.entry import run
 
         run(sys.argv[1:])
