@@ -20,6 +20,7 @@ from support.scripted_agent import (
 
 from waypost.loop.machines import handover, liveness
 from waypost.loop.machines.peers import Peers
+from waypost.memory import runs
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -54,7 +55,7 @@ def other(remote):
 def impatient(other, monkeypatch):
     """Runs a loop in the other clone that gives up a silent one within a second."""
     for name, seconds in {"BEAT": 0.1, "SILENCE": 1, "WITNESS": 0.3}.items():
-        monkeypatch.setattr(liveness, f"{name}_SECONDS", seconds)
+        monkeypatch.setattr(runs if name == "SILENCE" else liveness, f"{name}_SECONDS", seconds)
     with other.api() as api:
         yield lambda agent: api.loop(agent_cmd=agent[1], remote="origin")
 
@@ -131,7 +132,7 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
         for silent in Peers(ws).others():
             liveness.give_up(ws, silent, silent=True)
 
-    monkeypatch.setattr(liveness, "SILENCE_SECONDS", 0)
+    monkeypatch.setattr(runs, "SILENCE_SECONDS", 0)
     monkeypatch.setattr(handover, "take_over", then_give_up)
     with other.api() as api:
         assert api.loop(agent_cmd=agent[1], remote="origin")["ending"] == "completed"

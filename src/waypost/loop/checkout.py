@@ -17,7 +17,7 @@ from waypost.base.times import epoch
 from waypost.loop import own_run, set_aside
 from waypost.loop.agents import assessment
 from waypost.loop.committable import modified, written_by_jobs
-from waypost.loop.git_files import GitFiles, ignored_files, nested, resolve, withholding
+from waypost.loop.git_files import GitFiles, exclusions, ignored_files, nested, resolve
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines import liveness
 from waypost.loop.safeguard import Safeguard
@@ -134,8 +134,7 @@ class Checkout:
             found = {
                 path: signature
                 for path, signature in found.items()
-                if withholding.is_secret_file(path)
-                or modified(files.top, os.fsdecode(path)) > ended
+                if exclusions.is_secret_file(path) or modified(files.top, os.fsdecode(path)) > ended
             }
         else:  # of the earlier ones, keep those that a run has exposed
             exposed = [os.fsdecode(path) for path in files.status()] if known else []
@@ -231,7 +230,7 @@ class Checkout:
         status = self.files.status()
         left = (
             self.files.left_alone(status, self._foreign)
-            | withholding.withheld(self.files, status).keys()
+            | exclusions.withheld(self.files, status).keys()
         )
         return sorted(map(self.files.name, status.keys() - left))
 
@@ -265,12 +264,6 @@ class Checkout:
                         task = ws.store.get(Task, run.task)
                         task.shelved = [*task.shelved, shelved]
                         ws.store.save(task, "shelved")
-                    if run.role == "worker":
-                        self._note_committed()
-        self._note_committed()  # a task that was reviewed again has no run to tidy
-
-    def _note_committed(self) -> None:
-        ws = self._ws
         for task in ws.store.linked(Task, "task:landing", self._mission.key):
             if task.uncommitted and self._was_done_here(task):
                 with ws.transaction():

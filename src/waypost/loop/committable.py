@@ -12,7 +12,7 @@ from waypost.base.errors import WaypostError
 from waypost.base.times import epoch
 from waypost.loop import set_aside
 from waypost.loop.agents.project_setup import ProjectSetup
-from waypost.loop.git_files import ignored_files, nested, withholding
+from waypost.loop.git_files import exclusions, ignored_files, nested
 from waypost.loop.git_files.repository import describe, resolve
 from waypost.loop.safeguard import Safeguard
 from waypost.plan import acceptance
@@ -117,12 +117,12 @@ class Committable:
             nested.changes(files, nested.earlier_ones(files, leave, raw)),
         )
         changes = status | inside
-        reasons = withholding.withheld(files, status) | dict.fromkeys(inside, _INSIDE)
+        reasons = exclusions.withheld(files, status) | dict.fromkeys(inside, _INSIDE)
         reasons = {p: reasons[p] for p in reasons.keys() - files.left_alone(reasons, leave)}
         edits = {path: why for path, why in reasons.items() if not changes[path].new}
         edits |= dict.fromkeys(self._stranded_submodules(), _UNPUBLISHED)
         new = {
-            p: reasons[p] for p in reasons.keys() - edits if not withholding.was_ignored(files, p)
+            p: reasons[p] for p in reasons.keys() - edits if not exclusions.was_ignored(files, p)
         }
         new |= dict.fromkeys(nested.new_ones(files, leave, raw), nested.REPOSITORY)
         new |= {path.rstrip(b"/"): _IGNORED for path in ignored_files.made_by_job(files)}

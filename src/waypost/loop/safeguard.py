@@ -15,7 +15,7 @@ from waypost.base import files as disk
 from waypost.base import git
 from waypost.base.git import GitError, Guard
 from waypost.base.text import line, listing, plural
-from waypost.loop.git_files import GitFiles, history, ignored_files, nested, withholding
+from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested
 from waypost.loop.git_files.repository import Change, Leave, describe
 from waypost.loop.git_files.rescue import Copies
 
@@ -90,7 +90,7 @@ class Safeguard:
         dirty = {p for p in files.status() if files.name(p) in self.leave} if self.leave else set()
         listed = (name for name in files.policy.ignored or () if not name.endswith("/"))
         ignored = {p for p in map(os.fsencode, listed) if not ignored_files.is_transient(p)}
-        theirs = dirty | set(filter(withholding.is_secret_file, ignored))
+        theirs = dirty | set(filter(exclusions.is_secret_file, ignored))
         others = ignored - theirs
         copies = self._copies(before)
         copies.make(theirs)
@@ -160,17 +160,16 @@ class Safeguard:
 
     def _return_to_own_work(self, before: _Before, tip: str) -> None:
         """A worktree's files become one commit, so another branch's must not be among them."""
-        files, anywhere = self.files, Guard(self.files.top)
+        files = self.files
         brought = history.commits(files, "HEAD", "--not", before.head, tip)
         if all(commit.run == before.run for commit in brought):
-            if git.branch(files.top):
-                anywhere.run("update-ref", "--no-deref", "HEAD", git.head(files.top))
+            history.detach(files)
         elif history.go_back(files, before.run, "--detach", before.head):
             self._say("  The agent took in another branch. Went back, with only its own changes.")
         else:
             ref = f"refs/waypost/attempts/{before.run}"
             git.set_ref(files.top, ref, files.snapshot("Work on another branch"))
-            anywhere.run("checkout", "--quiet", "--force", "--detach", before.head)
+            Guard(files.top).run("checkout", "--quiet", "--force", "--detach", before.head)
             self._say(f"  The agent worked on another branch. Saved that as {ref}, and went back.")
 
     def _rescue_files(self, before: _Before, may_restore: bool) -> Iterator[str]:
@@ -216,7 +215,7 @@ class Safeguard:
         faults: dict[bytes, str] = {}
         for commit in own:
             parent = commit.parents[0] if commit.parents else before.head
-            faults |= withholding.withheld_in(files, parent, commit.id)
+            faults |= exclusions.withheld_in(files, parent, commit.id)
             swept_up = theirs & files.differences(parent, commit.id).keys()
             faults |= dict.fromkeys(files.left_alone(swept_up, self.leave), "it is yours")
         if not own or not (faults or before.restore_point):

@@ -8,7 +8,6 @@ from waypost.base.errors import WaypostError
 from waypost.records.record import WORKSPACE
 from waypost.records.run import Run
 from waypost.records.task import Task
-from waypost.store import identity
 from waypost.store.workspace import Workspace
 
 NEVER_CLOSED = "never closed"
@@ -65,18 +64,22 @@ def state_of(ws: Workspace, run: Run) -> str:
     return "interrupted" if dead else run.status
 
 
+def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
+    return ws.store.now() - ws.store.last_beat(loop.actor) > seconds
+
+
 def running_loop(ws: Workspace) -> Run | None:
     """The loop at work in this checkout, or else the newest one in this clone or its database."""
-    opened = ws.store.linked(Run, "loop:open", WORKSPACE, last=True)
-    running = [run for run in opened if is_alive(ws, run) or _beats(ws, run)]
+    from waypost.store import identity  # most commands never ask
+
+    running = [
+        run
+        for run in ws.store.linked(Run, "loop:open", WORKSPACE, last=True)
+        if state_of(ws, run) == "running"
+        if is_alive(ws, run) or not is_silent(ws, run, SILENCE_SECONDS)
+    ]
     here = [run for run in running if run.tree == identity.of_checkout(ws.place)]
     return next(iter(here or running), None)
-
-
-def _beats(ws: Workspace, loop: Run) -> bool:
-    """For one whose process is out of sight."""
-    silence = ws.store.now() - ws.store.last_beat(loop.actor)
-    return state_of(ws, loop) == "running" and silence <= SILENCE_SECONDS
 
 
 def label(ws: Workspace, run: Run) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from waypost.base import git
 from waypost.base.git import GitError
 from waypost.base.text import fenced
-from waypost.loop.git_files import withholding
+from waypost.loop.git_files import exclusions
 from waypost.loop.git_files.repository import Leave, Repository, Status, split
 
 
@@ -56,7 +56,7 @@ class Committing(Repository):
     def _commit_once(self, message: str, status: Status, left: set[bytes]) -> str:
         paths = {path: change for path, change in status.items() if path not in left}
         head = git.head(self.top)
-        withheld = withholding.withheld(self, paths)
+        withheld = exclusions.withheld(self, paths)
         self.policy.note_left_out({self.name(path): why for path, why in withheld.items()})
         if head and any(paths[path].staged for path in withheld):
             staged = self.differences("--cached", head)  # or the person's next commit has them

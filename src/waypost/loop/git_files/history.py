@@ -86,6 +86,12 @@ def left_branch(files: Repository, run: str, branch: str) -> bool:
     return False
 
 
+def detach(files: Repository) -> None:
+    """An agent may have put a worktree on a branch, which nothing of ours may move."""
+    if git.branch(files.top):
+        Guard(files.top).run("update-ref", "--no-deref", "HEAD", git.head(files.top))
+
+
 def go_back(files: Repository, run: str, *destination: str) -> bool:
     """Check out ``destination``, taking along what the run changed. False if git objects.
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from waypost.base import git, ignored
+from waypost.loop.git_files.exclusions import is_secret_file, was_ignored
 from waypost.loop.git_files.repository import Repository, is_folder, parents_of, split
-from waypost.loop.git_files.withholding import is_secret_file, was_ignored
 
 # No repository holds these, and every clone gets them from a tool.
 _INSTALLED = {

@@ -9,7 +9,7 @@ from typing import Literal
 
 from waypost.base import git
 from waypost.base.git import GitError
-from waypost.loop.git_files import withholding
+from waypost.loop.git_files import exclusions
 from waypost.loop.git_files.repository import Repository, is_folder, parents_of
 
 Fate = Literal["intact", "edited", "erased", "overwritten"]
@@ -32,7 +32,7 @@ class Copies:
                 continue
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with suppress(FileNotFoundError, PermissionError):
-                if by_link or os.lstat(place).st_size > withholding.LARGE:
+                if by_link or os.lstat(place).st_size > exclusions.LARGE:
                     link_or_copy(os.fsdecode(place), os.fsdecode(copy))
                 else:
                     shutil.copy2(place, copy, follow_symlinks=False)
@@ -82,7 +82,7 @@ class Copies:
         files, entries, found = self._files, {}, dict[str, list[str]]()
         for path in paths:
             copy = self.place(path)
-            if os.lstat(copy).st_size > withholding.LARGE or withholding.is_private(
+            if os.lstat(copy).st_size > exclusions.LARGE or exclusions.is_private(
                 files, path, _read(copy)
             ):
                 target = os.path.join(os.fsencode(folder), path)

@@ -12,7 +12,7 @@ from waypost.base.git import Env, GitError
 from waypost.base.ignored import PATTERNS, is_ignored
 from waypost.base.masking import mask
 from waypost.base.text import line
-from waypost.loop.git_files import history, ignored_files, nested, withholding
+from waypost.loop.git_files import exclusions, history, ignored_files, nested
 from waypost.loop.git_files.repository import (
     NO_FILE,
     SUBMODULE,
@@ -99,7 +99,7 @@ class Shelving(Repository):
         self, head: str, changes: Mapping[bytes, Change], exact: bool = False
     ) -> tuple[str, set[bytes]]:
         """Also gives the new files that are withheld. Of any other, it has the text masked."""
-        withheld = withholding.withheld(self, changes)
+        withheld = exclusions.withheld(self, changes)
         absent = {path for path in withheld if changes[path].new}
         masked = set() if exact else withheld.keys() - absent
         with self.scratch_index(head) as index:

@@ -19,7 +19,6 @@ from waypost.store import identity
 from waypost.store.workspace import Workspace
 
 BEAT_SECONDS = 2.0
-SILENCE_SECONDS = runs.SILENCE_SECONDS
 WITNESS_SECONDS = 20.0
 """After an outage every loop looks silent. So a loop judges only once it has been back so long."""
 _TWIN_SECONDS = 6.0
@@ -36,7 +35,9 @@ def require_no_other_loop(ws: Workspace, mission: Mission | None, branch: str = 
         if in_sight and (here or not run.loop):
             message = f"A loop is already at work here, as process {processes.pid_of(run.owner)}."
             raise WaypostError("loop_running", message, "Follow it with: waypost status")
-        beating = run.loop and not is_silent(ws, run, _TWIN_SECONDS if here else SILENCE_SECONDS)
+        beating = run.loop and not runs.is_silent(
+            ws, run, _TWIN_SECONDS if here else runs.SILENCE_SECONDS
+        )
         if runs.state_of(ws, run) != "running" or not (in_sight or beating):
             continue
         if here:
@@ -52,12 +53,8 @@ def _from_elsewhere(run: Run, branch: str) -> WaypostError:
     if branch and run.branch:
         hint = f"To join it, use its branch: git switch {run.branch}"
     message = f"A loop is already at work on this mission from another clone (run {run.id})."
-    hint += f"\nIf that loop was killed, try again in {duration(SILENCE_SECONDS)}."
+    hint += f"\nIf that loop was killed, try again in {duration(runs.SILENCE_SECONDS)}."
     return WaypostError("loop_running", message, hint)
-
-
-def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
-    return ws.store.now() - ws.store.last_beat(loop.actor) > seconds
 
 
 @contextmanager
@@ -92,7 +89,9 @@ def _watch_others(ws: Workspace, own: Run, stopped: threading.Event) -> None:
             for other in peers.others(ws, own):
                 if runs.state_of(ws, other) != "running":
                     give_up(ws, other, silent=False)
-                elif looked - since >= WITNESS_SECONDS and is_silent(ws, other, SILENCE_SECONDS):
+                elif looked - since >= WITNESS_SECONDS and runs.is_silent(
+                    ws, other, runs.SILENCE_SECONDS
+                ):
                     give_up(ws, other, silent=True)
     ws.store.close()
 
@@ -102,7 +101,9 @@ def give_up(ws: Workspace, loop: Run, silent: bool) -> None:
     outcome = "Its machine fell silent." if silent else "The loop was killed."
     with ws.transaction():
         loop = ws.reread(loop)
-        if loop.status != "running" or (silent and not is_silent(ws, loop, SILENCE_SECONDS)):
+        if loop.status != "running" or (
+            silent and not runs.is_silent(ws, loop, runs.SILENCE_SECONDS)
+        ):
             return
         for run in ws.store.linked(Run, "run:open", loop.mission):
             if run.loop == loop.actor:

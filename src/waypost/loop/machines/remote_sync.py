@@ -9,9 +9,10 @@ from waypost.base.errors import WaypostError
 from waypost.loop.agents import assessment
 from waypost.loop.git_files import GitFiles
 from waypost.loop.invocation import POLL_SECONDS, Invocation
-from waypost.loop.machines import handover, liveness
+from waypost.loop.machines import handover
 from waypost.loop.machines.peers import ALONE, Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
+from waypost.memory import runs
 from waypost.plan import transitions
 from waypost.records.mission import Mission
 from waypost.records.task import Task
@@ -114,5 +115,5 @@ class RemoteSync:
 
     def awaits_takeover(self) -> bool:
         """Whether a loop is about to be given up, which is worth staying for."""
-        silence = liveness.SILENCE_SECONDS
-        return any(liveness.is_silent(self._ws, run, silence) for run in self._peers.others())
+        silence = runs.SILENCE_SECONDS
+        return any(runs.is_silent(self._ws, run, silence) for run in self._peers.others())

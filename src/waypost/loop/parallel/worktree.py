@@ -9,7 +9,7 @@ from functools import cached_property
 from waypost.base import files, git
 from waypost.base.git import GitError, Guard
 from waypost.base.text import line
-from waypost.loop.git_files import GitFiles, ignored_files, nested, resolve, withholding
+from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested, resolve
 from waypost.loop.git_files.repository import Change
 from waypost.loop.safeguard import Safeguard
 from waypost.store.place import WORKTREES, Place
@@ -84,7 +84,7 @@ class Worktree:
     def assign(self, task: str, ref: str, commit: str) -> None:
         """The owner is written last, so that half a checkout is never taken for work."""
         self.vacate()
-        self._detach()
+        history.detach(self.files)
         self._git("checkout", "--quiet", "--force", "--detach", commit)
         self._git("clean", "--quiet", "--force", "-d")
         os.makedirs(self.root, exist_ok=True)
@@ -134,7 +134,7 @@ class Worktree:
             self.safeguard(self.files.policy.say).end()
         except GitError as error:
             self.files.policy.say(error.message)
-        self._detach()
+        history.detach(self.files)
 
     def _end_unfinished(self) -> None:
         self._require_sound()
@@ -143,12 +143,6 @@ class Worktree:
             Guard(self.top).run(action, *ending, env=self.files.identity())
             if self.files.unfinished() == action:
                 return
-
-    def _detach(self) -> None:
-        """The agent may have put it on a branch, which nothing of ours may move."""
-        self._require_sound()
-        if git.branch(self.top):
-            Guard(self.top).run("update-ref", "--no-deref", "HEAD", git.head(self.top))
 
     def catch_up(self, tip: str) -> list[str]:
         """Merge the branch. What a person has taken off it since must not come back as our work."""
@@ -187,7 +181,7 @@ class Worktree:
         """The new files and repositories that no ref keeps and the checkout lacks, from the top."""
         raw = self.files.raw_status()
         status = self.files.status(raw)
-        withheld = (path for path in withholding.withheld(self.files, status) if status[path].new)
+        withheld = (path for path in exclusions.withheld(self.files, status) if status[path].new)
         found = map(os.fsdecode, {*withheld, *nested.untracked(self.files, raw)})
         return sorted(p for p in found if not os.path.lexists(os.path.join(self._main.top, p)))
 
