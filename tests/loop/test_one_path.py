@@ -83,7 +83,8 @@ def test_the_events_refs_and_commit_of_one_task(project, wp, remote, judge, way)
     assert " ".join(event["type"].removeprefix("task.") for event in events) == EVENTS[way]
     refs = project.git("for-each-ref", "--format=%(refname)", "refs/waypost").split()
     trunk = ["refs/waypost/trunk"] if "--remote" in flags else []
-    assert refs == wp.show(id="a")["shelved"] + trunk
+    attempts = [ref for ref in refs if ref.startswith("refs/waypost/attempts/")]
+    assert (refs, len(attempts)) == (attempts + trunk, fields.get("rollout", 0))
 
 
 @pytest.mark.parametrize("way", WAYS)
