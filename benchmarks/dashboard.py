@@ -18,11 +18,10 @@ from urllib.parse import urlsplit
 from harness import WAYPOST, compare
 
 from waypost import Waypost
+from waypost.checks.fingerprint import Tree
 from waypost.plan import missions
-from waypost.proof.tree import Tree
-from waypost.records.receipt import Receipt
-from waypost.records.run import Run
-from waypost.records.task import Acceptance, Task
+from waypost.records.plan import Acceptance, Task
+from waypost.records.runs import Receipt, Run
 from waypost.store.workspace import Workspace
 
 MOST_MS = 200

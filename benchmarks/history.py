@@ -17,12 +17,12 @@ import msgspec
 from harness import FILES
 
 from waypost import Waypost, WaypostError
-from waypost.base.ids import random_hex
 from waypost.plan import missions
-from waypost.records.task import Task
+from waypost.records.plan import Task
 from waypost.store import journal
 from waypost.store.events import Event
 from waypost.store.workspace import Workspace
+from waypost.util.text import random_hex
 
 FIRST = 10
 """The number of the first task that is still open."""

@@ -4,15 +4,15 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from waypost.api import Waypost
-    from waypost.base.errors import WaypostError
     from waypost.mcp.mounting import register_mission_tools
+    from waypost.util.errors import WaypostError
 
 __version__ = "0.1.0"
 __all__ = ["Waypost", "WaypostError", "__version__", "register_mission_tools"]
 
 _HOMES = {
     "Waypost": "waypost.api",
-    "WaypostError": "waypost.base.errors",
+    "WaypostError": "waypost.util.errors",
     "register_mission_tools": "waypost.mcp.mounting",
 }
 

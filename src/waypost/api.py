@@ -7,7 +7,6 @@ from typing import Concatenate, ParamSpec, Self
 
 import msgspec
 
-from waypost.base.errors import Json
 from waypost.operations import (
     artifacts,
     blind_review,
@@ -47,6 +46,7 @@ from waypost.operations import (
 )
 from waypost.operations.operation import Operation, build, execute
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
 
 P = ParamSpec("P")
 

@@ -5,16 +5,15 @@ import os
 import pytest
 from support.project import Project
 
-from waypost.proof.manifest import of_status
-from waypost.proof.tree import GitStatus, Tree
-from waypost.store.place import Place
+from waypost.checks.fingerprint import GitStatus, Tree, _status_manifest
+from waypost.store.paths import Paths
 
 
 def fingerprint(project, *paths):
     """Both ways of finding it must agree."""
-    place = Place(str(project.root))
+    place = Paths(str(project.root))
     plain = Tree(place)
-    assert not place.top or of_status(place.root, GitStatus(place).unstaged()) == plain.files
+    assert not place.top or _status_manifest(place.root, GitStatus(place).unstaged()) == plain.files
     return plain.fingerprint(paths)
 
 

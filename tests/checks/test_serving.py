@@ -18,9 +18,10 @@ from support.scripted_agent import (
 )
 
 from waypost import WaypostError
+from waypost.checks import ports, server
+from waypost.checks.server import path_of
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.plan import missions
-from waypost.proof import ports, server
 from waypost.store.workspace import Workspace
 
 # Like most servers, it answers with the code as it was when it started.
@@ -161,7 +162,7 @@ def test_the_loop_keeps_its_server_when_its_files_are_cleaned_away(app, wp, setu
     stage.prepare()
     before = stage.variables()
     app.git("clean", "-qfdx")
-    server.path_of(Workspace.open(str(app.root)), "turn")  # as the next check does
+    path_of(Workspace.open(str(app.root)), "turn")  # as the next check does
     wait_until(lambda: list(app.root.glob(".waypost/local/ports/*")), "the port is claimed again")
     add_tasks(wp, "a", check=shows("old"))
     assert wp.verify(id=["a"])["ok"]

@@ -12,17 +12,17 @@ from support.clones import clone, publish
 from support.scripted_agent import add_tasks, calls, scripted
 
 from waypost import WaypostError
-from waypost.base import processes
-from waypost.base.ids import digest_of
 from waypost.briefing import audit_report, resume
 from waypost.briefing.ledger import Ledger
 from waypost.plan import missions, reminders
-from waypost.records.claim import Claim
-from waypost.records.record import DERIVED
-from waypost.records.reminder import Job, Reminder
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.base import DERIVED
+from waypost.records.memory import Claim
+from waypost.records.plan import Task
+from waypost.records.runs import Run
+from waypost.records.steering import BackgroundCommand, Reminder
 from waypost.store.workspace import Workspace
+from waypost.util import processes
+from waypost.util.text import digest_of
 
 MARK = 'touch "$HOME/ran"'
 through_git = pytest.mark.local_only("clones that share a database trust each other")
@@ -52,7 +52,7 @@ def test_values_that_would_reach_git_or_a_path_are_passed_over(project, wp):
         Run(restore_point="main~5"),
         Run(start_commit="--output=x"),
         Run(log="../../../README.md"),
-        Reminder(job=Job(command="true", folder="", log="/x")),
+        Reminder(job=BackgroundCommand(command="true", folder="", log="/x")),
     )
     ws = Workspace.open(str(other.root))
     key = missions.current(ws).key
@@ -71,10 +71,10 @@ def bystander():
 def test_another_clones_jobs_and_conditions_are_neither_started_nor_ended(project, wp, bystander):
     add_tasks(wp, "a")
     task = Workspace.open(str(project.root)).find(Task, "a", None).key
-    job = Job(command="true", folder="", keeper=processes.identify(bystander.pid))
+    job = BackgroundCommand(command="true", folder="", keeper=processes.identify(bystander.pid))
     other = craft(
         project,
-        Reminder(task=task, job=Job(command=MARK, folder=str(Path.home()))),
+        Reminder(task=task, job=BackgroundCommand(command=MARK, folder=str(Path.home()))),
         Reminder(until=MARK),
         Reminder(id="running", task=task, job=job),
     )

@@ -11,11 +11,11 @@ from support.clones import clone, exchange, publish, pull, state
 from support.scripted_agent import add_tasks, calls, scripted
 
 from waypost import WaypostError
-from waypost.base.ids import digest_of
 from waypost.briefing import untrusted
-from waypost.proof.tree import Tree
-from waypost.store.place import Place
+from waypost.checks.fingerprint import Tree
+from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
+from waypost.util.text import digest_of
 
 pytestmark = pytest.mark.local_only("its clones must know each other only through git")
 
@@ -247,7 +247,7 @@ def test_a_result_that_a_pull_brings_is_not_believed(project, wp):
     other = cloned(project)
     api = other.api()
     api.task_add(title="Mine", id="a", check="false")
-    slot = {"keeper": "", "fingerprint": Tree(Place(str(other.root))).fingerprint(), "log": "x"}
+    slot = {"keeper": "", "fingerprint": Tree(Paths(str(other.root))).fingerprint(), "log": "x"}
     result = {"exit_code": 0, "timed_out": False, "seconds": 0.0, "output": "", "output_hash": ""}
     name = f".waypost/local/checks/{digest_of(str(other.root), 'false')}"
     project.write(name, f"{json.dumps(slot)}\n{json.dumps(result)}\n")

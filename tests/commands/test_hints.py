@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.plans import refused
 
-from waypost.base.agents import review_command
+from waypost.plan.leases import review_command
 
 
 def test_an_acceptance_says_that_earlier_checks_are_stale(project, wp):

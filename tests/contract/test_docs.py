@@ -22,8 +22,8 @@ import pytest
 from support import CHECKOUT
 
 from waypost import operations
-from waypost.base.errors import WaypostError
 from waypost.cli import parser
+from waypost.util.errors import WaypostError
 
 MANUAL = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 PAGES = [*MANUAL, *sorted(CHECKOUT.glob("examples/*/README.md"))]

@@ -8,9 +8,10 @@ import tomllib
 import pytest
 
 from waypost import hosts
-from waypost.base.agents import NAMES, review_command
-from waypost.base.errors import UsageError
 from waypost.hosts import Launch, Tuning
+from waypost.plan.leases import review_command
+from waypost.util.errors import UsageError
+from waypost.util.sessions import HOSTS
 
 ROLES = ("planner", "worker", "reviewer", "blind-reviewer")
 
@@ -33,7 +34,7 @@ def launched(agent, role):
     return json.dumps([agent.command(launch(role)), agent.environment(launch(role))])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", HOSTS)
 def test_the_only_agent_is_found_and_states_its_rights(install, name):
     with pytest.raises(hosts.AgentUnusable, match="not on PATH") as caught:
         hosts.choose(name, None)
@@ -64,7 +65,7 @@ def test_a_bad_choice_never_falls_back_to_detection(install, name, command):
         hosts.choose(name, command)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", HOSTS)
 def test_models_and_arguments_by_role(install, name):
     install(name)
     tuning = Tuning(["reviewer=big", "small"], ["key=value", "worker=--x=1 2", "reviewer=-r"])

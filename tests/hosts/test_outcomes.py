@@ -13,10 +13,10 @@ import pytest
 from support import PAYLOADS
 
 from waypost import hosts
-from waypost.base import jobs
-from waypost.base.capture import Capture
-from waypost.base.text import size
 from waypost.hosts.agent import SUMMARY_BYTES
+from waypost.util import shell
+from waypost.util.text import size
+from waypost.util.watchdog import Capture
 
 STREAMS = {
     "budget": (1, "crashed", "maximum budget"),
@@ -77,7 +77,7 @@ def stream(name, host="claude"):
 
 
 def ended(output, exit_code=0, timed_out=False):
-    return jobs.Result(exit_code, 1.0, timed_out, output, "")
+    return shell.Result(exit_code, 1.0, timed_out, output, "")
 
 
 def lines(*events):
@@ -170,8 +170,8 @@ def test_a_client_that_fails_at_once_is_quoted(claude):
 def test_a_command_is_judged_by_its_exit(tmp_path, command, kind, summary):
     agent = hosts.choose(None, command)
     command = agent.command(hosts.Launch("worker", str(tmp_path), ""))
-    job = jobs.Job(command, str(tmp_path), 60, str(tmp_path / "log"), jobs.environment())
-    with jobs.KeeperProcess() as keeper:
+    job = shell.Command(command, str(tmp_path), 60, str(tmp_path / "log"), shell.environment())
+    with shell.Watchdog() as keeper:
         keeper.start(job)
         outcome = agent.outcome(keeper.result())
     assert (outcome.kind, outcome.summary) == (kind, summary)

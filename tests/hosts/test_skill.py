@@ -9,9 +9,9 @@ import tomllib
 
 import pytest
 
-from waypost.base.errors import WaypostError
 from waypost.cli import parser
 from waypost.hosts import role_cards, skill, subagents
+from waypost.util.errors import WaypostError
 
 PAGES = skill.files()
 CARDS = {

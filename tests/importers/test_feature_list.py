@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import is_id
 from waypost.formats.checking import check
 from waypost.formats.plan import Item, Plan
 from waypost.formats.readers.feature_list import parse
+from waypost.util.errors import WaypostError
+from waypost.util.text import is_id
 
 LOGIN = {"description": "Log in", "passes": True}
 LOGOUT = {"description": "Log out", "passes": False}

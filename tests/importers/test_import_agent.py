@@ -8,7 +8,7 @@ from support.damage import damaged
 
 from waypost import WaypostError
 from waypost.formats import table
-from waypost.memory import contents
+from waypost.memory import evidence
 
 LIVE = """# Live Control
 
@@ -218,8 +218,10 @@ def test_nothing_outside_the_project_is_read(folder, api, monkeypatch):
     path = save(folder, state)
     (folder.root / "link").symlink_to(outside.parent)
     (folder.root / ".agent" / "known_failures.md").symlink_to(outside)
-    looked_at, look = set(), contents.of
-    monkeypatch.setattr(contents, "of", lambda path, *more: looked_at.add(path) or look(path))
+    looked_at, look = set(), evidence.content_of
+    monkeypatch.setattr(
+        evidence, "content_of", lambda path, *more: looked_at.add(path) or look(path)
+    )
     warnings = " ".join(api.import_(path=path)["warnings"])
     api.resume()
     api.claim_add(id="a", status="claimed")

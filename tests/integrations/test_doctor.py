@@ -9,7 +9,7 @@ import pytest
 
 from waypost.hosts import skill
 from waypost.installing import codex_review, program
-from waypost.store.place import Place
+from waypost.store.paths import Paths
 
 STAND_IN = """#!{python}
 import sys
@@ -105,7 +105,7 @@ def test_a_program_that_the_project_names_is_not_run(project, monkeypatch):
 def test_a_damaged_or_unwritable_workspace(claude, wp, monkeypatch):
     assert codes(claude) == []
     wp.task_add(title="One")
-    journal = Path(Place(str(claude.root)).journals()[0])
+    journal = Path(Paths(str(claude.root)).journals()[0])
     journal.write_bytes(journal.read_bytes().replace(b"Ship", b"Shop"))
     assert codes(claude) == ["damaged"]
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root can always write

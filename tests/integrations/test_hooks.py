@@ -12,8 +12,8 @@ from support import OUTER_ENVIRONMENT, PAYLOADS
 from support.hook_session import Session, text_of
 
 import waypost
-from waypost.base import files, sessions
 from waypost.hooks.dialects import KINDS
+from waypost.util import files, sessions
 
 CAPTURED = [p for p in sorted(PAYLOADS.glob("*/*.json")) if not p.name.startswith("app-server")]
 

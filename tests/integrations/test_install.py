@@ -14,9 +14,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from waypost import Waypost
-from waypost.base.errors import WaypostError
 from waypost.hosts import skill, subagents
 from waypost.installing import layout, program
+from waypost.util.errors import WaypostError
 
 ALL = list(layout.HOSTS)
 SKILL = f".agents/skills/{skill.NAME}/SKILL.md"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waypost.base.errors import WaypostError
 from waypost.installing import json_text, toml_text
 from waypost.installing.config import Config
+from waypost.util.errors import WaypostError
 
 WORDS = st.text('ab "\\/*,{}]项\n', max_size=5)
 VALUES = st.recursive(

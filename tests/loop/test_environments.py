@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HONEST, add_tasks, calls, kept, scripted
 
-from waypost.proof import launch
-from waypost.store.place import Place
+from waypost.checks import launch
+from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")
 FINDER = "__editable___shop_finder"
@@ -50,7 +50,7 @@ def activate(monkeypatch, folder):
 
 
 def pythonpath(root, command="true"):
-    return launch.own_code(Place(str(root)), command).get("PYTHONPATH")
+    return launch.own_code(Paths(str(root)), command).get("PYTHONPATH")
 
 
 def test_a_worktree_is_judged_by_its_own_code(project, wp, shop, monkeypatch):

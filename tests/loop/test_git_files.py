@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from waypost.base import git as base_git
-from waypost.base.git import GitError
 from waypost.loop.git_files import GitFiles, repository
+from waypost.util import git as base_git
+from waypost.util.git import GitError
 
 REF = "refs/waypost/attempt"
 ODD_NAMES = ["-rf", "a\nb", "*", "[a].txt", ":(top)x", ":!x", 'q"\\ é', "dir/ x"]

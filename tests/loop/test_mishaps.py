@@ -8,7 +8,7 @@ import pytest
 from support.scripted_agent import HONEST, PASS, add_tasks, calls, kept, living, scripted
 
 from waypost.loop.parallel.worktree import Worktree
-from waypost.store.place import Place
+from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")
 AS_PERSON = "env -u WAYPOST_RUN -u WAYPOST_ROLE -u WAYPOST_TASK -u WAYPOST_ACTOR waypost"
@@ -29,7 +29,7 @@ def test_a_deleted_worktree_is_rebuilt_and_deletes_nothing_from_the_branch(proje
 def test_a_check_starts_although_its_folder_is_being_deleted(project, wp, monkeypatch):
     add_tasks(wp, "a")
     project.write("a.txt", "made")
-    make, deleted = Place.folder, []
+    make, deleted = Paths.folder, []
 
     def make_and_lose(place, name=""):
         path = make(place, name)
@@ -37,7 +37,7 @@ def test_a_check_starts_although_its_folder_is_being_deleted(project, wp, monkey
             deleted.append(shutil.rmtree(path))
         return path
 
-    monkeypatch.setattr(Place, "folder", make_and_lose)
+    monkeypatch.setattr(Paths, "folder", make_and_lose)
     assert wp.task_done(id="a")["status"] == "accepted" and deleted
 
 

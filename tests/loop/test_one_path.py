@@ -29,7 +29,7 @@ EVENTS = {
 # A loop that dies just before its Nth write, to the journal or to git, once the task has passed.
 DYING = """
 import os, signal, sys
-from waypost.base.git import Guard
+from waypost.util.git import Guard
 from waypost.cli import main
 from waypost.store.local import LocalStore
 

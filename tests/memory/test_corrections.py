@@ -9,7 +9,7 @@ from support.plans import refused
 
 from waypost import WaypostError
 from waypost.memory import notes
-from waypost.records.note import Note
+from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
 
 

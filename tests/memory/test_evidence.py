@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from waypost import WaypostError
-from waypost.records.artifact import Artifact
+from waypost.records.memory import Artifact
 from waypost.store.workspace import Workspace
 
 

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from waypost import WaypostError
-from waypost.base import bounded
-from waypost.memory import materialize as reads
-from waypost.memory.materialize import materialize
+from waypost.util import safe_read
+from waypost.util.safe_read import materialize
 
 CONTENT = bytes(range(256)) * 10_000
 
@@ -91,9 +90,9 @@ def test_a_failed_copy_leaves_nothing(source):
 
 
 def test_a_stuck_file_is_given_up_and_hides_no_other(source, folder, monkeypatch):
-    monkeypatch.setattr(bounded, "SILENCE_SECONDS", 2)
+    monkeypatch.setattr(safe_read, "SILENCE_SECONDS", 2)
     with stuck(source):
-        first, second = reads.check([str(source), str(folder.write("other"))])
+        first, second = safe_read.check_readable([str(source), str(folder.write("other"))])
     assert "no answer within" in first.errors[0]
     assert (first.read_verified, second.read_verified) == (False, True)
 
@@ -104,13 +103,13 @@ def test_a_download_with_a_fake_brctl_and_a_fake_dataless_flag(source, folder, m
     script = f'#!/bin/sh\necho "$@" > "{asked}"\n' if works else "#!/bin/sh\nexit 1\n"
     folder.write("bin/brctl", script).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder.root / "bin"))
-    ask = bounded.ask
+    ask = safe_read._ask_child
 
     def flagged(answer, job, *arguments):
         ask(answer, job, *arguments)[str(source)]["dataless"] = not asked.exists()
         return answer
 
-    monkeypatch.setattr(bounded, "ask", flagged)
+    monkeypatch.setattr(safe_read, "_ask_child", flagged)
     result = materialize(str(source))
     assert (result["ok"], result["dataless_before"]) == (True, True)
     assert (result["download_requested"], result["dataless_after"]) == (works, not works)

@@ -3,8 +3,8 @@
 import pytest
 
 from waypost import WaypostError
-from waypost.memory import corrections, notes
-from waypost.records.note import Note
+from waypost.memory import invalidation, notes
+from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
 
 
@@ -116,7 +116,7 @@ def test_with_10000_notes_the_briefing_keeps_what_matters(project, wp):
             note.task = task.key * (number % 5 < 2)
             notes.add(ws, note)
             if wrong:
-                corrections.topple(ws, note, "retracted")
+                invalidation.invalidate(ws, note, "retracted")
     wp.note_add(kind="constraint", text="The last constraint")
     text = project.cli("resume").stdout
     assert len(text.encode()) <= 8_000

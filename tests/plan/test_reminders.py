@@ -10,13 +10,13 @@ from support.hook_session import Session
 from support.plans import ready
 
 from waypost import WaypostError
-from waypost.base import jobs
-from waypost.base.times import epoch, parse_instant
 from waypost.memory import runs
-from waypost.plan import acceptance, conditions, missions, reminders, transitions
-from waypost.records.reminder import Reminder
-from waypost.records.run import Run
+from waypost.plan import acceptance, background, missions, reminders, transitions
+from waypost.records.runs import Run
+from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
+from waypost.util import shell
+from waypost.util.text import epoch, parse_instant
 
 
 def code_of(call, **arguments):
@@ -150,9 +150,9 @@ def test_polling_backs_off_from_a_second_to_a_minute(wp, loop, skip_minutes):
     loop.ws.store.refresh()
     (one,) = reminders.pending(loop.ws, loop.mission)
     skip_minutes(-1)
-    assert conditions.interval(loop.ws, one) == 1
+    assert background.interval(loop.ws, one) == 1
     skip_minutes(60)
-    assert conditions.interval(loop.ws, one) == 60
+    assert background.interval(loop.ws, one) == 60
 
 
 def test_a_job_starts_once_and_its_end_wakes_the_task(project, wp, loop):
@@ -228,8 +228,8 @@ def test_a_reminder_set_beforehand_does_not_make_a_one_way_step_look_begun(proje
 @pytest.mark.local_only("its job calls waypost, and jobs get no database")
 def test_a_job_outlives_the_clean_up_of_the_process_tree_that_started_it(project, wp, loop):
     command = "waypost task wait a --run 'until test -f go; do sleep 0.02; done'"
-    with jobs.KeeperProcess() as keeper:
-        keeper.start(jobs.Job(command, str(project.root), 60, os.devnull, jobs.environment()))
+    with shell.Watchdog() as keeper:
+        keeper.start(shell.Command(command, str(project.root), 60, os.devnull, shell.environment()))
         assert keeper.result().passed
     project.write("go")
     assert wp.remind_wait(timeout="60s")["items"][0]["job"]["exit_code"] == 0

@@ -15,11 +15,12 @@ from waypost import WaypostError
 from waypost.exports import markdown, mermaid
 from waypost.exports.plans import MissionPlan
 from waypost.formats import table
+from waypost.formats.markdown import escaping
 from waypost.mcp.desk import Desk
-from waypost.records.mission import Criterion, Mission
-from waypost.records.note import Note
-from waypost.records.task import Task
-from waypost.store import backup_file, journal
+from waypost.records.memory import Note
+from waypost.records.plan import Criterion, Mission, Task
+from waypost.store import journal
+from waypost.store.backup import Backup, encode_backup, find_backup, read_backup
 from waypost.store.workspace import Workspace
 
 HOSTILE = '登录 "x"] --> y (done) <b>&amp; \\u00e9 \x1b[2J\u202e 😀 depends on a'
@@ -154,10 +155,10 @@ def test_a_backup_survives_recoding_and_is_refused_with_the_place_of_damage(
     backup, other, tmp_path
 ):
     whole = backup.read_bytes()
-    read, lines = backup_file.read(str(backup)), whole.splitlines(keepends=True)
+    read, lines = read_backup(str(backup)), whole.splitlines(keepends=True)
     for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
         backup.write_bytes(whole.decode("cp437").replace("\n", "\r\n\r\n").encode(encoding))
-        assert backup_file.read(backup_file.find(str(backup))) == read
+        assert read_backup(find_backup(str(backup))) == read
     damaged = [
         (whole[:-9], len(lines)),
         (whole[:40], 1),
@@ -177,8 +178,8 @@ def test_a_backup_survives_recoding_and_is_refused_with_the_place_of_damage(
 
 
 def test_a_restore_is_one_write_or_none_at_any_size(backup, other, tmp_path, monkeypatch):
-    monkeypatch.setattr("waypost.store.intake._EVENTS_TO_A_LINE", 2)
-    monkeypatch.setattr("waypost.base.decoding.FILE_BYTES", 100)
+    monkeypatch.setattr("waypost.store.sync._EVENTS_TO_A_LINE", 2)
+    monkeypatch.setattr("waypost.util.files.FILE_BYTES", 100)
     other.init()
     live = tmp_path / "other/.waypost/local/journal.jsonl"
     before = live.read_bytes()
@@ -197,7 +198,7 @@ def test_a_restore_is_one_write_or_none_at_any_size(backup, other, tmp_path, mon
 
 def test_a_backups_pages_stay_in_the_wiki(other, tmp_path):
     pages = dict.fromkeys(["../../out.md", str(tmp_path / "out.md"), "run.sh", "a\0.md"], b"x")
-    (tmp_path / "b").write_bytes(b"".join(backup_file.encode(backup_file.Backup([], pages))))
+    (tmp_path / "b").write_bytes(b"".join(encode_backup(Backup([], pages))))
     reply = other.import_(path=str(tmp_path / "b"))
     assert (len(reply["warnings"]), reply["restored"]["pages"]) == (4, 0)
 
@@ -244,7 +245,7 @@ def test_a_ledger_comes_back_and_follows_edits(busy, project, other, tmp_path):
 
 
 def test_a_line_that_is_only_code_is_a_title(tmp_path):
-    (tmp_path / "plan.md").write_text(f"{markdown.MARK}\n- [ ] `make`\n")
+    (tmp_path / "plan.md").write_text(f"{escaping.MARK}\n- [ ] `make`\n")
     (plan,), _ = table.read(str(tmp_path / "plan.md"))
     assert [(item.id, item.title) for item in plan.items] == [("", "`make`")]
 

@@ -19,15 +19,15 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HANG, HONEST, add_tasks, hanging, scripted, wait_until
 
-from waypost.base.limits import OUTPUT_BYTES
 from waypost.cli.watching import _one_at_a_time
 from waypost.loop.reporting import summary
 from waypost.memory import runs
 from waypost.plan import missions
-from waypost.records.run import Run
-from waypost.records.task import Task
-from waypost.store import identity
+from waypost.records.plan import Task
+from waypost.records.runs import Run
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util.errors import OUTPUT_BYTES
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def record_run(ws, task, **fields):
     with ws.transaction():
         mission = missions.current(ws).key
         run = Run(mission=mission, role="worker", task=ws.find(Task, task, mission).key, log="x")
-        run.tree = identity.of_checkout(ws.place)
+        run.tree = checkout_id(ws.place)
         runs.start(ws, run)
         for name, value in fields.items():
             setattr(run, name, value)

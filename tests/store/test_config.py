@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from waypost import hosts
-from waypost.base.errors import WaypostError
-from waypost.proof import launch
+from waypost.checks import launch
 from waypost.store import config
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
 
 FILE = ".waypost/config.toml"
 WRAPPER = "env WRAPPED=是"

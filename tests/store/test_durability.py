@@ -14,7 +14,7 @@ import pytest
 from support.stores import add, drop_index, holders, ids, journal_of, start_writer, with_mounts
 
 from waypost import WaypostError
-from waypost.base import files
+from waypost.util import files
 
 pytestmark = pytest.mark.local_only("a database mends the journal that these tests harm")
 

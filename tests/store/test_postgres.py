@@ -11,7 +11,7 @@ from support.stores import add, holders, ids, journal_of
 
 from waypost import WaypostError
 from waypost.store.local import LocalStore
-from waypost.store.postgres import naming, tables
+from waypost.store.postgres import naming
 from waypost.store.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -32,7 +32,7 @@ def refusal(call, **arguments) -> WaypostError:
 
 
 def test_a_clone_joins_unasked_and_each_sees_the_others_writes(project, wp, database, monkeypatch):
-    monkeypatch.setattr(tables, "PAGE", 2)
+    monkeypatch.setattr("waypost.store.postgres.database.PAGE", 2)
     add(wp, "a", "b", "c", "d", "e")
     other = clone(project)
     assert other.json("task", "take", "a", "--as", "bob")["id"] == "a"

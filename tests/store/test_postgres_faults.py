@@ -14,8 +14,8 @@ from support.stores import add, holders, ids, with_mounts
 
 from waypost import WaypostError
 from waypost.operations.operation import Operation, execute
-from waypost.records.note import Note
-from waypost.store.postgres import link, tables
+from waypost.records.memory import Note
+from waypost.store.postgres import connection, database
 from waypost.store.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -99,13 +99,13 @@ def test_a_client_that_hangs_loses_the_lock_and_one_that_works_keeps_it(project,
     other = clone(project).api()
     other.status()
     ws = Workspace.open(str(project.root))
-    monkeypatch.setattr(tables, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(database, "SILENCE_SECONDS", 0.3)
     with pytest.raises(WaypostError, match="others wrote"), ws.transaction():
         ws.store.add(Note(text="Hung"))
         with monkeypatch.context() as usual:
-            usual.setattr(tables, "SILENCE_SECONDS", 15)
+            usual.setattr(database, "SILENCE_SECONDS", 15)
             add(other, "meanwhile")
-    monkeypatch.setattr(tables, "SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr(database, "SILENCE_SECONDS", 1.5)
     rival = threading.Thread(target=add, args=[other, "after"])
     with ws.transaction():
         rival.start()
@@ -128,7 +128,7 @@ def test_a_beat_from_another_thread_outlasts_a_transaction_that_is_given_up(proj
 
 
 def test_no_error_shows_the_password(project, wp, postgres, relay, monkeypatch):
-    monkeypatch.setattr(link, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(connection, "FIRST_SECONDS", 0)
     relay.is_down = True
     right = postgres.url()
     cases = {

@@ -275,7 +275,7 @@ def test_a_redaction_says_when_shared_files_still_hold_the_text(project, wp, mon
     note = wp.note_add(kind="finding", text="The door code is hunter-two")
     wp.share()
     with monkeypatch.context() as patch:
-        patch.setattr("waypost.store.shared_files.write", full_disk)
+        patch.setattr("waypost.store.sync._write_shared_files", full_disk)
         assert "may still hold erased text" in wp.redact(id=note["id"])["notices"][0]
     wp.share()
     assert holds(project, "hunter-two") == []

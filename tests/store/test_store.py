@@ -9,15 +9,14 @@ import pytest
 from support.stores import add, drop_index, holders, ids, journal_of
 
 from waypost import WaypostError
-from waypost.base.ids import digest
-from waypost.records.note import Note
-from waypost.records.record import READY, SUSPECT, TWIN
-from waypost.records.task import STATUSES, Task
-from waypost.store.absorbing import absorb
+from waypost.records.base import READY, SUSPECT, TWIN
+from waypost.records.memory import Note
+from waypost.records.plan import STATUSES, Task
 from waypost.store.events import Event, fold
-from waypost.store.filling import fill
 from waypost.store.index import Index
+from waypost.store.indexer import apply_events, fill_index
 from waypost.store.workspace import Workspace
+from waypost.util.text import digest
 
 pytestmark = pytest.mark.both_backends
 
@@ -84,7 +83,7 @@ def test_records_and_readiness_do_not_depend_on_the_order_of_arrival(seed):
     with closing(index.db):
         while arrivals:
             batch = [arrivals.pop() for _ in range(min(len(arrivals), chance.randint(1, 5)))]
-            absorb(index, batch)
+            apply_events(index, batch)
             for one in batch:
                 seen.setdefault(one.record, {})[one.id] = one
             tasks = {key: found[1] for key in seen if (found := fold(seen[key].values()))}
@@ -98,7 +97,7 @@ def test_records_and_readiness_do_not_depend_on_the_order_of_arrival(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_an_index_that_is_filled_at_once_holds_what_one_that_grew_does(seed, monkeypatch):
-    monkeypatch.setattr("waypost.store.absorbing._BATCH", 9)
+    monkeypatch.setattr("waypost.store.indexer._BATCH", 9)
     monkeypatch.setattr("waypost.store.index._MOST_PARAMETERS", 12)
     chance = random.Random(seed)
     events = random_events(chance)
@@ -110,8 +109,8 @@ def test_an_index_that_is_filled_at_once_holds_what_one_that_grew_does(seed, mon
     grown, filled = Index(":memory:", create=True), Index(":memory:", create=True)
     with closing(grown.db), closing(filled.db):
         for one in events:
-            absorb(grown, [one])
-        fill(filled, events)
+            apply_events(grown, [one])
+        fill_index(filled, events)
         assert filled.all_events() == grown.all_events()
         tables = ["records", "links", "tallies WHERE n", "gates", "doubts"]
         for query in (f"SELECT * FROM {table}" for table in tables):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from waypost.base.errors import WaypostError
 from waypost.formats import table
+from waypost.util.errors import WaypostError
 
 
 @dataclass

@@ -20,14 +20,14 @@ CODEX_SANDBOX = "codex sandbox -P :workspace --"
 ONE_RUN = """
 import json, os, sys
 from waypost import hosts
-from waypost.base import jobs
+from waypost.util import shell
 role, cwd, root, tuning = sys.argv[1:]
 agent = hosts.choose(None, None, hosts.Tuning(**json.loads(tuning)))
 launch = hosts.Launch(role, cwd, os.path.join(root, ".waypost", "local"))
-env = jobs.environment({**agent.environment(launch), "WAYPOST_ROOT": root})
-with jobs.KeeperProcess() as keeper:
-    keeper.start(jobs.Job(agent.command(launch), cwd, 100, os.devnull, env, "Go.", 10**6))
-    print(agent.outcome(keeper.result()).kind)
+env = shell.environment({**agent.environment(launch), "WAYPOST_ROOT": root})
+with shell.Watchdog() as watchdog:
+    watchdog.start(shell.Command(agent.command(launch), cwd, 100, os.devnull, env, "Go.", 10**6))
+    print(agent.outcome(watchdog.result()).kind)
 """
 
 

@@ -8,12 +8,25 @@ import pytest
 from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
-from waypost.base import text, times
-from waypost.base.capture import Capture
-from waypost.base.errors import UsageError, WaypostError
-from waypost.base.globs import Globs, normalise, read_rules
-from waypost.base.limits import OUTPUT_BYTES
-from waypost.base.masking import MASK, mask, refuse_secrets, secrets_in
+from waypost.util.errors import OUTPUT_BYTES, UsageError, WaypostError
+from waypost.util.globs import Globs, normalise, read_rules
+from waypost.util.masking import MASK, mask, refuse_secrets, secrets_in
+from waypost.util.text import (
+    ago,
+    clip,
+    duration,
+    epoch,
+    fenced,
+    inert,
+    iso,
+    line,
+    listing,
+    parse_duration,
+    plural,
+    size,
+    tail,
+)
+from waypost.util.watchdog import Capture
 
 NAMES = ["a", "b", "ab", "a.py", "-", "[a]", "a b"]
 FOLDERS = ["", "a/", "ab/", "a/b/", "a/b/a/", "b.d/"]
@@ -211,23 +224,23 @@ def test_the_environment_names_its_own_secrets():
 
 
 def test_instants_are_stored_in_utc_and_read_back():
-    assert times.iso(86_400.25) == "1970-01-02T00:00:00.250Z"
-    assert times.epoch("1970-01-02T00:00:00.250Z") == 86_400.25
-    assert times.epoch("yesterday") == 0
-    assert times.ago(times.iso(1_000), 1_090) == "1m30s ago"
+    assert iso(86_400.25) == "1970-01-02T00:00:00.250Z"
+    assert epoch("1970-01-02T00:00:00.250Z") == 86_400.25
+    assert epoch("yesterday") == 0
+    assert ago(iso(1_000), 1_090) == "1m30s ago"
 
 
 @pytest.mark.parametrize(
     ("typed", "seconds"), [("90", 90), ("1.5h", 5_400), ("1H 30m", 5_400), ("365d", 31_536_000)]
 )
 def test_durations_are_read(typed, seconds):
-    assert times.parse_duration(typed, "--for") == seconds
+    assert parse_duration(typed, "--for") == seconds
 
 
 @pytest.mark.parametrize("typed", ["", "0", "-5s", "soon", "1h30", "366d", "nan", "5ms", "1 30"])
 def test_unclear_durations_are_refused(typed):
     with pytest.raises(UsageError, match="--for"):
-        times.parse_duration(typed, "--for")
+        parse_duration(typed, "--for")
 
 
 @pytest.mark.parametrize(
@@ -235,30 +248,30 @@ def test_unclear_durations_are_refused(typed):
     [(-1, "0s"), (0.26, "0.3s"), (42, "42s"), (59.7, "1m"), (3_661, "1h1m"), (90_000, "1d1h")],
 )
 def test_durations_are_shown_in_two_units(seconds, shown):
-    assert times.duration(seconds) == shown
+    assert duration(seconds) == shown
 
 
 def test_recorded_text_cannot_steer_a_terminal_or_pose_as_ours():
-    assert text.inert("\x1b[2J\u202ea\r\nb\rc\t") == "\\x1b[2J\\u202ea\nb\\x0dc\t"
-    assert text.line("one\n  two") == "one two"
-    assert text.fenced("one\nNext: two\n") == "  | one\n  | Next: two"
+    assert inert("\x1b[2J\u202ea\r\nb\rc\t") == "\\x1b[2J\\u202ea\nb\\x0dc\t"
+    assert line("one\n  two") == "one two"
+    assert fenced("one\nNext: two\n") == "  | one\n  | Next: two"
 
 
 @given(st.text(), st.integers(0, 40))
 @example("abcdef", 2)
 @example("abcdef", 3)
 def test_cut_text_fits_its_limit(whole, limit):
-    start, end = text.clip(whole, limit), text.tail(whole, limit)
-    assert max(text.size(start), text.size(end)) <= limit
+    start, end = clip(whole, limit), tail(whole, limit)
+    assert max(size(start), size(end)) <= limit
     assert whole.startswith(start.removesuffix("…"))
     assert whole.endswith(end.removeprefix("…"))
-    assert (start == whole) == (end == whole) == (text.size(whole) <= limit)
+    assert (start == whole) == (end == whole) == (size(whole) <= limit)
 
 
 def test_counts_and_lists():
-    assert [text.plural(count, "task") for count in (1, 1_200)] == ["1 task", "1,200 tasks"]
-    assert text.listing(["a", "b", "c"], most=2) == "a, b and 1 more"
-    assert text.listing(["a"], total=5) == "a and 4 more"
+    assert [plural(count, "task") for count in (1, 1_200)] == ["1 task", "1,200 tasks"]
+    assert listing(["a", "b", "c"], most=2) == "a, b and 1 more"
+    assert listing(["a"], total=5) == "a and 4 more"
 
 
 def captured(log, data, step):

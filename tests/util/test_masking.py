@@ -4,7 +4,7 @@ import pytest
 from support.clones import clone, publish
 from support.scripted_agent import add_tasks, calls, kept, scripted
 
-from waypost.base.masking import mask, secrets_in
+from waypost.util.masking import mask, secrets_in
 
 VARIABLES = {
     "MY_API_KEY": "zqvalueabcdefghij",

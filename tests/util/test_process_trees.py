@@ -7,7 +7,7 @@ import psutil
 import pytest
 from support.scripted_agent import wait_until
 
-from waypost.base import process_trees
+from waypost.util import process_trees
 
 
 @pytest.mark.parametrize(("prelude", "way"), [("", "terminate"), ("trap '' TERM", "kill")])

@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waypost.base.decoding import read_text
-from waypost.base.errors import WaypostError
-from waypost.base.limits import FILE_BYTES
 from waypost.formats.spelling import as_bool, fold_key
 from waypost.formats.strict_json import read_json
+from waypost.util.errors import FILE_BYTES, WaypostError
+from waypost.util.files import read_user_text
 
 
 def saved(data):
@@ -33,7 +32,7 @@ def refusal(path):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("text", ["[]", '{\n"a": "é 🙂"\n}\n', "完成了一个登录页面的全部功能\n"])
 def test_encodings_and_line_endings_make_no_difference(encoding, mark, ending, text):
-    assert read_text(saved((mark + text.replace("\n", ending)).encode(encoding))) == text
+    assert read_user_text(saved((mark + text.replace("\n", ending)).encode(encoding))) == text
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from support.dashboard import HOSTILE, Document, fill_with_hostile_text, served
 from support.plans import refused, settle
 from support.scripted_agent import add_tasks, scripted
 
+from waypost.checks.trust import GLANCE
 from waypost.display import charts
 from waypost.display.visit import Visit
-from waypost.memory import spending
-from waypost.proof.trust import GLANCE
-from waypost.records.run import Run
+from waypost.memory import runs
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
 from waypost.web.app import PAGES
 
@@ -227,7 +227,7 @@ def test_the_charts_step_when_work_was_accepted_and_paid_for(project, wp, skip_m
         ended = {"status": "closed", "closed_at": ws.timestamp(), "cost": cost}
         with ws.transaction():
             ws.store.add(Run(mission=visit.mission.key, role="worker", **ended))
-    progress, cost = charts.of_mission(visit, 4, spending.total(ws, visit.mission.key))
+    progress, cost = charts.of_mission(visit, 4, runs.spent_on(ws, visit.mission.key))
     ws.store.close()
     for chart, latest, heights in ((progress, "2", [75, 50]), (cost, "$4.00", [75, 0])):
         steps = [float(n) for step in re.findall(r"H([\d.]+)V([\d.]+)", chart.line) for n in step]

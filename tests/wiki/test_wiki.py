@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.project import Project
 
-from waypost.base.errors import WaypostError
+from waypost.util.errors import WaypostError
 from waypost.wiki import catalogue
 
 WIKI = ".waypost/wiki"

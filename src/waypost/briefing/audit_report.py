@@ -2,21 +2,17 @@
 
 from collections import Counter
 
-from waypost.base.text import block, line, listing, plural
 from waypost.briefing import rows
+from waypost.checks.fingerprint import Tree
 from waypost.memory import claims
-from waypost.plan import allowance, audit, blind_review, coverage, progress
-from waypost.plan.coverage import Coverage
-from waypost.plan.gaps import Gap
-from waypost.proof.tree import Tree
-from waypost.records.blind import Blind
-from waypost.records.claim import Claim
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import SUSPECT, WORKSPACE
-from waypost.records.steering import Steering
-from waypost.records.task import Task
+from waypost.plan import audit, blind_review, missions, progress
+from waypost.plan.audit import Coverage, Gap
+from waypost.records.base import SUSPECT, WORKSPACE
+from waypost.records.memory import Claim, Note
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import Blind, Steering
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, listing, plural
 
 # What needs a person's eye comes first.
 _GROUPS = {
@@ -41,8 +37,8 @@ def verdict(mission: Mission, gaps: list[Gap]) -> str:
 def render(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
     tree = Tree(ws.place)
     where = f", on commit {tree.commit[:12]}" * bool(tree.commit)
-    facts = [f"Audited {ws.timestamp()}{where}.", allowance.spent(ws, mission)]
-    covered = coverage.of(ws, mission, tree)
+    facts = [f"Audited {ws.timestamp()}{where}.", missions.budget_spent(ws, mission)]
+    covered = audit.coverage_of(ws, mission, tree)
     sections = {
         "Gaps": audit.gap_rows(gaps),
         "Criteria": [_criterion(number, one) for number, one in enumerate(covered, 1)],

@@ -1,14 +1,13 @@
 """Claims and artifacts in a line each, with what Waypost itself knows of them."""
 
-from waypost.base.text import line
 from waypost.briefing.rows import warning
+from waypost.checks.fingerprint import Tree
 from waypost.memory import claims
 from waypost.memory.artifacts import Freshness
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.claim import Claim
-from waypost.records.task import Task
+from waypost.records.memory import Artifact, Claim
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 
 def artifact_warning(ws: Workspace, artifact: Artifact) -> str:

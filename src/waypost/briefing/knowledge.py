@@ -4,23 +4,15 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from waypost.base.text import line
 from waypost.briefing import rows
-from waypost.briefing.layout import (
-    BACKGROUND,
-    ESSENTIAL,
-    RELEVANT,
-    Item,
-    Section,
-)
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.claim import Claim
-from waypost.records.note import Note
-from waypost.records.record import DISCREDITED, SUSPECT, WORKSPACE, Record
-from waypost.records.task import Task
+from waypost.briefing.layout import BACKGROUND, ESSENTIAL, RELEVANT, Item, Section
+from waypost.checks.fingerprint import Tree
+from waypost.records.base import DISCREDITED, SUSPECT, WORKSPACE, Record
+from waypost.records.memory import Artifact, Claim, Note
+from waypost.records.plan import Task
 from waypost.store.interface import R
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 if TYPE_CHECKING:
     from waypost.briefing.evidence_rows import EvidenceRows

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from waypost.base.text import clip, size
+from waypost.util.text import clip, size
 
 NEXT_ACTION, GOAL, ESSENTIAL, IMPORTANT, RELEVANT, BACKGROUND = range(6)
 """The tiers of items, in the order in which they are given room."""

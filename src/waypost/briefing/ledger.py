@@ -2,23 +2,18 @@
 
 from collections.abc import Callable
 
-from waypost.base.text import block, line, listing
 from waypost.briefing import recent, rows, task_sheet
 from waypost.briefing.evidence_rows import EvidenceRows
-from waypost.plan import coverage, leases, next_action, progress
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.checkpoint import Checkpoint
-from waypost.records.claim import Claim
-from waypost.records.document import Document
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import DISCREDITED, SUSPECT, WORKSPACE, Record
-from waypost.records.run import Run
+from waypost.checks.fingerprint import Tree
+from waypost.plan import audit, leases, next_action, progress
+from waypost.records.base import DISCREDITED, SUSPECT, WORKSPACE, Record
+from waypost.records.memory import Artifact, Claim, Note
+from waypost.records.plan import Document, Mission, Task
+from waypost.records.runs import Checkpoint, Run
 from waypost.records.steering import Steering
-from waypost.records.task import Task
 from waypost.store.interface import R
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, listing
 
 _NOTE_SECTIONS = {
     "Proposals that wait for a person (not in force)": "proposal",
@@ -75,7 +70,7 @@ class Ledger:
     def _goal(self) -> list[str]:
         mission = self._mission
         lines = [f"Goal: {block(mission.goal)}"] * bool(mission.key)
-        for number, one in enumerate(coverage.of(self._ws, mission, self._tree), 1):
+        for number, one in enumerate(audit.coverage_of(self._ws, mission, self._tree), 1):
             lines.append(f"{number}. ({one.proof}) {block(one.criterion.label)}")
         lines += [f"- Not met: {block(text)}" for text in mission.shortfalls]
         lines += [f"- Set up with: {block(mission.setup)}"] * bool(mission.setup)

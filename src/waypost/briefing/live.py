@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.base import files, limits
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.base.text import clip, plural
 from waypost.briefing import live_file, live_news, live_text
 from waypost.memory import inbox
 from waypost.plan import steering
-from waypost.records.mailbox import Mailbox
-from waypost.records.record import TRUSTED, WORKSPACE
+from waypost.records.base import TRUSTED, WORKSPACE
+from waypost.records.workspace import Mailbox
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import TEXT_BYTES, WaypostError
+from waypost.util.text import clip, digest_of, plural
 
 
 def absorb(ws: Workspace) -> bool:
@@ -45,7 +44,7 @@ def _absorb(ws: Workspace) -> bool:
     box.archives = [state for state in states if state]
     box.signature = inbox.signature([state or "" for state in (own, *states)])
     if rows:
-        steering.add(ws, [clip(row, limits.TEXT_BYTES) for row in rows])
+        steering.add(ws, [clip(row, TEXT_BYTES) for row in rows])
         with suppress(OSError):  # the person may have made the file
             live_file.ignored_folder(ws.place)
     if box.key:

@@ -5,20 +5,20 @@ An editor may save the file at any moment, so it is archived first and only arch
 
 import os
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.base.masking import mask
 from waypost.briefing import live, live_file, live_text
 from waypost.memory import inbox
-from waypost.records.record import Record
+from waypost.records.base import Record
 from waypost.records.steering import Steering
-from waypost.store import scrubbing
+from waypost.store import erasures
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.masking import mask
 
 
 def erase(ws: Workspace, text: str, record: Record | None) -> None:
     """Erase a text, or a line of steering. A notice says what became of the person's file."""
-    leaks = scrubbing.with_lines([record.text if isinstance(record, Steering) else text])
+    leaks = erasures.with_lines([record.text if isinstance(record, Steering) else text])
     path, folder = inbox.live_path(ws.place), inbox.archive_folder(ws.place)
     with ws.store.lock():
         if _cleaned(path, leaks) is not None:
@@ -55,6 +55,6 @@ def _cleaned(path: str, leaks: set[str]) -> str | None:
 def _cleaned_row(row: str, leaks: set[str]) -> str:
     # A record has its line with any secret masked, so it matches only that form.
     for form in (row, mask(row)):
-        if (clean := scrubbing.scrub(form.encode(), leaks).decode()) != form:
+        if (clean := erasures.scrub(form.encode(), leaks).decode()) != form:
             return clean
     return row

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.base.ids import random_hex
 from waypost.memory import inbox
-from waypost.store.place import STATE, Place
+from waypost.store.paths import STATE, Paths, git_tracks
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.text import random_hex
 
 # The rules cover their own file, and the drafts and lock files that editors leave.
 _IGNORED = ("/.gitignore", "/live.md*", "/.live.md*", "/*#live.md*", "/STATUS.md*", "/AUDIT.md*")
@@ -29,7 +29,7 @@ class Content(Struct):
     """Nobody was writing it just then."""
 
 
-def ignored_folder(place: Place) -> str:
+def ignored_folder(place: Paths) -> str:
     """The folder of live.md and STATUS.md, with the rule that keeps both out of git."""
     folder = os.path.dirname(place.local)
     os.makedirs(folder, exist_ok=True)
@@ -56,34 +56,33 @@ def _add_rules(path: str, rules: Sequence[str]) -> None:
             file.write("\n".join(["", *missing, ""]).encode())
 
 
-def _may_have_stash(place: Place) -> bool:
+def _may_have_stash(place: Paths) -> bool:
     signs = (os.path.join("logs", "refs", "stash"), "reftable")
     return bool(place.top) and any(os.path.exists(os.path.join(place.common, s)) for s in signs)
 
 
-def _needs_exclude(place: Place) -> bool:
-    from waypost.base import git
+def _needs_exclude(place: Paths) -> bool:
+    from waypost.util import git
 
     stashes = (git.ask(place.home, "stash", "list", "--format=%H") or "").split()
     return any(is_stashed(place, ".gitignore", stash) for stash in stashes)
 
 
-def is_stashed(place: Place, name: str, stash: str = "refs/stash") -> bool:
+def is_stashed(place: Paths, name: str, stash: str = "refs/stash") -> bool:
     """Whether a stash holds this file of that folder. A new one would make ``stash pop`` fail.
 
     It asks the newest, so that a forgotten stash does not keep a file away for good.
     """
     if place.home == place.vault or not _may_have_stash(place):
         return False
-    from waypost.base import git
+    from waypost.util import git
 
     return git.ask(place.home, "cat-file", "-e", f"{stash}^3:./{STATE}/{name}") is not None
 
 
-def is_tracked(place: Place) -> bool:
-    from waypost.store import tracked
+def is_tracked(place: Paths) -> bool:
 
-    return place.is_exposed and tracked.is_tracked(place.home, "live.md")
+    return place.is_exposed and git_tracks(place.home, "live.md")
 
 
 def ensure(ws: Workspace) -> str:
@@ -140,7 +139,7 @@ def read(path: str) -> Content:
     return Content(data, state, settled=False)
 
 
-def retire(place: Place, copy: str) -> str:
+def retire(place: Paths, copy: str) -> str:
     """Move the file to an archive. Whoever has it open goes on writing there, where it is read."""
     path = inbox.live_path(place)
     if os.path.islink(path):

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from waypost.base.ids import digest_of
 from waypost.plan.steering import parse
-from waypost.records.mailbox import Mailbox
+from waypost.records.workspace import Mailbox
+from waypost.util.text import digest_of
 
 
 def sift(box: Mailbox, rows: list[str], mark: str, archived: bool) -> tuple[list[str], int]:

@@ -4,8 +4,8 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from waypost.base.masking import MASK, mask
 from waypost.plan.steering import parse
+from waypost.util.masking import MASK, mask
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -5,14 +5,14 @@ import sqlite3
 
 from msgspec import Struct
 
-from waypost.base.errors import Json
-from waypost.base.masking import mask
-from waypost.base.text import line
 from waypost.briefing import rows
-from waypost.records.note import Note
-from waypost.records.task import Task
-from waypost.store.place import STATE
+from waypost.records.memory import Note
+from waypost.records.plan import Task
+from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.masking import mask
+from waypost.util.text import line
 
 TITLE = "Related, from earlier work"
 _MOST, _MOST_PAGES = 5, 2
@@ -47,12 +47,12 @@ def _note(ws: Workspace, note: Note, task: Task) -> Recalled:
 
 
 def _pages(ws: Workspace, title: str, more: str, limit: int) -> list[Recalled]:
-    from waypost.store.relevance import related
+    from waypost.store.search import related_advice
     from waypost.wiki import catalogue, folder
     from waypost.wiki.page import Page
 
     def matching(db: sqlite3.Connection) -> list[Page]:
-        return [catalogue.page(db, number) for number in related(db, title, more, limit)]
+        return [catalogue.page(db, number) for number in related_advice(db, title, more, limit)]
 
     recalled = []
     for page in catalogue.ask(ws, matching):

@@ -2,21 +2,14 @@
 
 from collections.abc import Iterator
 
-from waypost.base import git
-from waypost.base.text import block, line, listing
-from waypost.base.times import ago
-from waypost.briefing.layout import (
-    BACKGROUND,
-    IMPORTANT,
-    RELEVANT,
-    Item,
-)
+from waypost.briefing.layout import BACKGROUND, IMPORTANT, RELEVANT, Item
+from waypost.checks.fingerprint import GitStatus
 from waypost.memory import runs
-from waypost.proof.tree import GitStatus
-from waypost.records.checkpoint import Checkpoint
-from waypost.records.mission import Mission
-from waypost.records.run import Reported, Run
+from waypost.records.plan import Mission
+from waypost.records.runs import Checkpoint, Reported, Run
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.text import ago, block, line, listing
 
 _COMMITS_SHOWN = 5
 

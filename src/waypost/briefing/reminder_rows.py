@@ -1,11 +1,10 @@
 """Reminders as the briefing, ``status``, ``next`` and a task's sheet show them."""
 
 from waypost.briefing.layout import ESSENTIAL, RELEVANT, Item, Section
-from waypost.plan import reminding, waking
-from waypost.plan.reminder_text import describe, note
-from waypost.records.mission import Mission
-from waypost.records.reminder import Reminder
-from waypost.records.task import Task
+from waypost.plan import reminders
+from waypost.plan.reminders import describe, note
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
 
 _SHOWN = 10
@@ -13,7 +12,7 @@ _SHOWN = 10
 
 def foremost(ws: Workspace, mission: Mission) -> tuple[list[Reminder], int]:
     """The first few, those that are due before the others; and how many more there are."""
-    found = sorted(reminding.in_view(ws, mission), key=lambda one: (not one.unread, one.due))
+    found = sorted(reminders.in_view(ws, mission), key=lambda one: (not one.unread, one.due))
     return found[:_SHOWN], len(found[_SHOWN:])
 
 
@@ -29,7 +28,7 @@ def section(ws: Workspace, mission: Mission) -> Section:
 
 
 def on_task(ws: Workspace, task: Task) -> list[str]:
-    found = waking.live(ws, task.key)
+    found = reminders.live(ws, task.key)
     rows = [note(ws, one) if one.unread else f"Waiting: {describe(ws, one)}" for one in found]
     # Whoever was given the last note may be gone, and a job's result is needed all the same.
     last = ws.store.last(Reminder, "reminder:delivered", task.key)

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from waypost.base.text import block, line, listing
 from waypost.briefing import recall, recent, steering_rows, task_sheet
 from waypost.briefing.knowledge import Knowledge
 from waypost.briefing.layout import (
@@ -15,18 +14,18 @@ from waypost.briefing.layout import (
     Section,
     fit,
 )
+from waypost.checks.fingerprint import GitStatus, Tree
 from waypost.memory import inbox
 from waypost.plan import leases, next_action, progress
 from waypost.plan.next_action import Action
-from waypost.proof.tree import GitStatus, Tree
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import AWAITED, WORKSPACE
-from waypost.records.task import Task
+from waypost.records.base import AWAITED, WORKSPACE
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, listing
 
 if TYPE_CHECKING:
-    from waypost.proof import trust
+    from waypost.checks import trust
 
 DEFAULT_BUDGET = 8_000
 _FINISHED_SHOWN = 5
@@ -36,7 +35,7 @@ def briefing(ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET) -> t
     if not ws.store.count("reminder:watched", WORKSPACE):
         return _briefing(ws, mission, budget, [])
     from waypost.briefing import reminder_rows
-    from waypost.plan.waking import as_if_noticed
+    from waypost.plan.reminders import as_if_noticed
 
     with as_if_noticed(ws):
         return _briefing(ws, mission, budget, [reminder_rows.section(ws, mission)])

@@ -2,19 +2,18 @@
 
 import os
 
-from waypost.base import git
-from waypost.base.errors import Json
-from waypost.base.files import read_text
-from waypost.base.ignored import is_ignored
-from waypost.base.masking import mask
-from waypost.base.text import block, clip, fenced, line, listing
-from waypost.plan import acceptance, method
-from waypost.proof import evidence
-from waypost.proof.protection import Protector
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.task import Submission, Task
+from waypost.checks.protected import Protector
+from waypost.memory import evidence
+from waypost.plan import acceptance
+from waypost.records.plan import Mission, Submission, Task
+from waypost.records.runs import Receipt
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import Json
+from waypost.util.files import read_text
+from waypost.util.globs import is_cache
+from waypost.util.masking import mask
+from waypost.util.text import block, clip, fenced, line, listing
 
 _DIFF_BYTES = 24_000
 _NEW_FILE_BYTES = 200_000
@@ -56,7 +55,7 @@ def gather(ws: Workspace, task: Task) -> Json:
             {"path": path, "hash": content, "changed": path in changed}
             for path, content in submission.evidence.items()
         ],
-        "method_card_fault": method.card_fault(ws, task, submission.evidence),
+        "method_card_fault": acceptance.card_fault(ws, task, submission.evidence),
         "summary": submission.summary,
         "base_commit": task.base_commit,
         "diff": diff(ws, task) if ws.place.top else "",
@@ -76,7 +75,7 @@ def diff(ws: Workspace, task: Task) -> str:
     options = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
     text = git.ask(ws.root, "diff", *options, base, "--", ":/", ":(exclude).waypost") or ""
     listed = git.ask(ws.root, "ls-files", "-z", "--others", "--exclude-standard", ":/") or ""
-    for path in (path for path in listed.split("\0") if path and not is_ignored(path)):
+    for path in (path for path in listed.split("\0") if path and not is_cache(path)):
         if len(text) <= _DIFF_BYTES:
             text += f"\nnew file {path}\n{_added(os.path.join(ws.root, path))}"
     cut = f"\n[cut; for the rest: git diff {base[:12]}, and git status]"

@@ -1,10 +1,10 @@
 """One line for each kind of record, with whatever should make a reader careful of it."""
 
-from waypost.base.text import block, line
-from waypost.memory import corrections
-from waypost.records.note import Note
-from waypost.records.record import Record
+from waypost.memory import invalidation
+from waypost.records.base import Record
+from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line
 
 _NOTE_LABELS = {
     "assumption": "assumption, unconfirmed",
@@ -21,7 +21,7 @@ def kind_of(record: Record) -> str:
 def warning(ws: Workspace, record: Record) -> str:
     if record.void:
         return f"{line(record.void).upper()}: "
-    why = corrections.why_suspect(ws, record)
+    why = invalidation.why_suspect(ws, record)
     return f"SUSPECT, as {why}: " if why else ""
 
 

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
 from waypost.briefing import live_file
 from waypost.briefing.ledger import Ledger
-from waypost.records.mission import Mission
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import WaypostError
 
 _STATUS, _AUDIT = "STATUS.md", "AUDIT.md"
 _EACH_SECTION = 40

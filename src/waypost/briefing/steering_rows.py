@@ -1,19 +1,12 @@
 """Steering as an agent reads it: in a reply, in the briefing and in a prompt."""
 
-from waypost.base.text import block, line, size
-from waypost.briefing.layout import (
-    BACKGROUND,
-    ESSENTIAL,
-    GOAL,
-    RELEVANT,
-    Item,
-    Section,
-)
-from waypost.plan import directives, steering
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
+from waypost.briefing.layout import BACKGROUND, ESSENTIAL, GOAL, RELEVANT, Item, Section
+from waypost.plan import steering
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission
 from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, size
 
 HEADING = "New steering from a person"
 _MORE = "waypost log --kind steering"
@@ -22,7 +15,7 @@ _EARLIER, _EARLIER_RELEVANT = 20, 5
 
 
 def row(ws: Workspace, record: Steering) -> str:
-    meaning = directives.meaning(ws, record)
+    meaning = steering.meaning(ws, record)
     author = Workspace(ws.store, record.created_by)
     by_person = author.is_person or author.actor == steering.FILE_ACTOR
     origin = "" if by_person else f" (from {line(author.actor)})"

@@ -2,14 +2,14 @@
 
 import os
 
-from waypost.base.errors import Json
-from waypost.base.masking import mask
-from waypost.base.text import block, fenced, line, size
 from waypost.briefing.evidence_rows import artifact_warning
 from waypost.memory.artifacts import Freshness
-from waypost.plan import pool
-from waypost.records.task import Task
+from waypost.plan import graph
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.masking import mask
+from waypost.util.text import block, fenced, line, size
 
 _CONTENT_BYTES = 16_000
 
@@ -17,7 +17,7 @@ _CONTENT_BYTES = 16_000
 def gather(ws: Workspace, task: Task) -> list[Json]:
     """Text files come with their content while there is room. Any other is named, not cut."""
     freshness, room, handed = Freshness(ws), _CONTENT_BYTES, []
-    for artifact in pool.inputs(ws, task):
+    for artifact in graph.inputs(ws, task):
         stale = freshness.why_stale(artifact)
         content = None if stale else _text_of(os.path.join(ws.root, artifact.path), room)
         room -= size(content or "")

@@ -2,20 +2,15 @@
 
 from collections.abc import Iterator
 
-from waypost.base.text import block, line, listing, output_end, plural
 from waypost.briefing import rows
-from waypost.briefing.layout import (
-    ESSENTIAL,
-    IMPORTANT,
-    RELEVANT,
-    Item,
-)
-from waypost.memory import corrections
+from waypost.briefing.layout import ESSENTIAL, IMPORTANT, RELEVANT, Item
+from waypost.memory import invalidation
 from waypost.plan import graph
-from waypost.records.note import Note
-from waypost.records.receipt import Receipt
-from waypost.records.task import Task
+from waypost.records.memory import Note
+from waypost.records.plan import Task
+from waypost.records.runs import Receipt
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, listing, output_end, plural
 
 _NOTES_FETCHED = 40
 
@@ -41,7 +36,7 @@ def terms(ws: Workspace, task: Task) -> Iterator[Item]:
     if task.instructions:
         yield Item(f"Its reviewer is told: {block(task.instructions)}", RELEVANT)
     if task.scrutiny == "high" and not task.settled:
-        from waypost.plan.method import CARD_ADVICE
+        from waypost.plan.acceptance import CARD_ADVICE
 
         yield Item(f"High scrutiny. {CARD_ADVICE}", ESSENTIAL)
     if task.accept:
@@ -54,7 +49,7 @@ def situation(ws: Workspace, task: Task) -> Iterator[Item]:
         yield Item(f"Waits for: {listing([other.id for other in waiting])}", RELEVANT)
     if not task.settled and (kinds := graph.missing_inputs(ws, task)):
         yield Item(f"Waits for an artifact: {listing(kinds)}", RELEVANT)
-    if why := corrections.why_suspect(ws, task):
+    if why := invalidation.why_suspect(ws, task):
         yield Item(f"SUSPECT, as {why}. Take that into account.", ESSENTIAL)
     if task.blocked:
         yield Item(f"Blocked: {block(task.blocked)}", ESSENTIAL)

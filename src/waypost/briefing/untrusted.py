@@ -2,16 +2,15 @@
 
 from contextlib import suppress
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.base.text import plural
+from waypost.checks import trust
+from waypost.checks.trust import Item
 from waypost.memory import inbox
-from waypost.proof import trust
-from waypost.proof.trust import Item
-from waypost.records.record import WORKSPACE
+from waypost.records.base import WORKSPACE
 from waypost.records.steering import Steering
-from waypost.records.trust import Trust
+from waypost.records.workspace import Trust
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import digest_of, plural
 
 
 def find(ws: Workspace, thorough: bool = False) -> list[Item]:

@@ -15,12 +15,12 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from waypost.base.errors import WaypostError
-from waypost.base.masking import mask
-from waypost.base.text import inert
 from waypost.cli.standing import Row, Standing
 from waypost.loop.reporting.observer import Observer
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.masking import mask
+from waypost.util.text import inert
 
 _TICK_SECONDS = 1.0
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from waypost import operations
-from waypost.base.errors import Json, usage
-from waypost.base.text import line
 from waypost.operations.operation import Operation
+from waypost.util.errors import Json, usage
+from waypost.util.text import line
 
 # Documents turn two hyphens into one long dash. A number or a text with spaces is no flag.
 _FLAG = r"(?s)(?:--?|[\u2013\u2014]-?)[A-Za-z][^\s=]*(?:=.*)?"

@@ -10,14 +10,13 @@ from typing import TextIO
 import msgspec
 
 from waypost import __version__, operations
-from waypost.base import limits
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.masking import mask, secrets_in
-from waypost.base.text import inert
 from waypost.cli import parser
 from waypost.operations.operation import Reply, as_error, build, execute
-from waypost.store import prose
+from waypost.store import events
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, check_text, usage
+from waypost.util.masking import mask, secrets_in
+from waypost.util.text import inert
 
 _INTERRUPTED = 130
 _LAST_SECONDS = 6.0
@@ -47,7 +46,7 @@ def _answer(argv: list[str], as_json: bool, notices: list[str]) -> Reply:
         return _about(name, rest)
     arguments, options = parser.parse(name, rest)
     for flag in ("--mission", "--as"):
-        limits.check_text(flag, options.get(flag, ""))
+        check_text(flag, options.get(flag, ""))
     operation = build(operations.load(name), arguments)
     settings = [options.get(flag, "") for flag in ("--root", "--mission", "--as")]
     if name == "mcp":
@@ -155,7 +154,7 @@ def _deliver(reply: Reply, as_json: bool, notices: list[str], stream: TextIO) ->
     if as_json:
         data = {**reply.data, "notices": notices} if notices else reply.data
         if not reply.verbatim:
-            data = prose.masked(data, secrets_in(os.environ), prose=True)
+            data = events.mask_prose(data, secrets_in(os.environ), prose=True)
         _write(_as_json(data), sys.stdout)
     elif reply.text:
         _write(reply.text if reply.verbatim else mask(reply.text), stream)

@@ -1,14 +1,11 @@
 """The live view's lines: read from the store when that changes, and timed afresh at each tick."""
 
-from waypost.base.text import line, plural
-from waypost.base.times import duration, epoch
-from waypost.loop.reporting import needs
-from waypost.memory import spending
-from waypost.plan import reminders
-from waypost.records.mission import Mission
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.memory import runs
+from waypost.plan import needs, reminders
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util.text import duration, epoch, line, plural
 
 Row = list[tuple[str, str]]
 """Pieces of text, each with its style."""
@@ -27,7 +24,7 @@ class Standing:
         self._accepted = store.count("task:accepted", mission)
         wanted = ("open", "active", "needs_review", "unreplaced")
         self._wanted = self._accepted + sum(store.count(f"task:{one}", mission) for one in wanted)
-        self._spent = spending.total(ws, mission)
+        self._spent = runs.spent_on(ws, mission)
         self._runs = [
             (epoch(run.created_at), run.role, _subject(ws, run))
             for run in store.linked(Run, "run:open", mission)
@@ -72,6 +69,6 @@ class Standing:
 def _subject(ws: Workspace, run: Run) -> str:
     if not run.task:
         return ""
-    task, spent = ws.store.get(Task, run.task), spending.total(ws, run.task)
+    task, spent = ws.store.get(Task, run.task), runs.spent_on(ws, run.task)
     earlier = f" (after {plural(spent.runs, 'run')}, {spent.price()})" * bool(spent.runs)
     return f" on {task.id}{earlier}: {line(task.title, 200)}"

@@ -5,13 +5,13 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from waypost.base.times import epoch, iso
 from waypost.display.rendering import clock
 from waypost.display.visit import Visit
-from waypost.memory.spending import Spending
-from waypost.records.record import PERIODS
-from waypost.records.run import MICRODOLLARS, Run
-from waypost.records.task import Task
+from waypost.memory.runs import Spending
+from waypost.records.base import PERIODS
+from waypost.records.plan import Task
+from waypost.records.runs import MICRODOLLARS, Run
+from waypost.util.text import epoch, iso
 
 _MOST_PERIODS = 240
 _SOME_RUNS = 20

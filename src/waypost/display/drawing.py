@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from waypost.display.visit import Card
-from waypost.records.record import Record
+from waypost.records.base import Record
 
 MOST_NODES = 60
 WIDTH, HEIGHT = 212, 84

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from waypost.display import drawing
 from waypost.display.drawing import MOST_NODES, Drawing, Edge
 from waypost.display.visit import Visit
-from waypost.records.record import DISCREDITED, READY, RESTING, RESTS_ON, SUSPECT, Record
-from waypost.records.relation import Relation
-from waypost.records.task import Task
+from waypost.records.base import DISCREDITED, READY, RESTING, RESTS_ON, SUSPECT, Record
+from waypost.records.memory import Relation
+from waypost.records.plan import Task
 
 _NEIGHBOURS = 12
 _SEEDS = 10

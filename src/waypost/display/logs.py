@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from waypost.base.masking import mask
-from waypost.base.text import clip
-from waypost.records.record import Record
-from waypost.store.place import Place
+from waypost.records.base import Record
+from waypost.store.paths import Paths
+from waypost.util.masking import mask
+from waypost.util.text import clip
 
 PIECE_BYTES = 96_000
 _COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -27,7 +27,7 @@ class Piece(Struct):
     size: int
 
 
-def read(place: Place, record: Record, end: int = 0) -> Piece | None:
+def read(place: Paths, record: Record, end: int = 0) -> Piece | None:
     """The piece that ends there, or else the last. A record from outside could name any file."""
     name = getattr(record, "log", "")
     if not name or record.outside or name != os.path.basename(name):

@@ -1,17 +1,16 @@
 """The dashboard's first page, with which the report begins too."""
 
 from waypost.briefing import reminder_rows
+from waypost.checks import receipts
 from waypost.display import charts
 from waypost.display.standing import Standing
 from waypost.display.visit import PAGE_SIZE, Card, Page, Visit
-from waypost.loop.reporting import needs
 from waypost.memory import runs
-from waypost.plan import allowance, coverage, leases, progress, reminder_text
-from waypost.proof import receipts
-from waypost.records.mission import Mission
-from waypost.records.run import Run
+from waypost.plan import audit, leases, missions, needs, progress
+from waypost.plan.reminders import state
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
 from waypost.records.steering import Steering
-from waypost.records.task import Task
 from waypost.store.workspace import Workspace
 
 _LISTED = 8
@@ -36,17 +35,17 @@ def overview(visit: Visit) -> Page:
         "overview",
         "Overview",
         status=status,
-        criteria=list(zip(coverage.of(ws, mission, visit.tree), latest, strict=True)),
+        criteria=list(zip(audit.coverage_of(ws, mission, visit.tree), latest, strict=True)),
         wanted=wanted,
         spent=status.spent,
-        budget_spent=allowance.spent(ws, mission),
+        budget_spent=missions.budget_spent(ws, mission),
         needs={
             kind: [visit.card_of(one.key) for one in needs.of_kind(ws, mission.key, kind, _LISTED)]
             for kind in needs.KINDS
         },
         working=_working(visit),
         accepted=list(map(visit.card, accepted)),
-        reminders=[(visit.card(one), reminder_text.state(ws, one)) for one in reminders],
+        reminders=[(visit.card(one), state(ws, one)) for one in reminders],
         more_reminders=more_reminders,
         steering=list(map(visit.card, visit.newest(Steering, "steering", 3)[0])),
         charts=charts.of_mission(visit, wanted, status.spent),

@@ -6,9 +6,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from waypost.base import text, times
-from waypost.base.errors import Json
 from waypost.display.visit import Page, Visit
+from waypost.util.errors import Json
+from waypost.util.text import clip, duration, epoch, exact, inert, line, plural, tail
 
 _TONES = {
     "good": "verified accepted passed completed confirmed answered applied delivered accept",
@@ -28,7 +28,7 @@ def tone(mark: str) -> str:
 
 def clock(instant: str | float, style: str = "%-d %b, %H:%M") -> str:
     """In this machine's time zone, which is the browser's too."""
-    seconds = times.epoch(instant) if isinstance(instant, str) else instant
+    seconds = epoch(instant) if isinstance(instant, str) else instant
     if not 86_400 < seconds < _LAST_SECOND:
         return "at an unknown time"
     moment = datetime.fromtimestamp(seconds, UTC).astimezone()
@@ -37,14 +37,14 @@ def clock(instant: str | float, style: str = "%-d %b, %H:%M") -> str:
 
 def _ago(instant: str, now: float) -> str:
     """By the minute, so that a page at rest stays still."""
-    minutes = (now - times.epoch(instant)) // 60
+    minutes = (now - epoch(instant)) // 60
     if not 0 <= minutes < 24 * 60:
         return "just now" if minutes == -1 else clock(instant)
-    return f"{times.duration(minutes * 60)} ago" if minutes else "just now"
+    return f"{duration(minutes * 60)} ago" if minutes else "just now"
 
 
 def _inert(value: object) -> object:
-    return text.inert(value) if type(value) is str else value
+    return inert(value) if type(value) is str else value
 
 
 def _diff_class(row: str) -> str:
@@ -66,15 +66,15 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "ago": _ago,
-        "clip": text.clip,
+        "clip": clip,
         "clock": clock,
         "diff_class": _diff_class,
-        "duration": times.duration,
-        "exact": text.exact,
-        "line": text.line,
+        "duration": duration,
+        "exact": exact,
+        "line": line,
         "number": "{:,}".format,
-        "plural": text.plural,
-        "tail": text.tail,
+        "plural": plural,
+        "tail": tail,
         "tone": tone,
         "words": lambda name: str(name).replace("_", " "),
     }

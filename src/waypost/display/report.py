@@ -4,12 +4,12 @@ import base64
 import hashlib
 from importlib.resources import files
 
+from waypost.checks import receipts
 from waypost.display import graphs, logs, overview, rendering, runs
 from waypost.display.visit import Page, Visit
 from waypost.plan import missions
-from waypost.proof import receipts
-from waypost.records.note import Note
-from waypost.records.task import Task
+from waypost.records.memory import Note
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
 
 _TASKS, _NOTES = 500, 100

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from waypost.base.times import epoch
 from waypost.display.visit import PAGE_SIZE, Card, Page, Visit
-from waypost.memory import runs, spending
-from waypost.records.run import Run
+from waypost.memory import runs
+from waypost.records.runs import Run
+from waypost.util.text import epoch
 
 
 class Row(Struct):
@@ -21,7 +21,7 @@ def row(visit: Visit, run: Run) -> Row:
     began = epoch(run.started_at or run.created_at)
     ended = visit.now if runs.state_of(visit.ws, run) == "running" else epoch(run.closed_at)
     seconds = max(0, ended - began) if ended else None
-    usage = spending.of_runs([run]).usage() if run.cost or run.tokens_in or run.tokens_out else ""
+    usage = runs.spent_by([run]).usage() if run.cost or run.tokens_in or run.tokens_out else ""
     return Row(visit.card(run), visit.card_of(run.task), began, seconds, usage)
 
 
@@ -37,6 +37,6 @@ def timeline(visit: Visit) -> Page:
         rows=rows,
         start=start,
         span=max(end - start, 0.001),
-        spent=spending.total(visit.ws, key),
+        spent=runs.spent_on(visit.ws, key),
         pager=visit.pager(len(rows), store.count("run", key)),
     )

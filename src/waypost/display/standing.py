@@ -4,16 +4,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from waypost.briefing.resume import awaiting_trust
-from waypost.loop.reporting import needs
-from waypost.memory import spending
-from waypost.plan import directives, last_loop, progress
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.record import CLASHING, REORDERED, SUSPECT, TWIN, WORKSPACE
+from waypost.checks.fingerprint import Tree
+from waypost.memory import runs
+from waypost.plan import needs, progress, steering
+from waypost.records.base import CLASHING, REORDERED, SUSPECT, TWIN, WORKSPACE
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
 
 if TYPE_CHECKING:
-    from waypost.plan.conflicts import Conflict
+    from waypost.plan.approvals import Conflict
 
 _CONFLICTS = 10
 
@@ -24,9 +23,9 @@ class Standing:
         self.tasks = progress.counts(ws, mission)
         self.proof = progress.proof_counts(ws, tree, mission)
         self.lapse = progress.lapse(ws, tree, mission)
-        self.spent = spending.total(ws, mission.key)
-        self.steering_state = directives.state(ws)
-        self.loop_stopped = last_loop.stopped(ws, mission)
+        self.spent = runs.spent_on(ws, mission.key)
+        self.steering_state = steering.work_state(ws)
+        self.loop_stopped = needs.last_stop(ws, mission)
         self.damage = ws.store.damage()
         self.suspects = sum(ws.store.count(SUSPECT, key) for key in {mission.key, WORKSPACE})
         self.trust_line, self.untrusted = awaiting_trust(ws)
@@ -36,9 +35,9 @@ class Standing:
         """The first few of each sort."""
         if not any(self._ws.store.count(rel, WORKSPACE) for rel in (CLASHING, TWIN, REORDERED)):
             return []
-        from waypost.plan import conflicts
+        from waypost.plan import approvals
 
-        return conflicts.find(self._ws, _CONFLICTS)
+        return approvals.find_conflicts(self._ws, _CONFLICTS)
 
     @cached_property
     def needs_you(self) -> dict[str, int]:

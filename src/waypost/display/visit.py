@@ -7,19 +7,18 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
 from waypost.briefing.rows import kind_of
+from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
 from waypost.plan import leases, missions, progress
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import WORKSPACE, Record
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.base import WORKSPACE, Record
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
 from waypost.store.interface import R
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 from waypost.wiki import folder
 
 PAGE_SIZE = 50

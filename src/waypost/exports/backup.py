@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
 from waypost.exports import page_memory
-from waypost.store import backup_file, epochs, erasures, intake, prose, publishing, scrubbing
-from waypost.store.backup_file import Backup
+from waypost.store import erasures, events, maintenance, sync
+from waypost.store.backup import Backup, encode_backup, portable
 from waypost.store.events import Event
+from waypost.store.paths import publish_file
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 from waypost.wiki import erasing, folder, importing
 
 
@@ -26,7 +27,7 @@ def render(ws: Workspace) -> Iterable[bytes]:
     ws.store.notices += [f"Left out of the backup: {why}" for why in troubles.values()]
     if ws.mission_name not in ("", "all"):
         ws.store.notices.append("A backup holds every mission, whichever one is named.")
-    return backup_file.encode(Backup(backup_file.portable(events), pages))
+    return encode_backup(Backup(portable(events), pages))
 
 
 def _content(ws: Workspace, path: str) -> bytes:
@@ -73,7 +74,7 @@ def compare(ws: Workspace, backup: Backup) -> Change:
                 "backup in an empty folder and copy the page."
             )
         elif not exists:
-            change.pages[path] = scrubbing.scrub(data, scrubbing.with_lines(leaks))
+            change.pages[path] = erasures.scrub(data, erasures.with_lines(leaks))
         elif _content(ws, path) != data:
             change.warnings.append(f"{folder.shown(path)} differs from the backup, and was kept.")
     if change.pages and erased.keys() - erasures.among(backup.events).keys():
@@ -88,23 +89,23 @@ def _leaks_here(ws: Workspace, backup: Backup) -> dict[str, set[str]]:
     erased, leaks = erasures.among(backup.events), dict[str, set[str]]()
     for key in {event.record for event in backup.events if event.id in erased}:
         for event in ws.store.history(key):
-            if texts := prose.texts_at(event, erased.get(event.id, [])):
+            if texts := events.texts_at(event, erased.get(event.id, [])):
                 leaks.setdefault(event.scope, set()).update(texts)
     return leaks
 
 
 def restore(ws: Workspace, backup: Backup) -> Change:
     """The events are one write. The pages go first, since they can be taken back."""
-    epochs.initialise(ws.store, ws.actor)
+    maintenance.initialise(ws.store, ws.actor)
     with ws.store.lock():
         change, written = compare(ws, backup), []
         try:
             for path, data in change.pages.items():
                 os.makedirs(os.path.dirname(file := folder.unlinked(ws.place, path)), exist_ok=True)
-                publishing.replace(ws.place, file, [data])
+                publish_file(ws.place, file, [data])
                 written.append(file)
             # With the whole backup, a redaction that was interrupted last time is finished.
-            intake.take_in(ws.store, backup.events if change.leaks else change.events, "import")
+            sync.take_in(ws.store, backup.events if change.leaks else change.events, "import")
         except BaseException:
             files.remove(*written)
             raise

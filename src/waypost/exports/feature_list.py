@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import msgspec
 
-from waypost.base.errors import Json
 from waypost.exports import plans
 from waypost.exports.plans import MissionPlan
 from waypost.formats.features.fields import Entry
 from waypost.formats.features.states import finished_flags, raised_flags
 from waypost.formats.spelling import fold_key
-from waypost.records.task import DEFAULT_PRIORITY, Task
+from waypost.records.plan import DEFAULT_PRIORITY, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
 
 _ASIDE = "imported"
 _LISTS = ("features", "feature_list", "stories", "user_stories", "tasks")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from waypost.exports import plans
 from waypost.exports.plans import MissionPlan
 from waypost.formats.markdown.escaping import MARK, NOTE_HEADINGS, code, escape
-from waypost.records.note import Note
-from waypost.records.task import DEFAULT_PRIORITY, Task
+from waypost.records.memory import Note
+from waypost.records.plan import DEFAULT_PRIORITY, Task
 from waypost.store.workspace import Workspace
 
 _BOXES = {"accepted": "x", "dropped": "-", "superseded": "-"}

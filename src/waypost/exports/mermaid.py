@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from waypost.base.text import line
 from waypost.exports import plans
 from waypost.exports.plans import MissionPlan
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 _FILLS = {
     "open": "#ffffff",

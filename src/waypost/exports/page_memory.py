@@ -8,13 +8,13 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from waypost.base import files
-from waypost.base.ids import digest_of
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.util import files
+from waypost.util.text import digest_of
 from waypost.wiki import folder
 
 
-def remember(place: Place, paths: Iterable[str]) -> None:
+def remember(place: Paths, paths: Iterable[str]) -> None:
     """As digests, since a page's name may be redacted later."""
     known = _known(place)
     if new := set(map(digest_of, paths)) - known:
@@ -22,17 +22,17 @@ def remember(place: Place, paths: Iterable[str]) -> None:
             files.replace(_file(place), ["\n".join(sorted(known | new)).encode()])
 
 
-def deleted(place: Place, paths: Iterable[str]) -> set[str]:
+def deleted(place: Paths, paths: Iterable[str]) -> set[str]:
     """Those that were here and are gone. A wiki that is gone as a whole was lost, not tidied."""
     known = _known(place) if os.path.isdir(folder.location(place)) else set()
     were_here = (path for path in paths if digest_of(path) in known)
     return {path for path in were_here if not os.path.lexists(folder.location(place, path))}
 
 
-def _known(place: Place) -> set[str]:
+def _known(place: Paths) -> set[str]:
     return set(files.read_text(_file(place)).split())
 
 
-def _file(place: Place) -> str:
+def _file(place: Paths) -> str:
     # Worktrees share the local folder, but each has a wiki of its own.
     return os.path.join(place.local, f"pages-{digest_of(ascii(folder.location(place)))[:12]}")

@@ -4,13 +4,12 @@ from collections import Counter
 
 from msgspec import Struct
 
-from waypost.base.errors import usage
 from waypost.plan import missions
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import WORKSPACE
-from waypost.records.task import LANDING, Task
+from waypost.records.base import WORKSPACE
+from waypost.records.memory import Note
+from waypost.records.plan import LANDING, Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
 
 
 class MissionPlan(Struct):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from waypost.base.errors import usage
-from waypost.base.text import line
 from waypost.exports import backup, feature_list, markdown, mermaid, plans
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import line
 
 
 class Format(Struct, frozen=True):

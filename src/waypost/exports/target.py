@@ -5,12 +5,12 @@ import stat
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.store.place import STATE, Place
+from waypost.store.paths import STATE, Paths
+from waypost.util import files
+from waypost.util.errors import WaypostError
 
 
-def check(place: Place, path: str) -> str:
+def check(place: Paths, path: str) -> str:
     """Returns the file itself, with links followed."""
     real = os.path.realpath(path)
     if _is_own(place, real):
@@ -24,7 +24,7 @@ def check(place: Place, path: str) -> str:
     return real
 
 
-def _is_own(place: Place, real: str) -> bool:
+def _is_own(place: Paths, real: str) -> bool:
     file, root = PurePath(real), os.path.realpath(place.root)
     # Those of any workspace, but for the folders that this one itself lies in.
     steps = file.relative_to(root).parts if file.is_relative_to(root) else file.parts

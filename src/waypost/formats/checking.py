@@ -6,13 +6,13 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
-from waypost.base import limits, masking
-from waypost.base.errors import WaypostError
-from waypost.base.text import clip, line, listing, size
 from waypost.formats.doubts import Doubts
 from waypost.formats.json_limits import SURELY_FITS
 from waypost.formats.plan import Item, Plan
-from waypost.records.document import Document
+from waypost.records.plan import Document
+from waypost.util import masking
+from waypost.util.errors import GOAL_BYTES, TEXT_BYTES, WaypostError, check_text
+from waypost.util.text import clip, line, listing, size
 
 _COMMANDS = ("check", "applied_check", "command", "verification_command", "setup", "serve", "ready")
 
@@ -24,17 +24,17 @@ def check(plan: Plan) -> None:
         _drop_dangling(item, items, doubts)
         for text in (item.title, item.details, item.blocked, item.because, *item.accept):
             if len(text) > SURELY_FITS:
-                limits.check_text(f"{plan.source}, {_name(item)}", text)
+                check_text(f"{plan.source}, {_name(item)}", text)
         if item.check or item.fields:
             _check_values(f"{plan.source}, {_name(item)}", {"check": item.check, **item.fields})
     _check_order(plan, items, doubts)
     _check_values(f"{plan.source}, the mission", [plan.criteria, plan.fields])
     for record in plan.records.values():
         _check_values(f"{plan.source}, {record.KIND} {line(record.headline(), 60)}", record)
-    if size(plan.goal) > limits.GOAL_BYTES:
-        doubts.add(f"the goal was cut to {limits.GOAL_BYTES:,} bytes; all of it was kept as text")
+    if size(plan.goal) > GOAL_BYTES:
+        doubts.add(f"the goal was cut to {GOAL_BYTES:,} bytes; all of it was kept as text")
         plan.texts[f"The goal of {os.path.basename(plan.source)}"] = plan.goal
-        plan.goal = clip(plan.goal, limits.GOAL_BYTES)
+        plan.goal = clip(plan.goal, GOAL_BYTES)
     for title, text in plan.texts.items():
         for number, piece in enumerate(_pieces(text), 1):
             name = f"{title}, part {number}" if number > 1 else title
@@ -142,7 +142,7 @@ def _check_values(place: str, value: object) -> None:
             waiting += one.items()
         elif isinstance(one, str):
             if len(one) > SURELY_FITS:
-                limits.check_text(place, one)
+                check_text(place, one)
             if one and name in _COMMANDS:
                 masking.refuse_secrets(f"{place}: its {name.replace('_', ' ')}", one)
 
@@ -151,7 +151,7 @@ def _pieces(text: str) -> Iterator[str]:
     """Parts that each fit a record. They end with a line, and are masked before they are cut."""
     text, start = masking.mask(text), 0
     while start < len(text):
-        piece = clip(text[start : start + limits.TEXT_BYTES], limits.TEXT_BYTES, "")
+        piece = clip(text[start : start + TEXT_BYTES], TEXT_BYTES, "")
         if start + len(piece) < len(text):
             piece = piece[: piece.rfind("\n") + 1 or piece.rfind(" ") + 1 or None]
         start += len(piece)

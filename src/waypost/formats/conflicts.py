@@ -2,7 +2,7 @@
 
 import re
 
-from waypost.base.errors import WaypostError
+from waypost.util.errors import WaypostError
 
 # Not "=======", which also underlines a heading, nor ">>>>>>>" alone, which is a deep quote.
 _MARKER = re.compile(r"(?m)^(?:<{7}(?: |$)|>{7} \S)")

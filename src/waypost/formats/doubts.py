@@ -1,6 +1,6 @@
 """What a reader had to assume or leave out."""
 
-from waypost.base.text import listing
+from waypost.util.text import listing
 
 
 class Doubts:

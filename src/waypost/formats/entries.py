@@ -3,12 +3,10 @@
 import json
 from collections.abc import Iterator
 
-from waypost.base.errors import WaypostError
-from waypost.base.limits import check_text
-from waypost.base.text import line
-from waypost.base.times import iso
 from waypost.formats.json_limits import SURELY_FITS
 from waypost.formats.spelling import as_bool, fold_key, fold_word, same_field
+from waypost.util.errors import WaypostError, check_text
+from waypost.util.text import iso, line
 
 _KINDS = {dict: "an object", list: "a list", bool: "true or false", type(None): "null"}
 _LAST_MILLISECOND = 253_402_300_799_000

@@ -4,9 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-from waypost.base.decoding import position
-from waypost.base.errors import WaypostError
-from waypost.base.limits import NESTING, TEXT_BYTES, check_text
+from waypost.util.errors import NESTING, TEXT_BYTES, WaypostError, check_text
+from waypost.util.files import position
 
 # A character takes at most four bytes, so shorter text need not be measured.
 SURELY_FITS = TEXT_BYTES // 4

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 from waypost.formats.doubts import Doubts
 from waypost.formats.plan import Plan
-from waypost.memory import contents
-from waypost.records.artifact import Artifact
-from waypost.records.blind import Blind
-from waypost.records.claim import Claim
+from waypost.memory import evidence
+from waypost.records.memory import Artifact, Claim
+from waypost.records.steering import Blind
 
 
 def anchor(plan: Plan, root: str) -> None:
@@ -22,7 +21,7 @@ def anchor(plan: Plan, root: str) -> None:
         submitted, item.evidence = item.evidence, {}
         for written, known in submitted.items():
             if (path := paths.local(written)) and os.path.isfile(full := os.path.join(root, path)):
-                content = contents.of(full)
+                content = evidence.content_of(full)
                 item.evidence[path] = known or (content.hash if content else "")
             elif path:
                 doubts.add("evidence that is not a file in this project", path)
@@ -39,7 +38,7 @@ def anchor(plan: Plan, root: str) -> None:
             elif not os.path.exists(full := os.path.join(root, record.path)):
                 doubts.add("artifacts that are not in this project", record.path)
             else:
-                record.content = record.content or contents.of(full)
+                record.content = record.content or evidence.content_of(full)
     plan.warnings += doubts.warnings()
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from waypost.records.record import Record
+from waypost.records.base import Record
 
 State = Literal["open", "active", "needs_review", "done", "rejected", "dropped"]
 """``done`` is accepted, unverified. Nobody here holds an ``active`` task, so it is open, with a

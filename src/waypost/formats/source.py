@@ -5,11 +5,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import accumulate
 
-from waypost.base.decoding import read_text
-from waypost.base.errors import WaypostError
-from waypost.base.files import names_in
 from waypost.formats.doubts import Doubts
 from waypost.formats.strict_json import parse_json
+from waypost.util.errors import WaypostError
+from waypost.util.files import names_in, read_user_text
 
 
 class Source:
@@ -21,7 +20,7 @@ class Source:
     @cached_property
     def text(self) -> str:
         """Decoded, with plain newlines. A file that is empty, binary or too large is refused."""
-        return read_text(self.path)
+        return read_user_text(self.path)
 
     @property
     def text_or_empty(self) -> str:

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable
 
-from waypost.base.errors import WaypostError
-from waypost.base.files import names_in
-from waypost.base.text import line
 from waypost.formats.conflicts import refuse_conflict
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.source import Source, is_readable
 from waypost.formats.strict_json import parse_json
+from waypost.util.errors import WaypostError
+from waypost.util.files import names_in
+from waypost.util.text import line
 
 
 class Folder:

@@ -5,19 +5,18 @@ import math
 import re
 from typing import NoReturn
 
-from waypost.base.decoding import position, read_text
-from waypost.base.errors import WaypostError
-from waypost.base.limits import NESTING
-from waypost.base.text import line
 from waypost.formats.conflicts import refuse_conflict
 from waypost.formats.json_limits import refuse_early
+from waypost.util.errors import NESTING, WaypostError
+from waypost.util.files import position, read_user_text
+from waypost.util.text import line
 
 _TOKEN = r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[\[\]{}]|[^\s,:"\[\]{}]++'
 
 
 def read_json(path: str) -> object:
     """A file's JSON value. Whatever a parser would have to guess at is refused."""
-    return parse_json(read_text(path), path)
+    return parse_json(read_user_text(path), path)
 
 
 def parse_json(text: str, path: str) -> object:

@@ -6,7 +6,6 @@ To add a format, give a module in ``readers`` the three members of ``Reader``, a
 import os
 from typing import Protocol
 
-from waypost.base.errors import WaypostError
 from waypost.formats.checking import check
 from waypost.formats.paths import is_inside
 from waypost.formats.plan import Plan
@@ -24,6 +23,7 @@ from waypost.formats.readers import (
     task_master,
 )
 from waypost.formats.source import Source
+from waypost.util.errors import WaypostError
 
 
 class Reader(Protocol):

@@ -3,11 +3,11 @@
 import os
 from os.path import dirname, join
 
-from waypost.base import sessions
 from waypost.hooks import compaction, guard, identity, idle
 from waypost.hooks.deadline import deadline
 from waypost.hooks.dialects import Event
-from waypost.store.place import DATABASE_URL, STATE, Place, locate
+from waypost.store.paths import DATABASE_URL, STATE, Paths, locate
+from waypost.util import sessions
 
 _SECONDS = 8.0
 
@@ -59,7 +59,7 @@ def _from_workspace(event: Event) -> str:
     return text
 
 
-def _needs_database(place: Place) -> bool:
+def _needs_database(place: Paths) -> bool:
     if not os.environ.get(DATABASE_URL, "").strip():
         return False
     from waypost.hooks import database
@@ -68,7 +68,7 @@ def _needs_database(place: Place) -> bool:
 
 
 def _from_store(
-    event: Event, place: Place, needs_briefing: bool, remote: bool
+    event: Event, place: Paths, needs_briefing: bool, remote: bool
 ) -> tuple[str | None, float]:
     from waypost.hooks import on_mission
 
@@ -99,7 +99,7 @@ def _begins_unbriefed(event: Event) -> bool:
     return event.kind == "start" and not in_prompt
 
 
-def _watched(place: Place) -> list[str]:
+def _watched(place: Paths) -> list[str]:
     """The files that change when anything is recorded, a job ends, or a workspace appears."""
     paths = [*(place.journals() or [place.local]), join(dirname(place.local), "live.md")]
     paths += place.job_answers()

@@ -3,8 +3,8 @@
 import os
 import re
 
-from waypost.base import sessions
 from waypost.hooks.dialects import Event
+from waypost.util import sessions
 
 UNANNOUNCED = ("gemini", "cursor")
 CERTAIN, POSSIBLE = "certain", "possible"

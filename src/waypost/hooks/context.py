@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import clip, size
 from waypost.briefing import steering_rows
 from waypost.hooks import wording
 from waypost.memory import inbox
 from waypost.plan import steering
-from waypost.records.mission import Mission
+from waypost.records.plan import Mission
 from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import clip, size
 
 
 def brief(ws: Workspace, mission: Mission, reminders: str) -> str:

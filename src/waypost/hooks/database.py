@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from waypost.hooks.deadline import deadline
 from waypost.store import config
-from waypost.store.place import DATABASE_URL, WORKSPACE_NAME, Place
-from waypost.store.postgres import outage
+from waypost.store.paths import DATABASE_URL, WORKSPACE_NAME, Paths
+from waypost.store.postgres.connection import was_just_down
 
 if TYPE_CHECKING:
     from waypost.store.local import LocalStore
@@ -18,7 +18,7 @@ QUIET_SECONDS = 5.0
 _PROBE_SECONDS = 1.5
 
 
-def is_needed(place: Place) -> bool:
+def is_needed(place: Paths) -> bool:
     """A project that has nothing to do with the database does not wait for it."""
     if place.has_journal():
         return place.is_connected()
@@ -26,7 +26,7 @@ def is_needed(place: Place) -> bool:
 
 
 def is_down() -> bool:
-    return outage.is_recent(os.environ[DATABASE_URL].strip())
+    return was_just_down(os.environ[DATABASE_URL].strip())
 
 
 def connect(store: "LocalStore") -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 
-from waypost.base import sessions
+from waypost.util import sessions
 
 _SHARED = {
     "SessionStart": "start",

@@ -3,10 +3,10 @@
 import json
 import re
 
-from waypost.base import masking, sessions
-from waypost.base.text import clip, plural, size
 from waypost.hooks.dialects import Event
 from waypost.hooks.wording import LIMIT, REFUSAL
+from waypost.util import masking, sessions
+from waypost.util.text import clip, plural, size
 
 _OPENING = (
     "Waypost hook: this conversation was just compacted. Check your work against what the user "

@@ -2,8 +2,8 @@
 
 import os
 
-from waypost.base import sessions
 from waypost.hooks.dialects import Event
+from waypost.util import sessions
 
 _CLEAR_SECONDS = 60
 _FILES = ("idle", "subidle", "prompts", "refusals", "lost", "tokens")

@@ -3,8 +3,8 @@
 import os
 import time
 
-from waypost.base import sessions
 from waypost.hooks.dialects import Event
+from waypost.util import sessions
 
 LONGEST_SECONDS = 60.0
 

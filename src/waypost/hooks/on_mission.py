@@ -3,23 +3,23 @@
 import os
 from contextlib import suppress
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import size
 from waypost.hooks import context, idle, session_run, wording
 from waypost.hooks.deadline import deadline
 from waypost.hooks.dialects import Event
 from waypost.memory import inbox
-from waypost.plan import missions, renewal
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.store.place import Place
+from waypost.plan import leases, missions
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission
+from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace, session_actor
+from waypost.util.errors import WaypostError
+from waypost.util.text import size
 
 # After a tool call there is soon another chance.
 _LOCK_SECONDS = {"tool": 1.0, "prompt": 1.0}
 
 
-def open_workspace(event: Event, place: Place) -> Workspace:
+def open_workspace(event: Event, place: Paths) -> Workspace:
     actor = os.environ.get("WAYPOST_ACTOR") or session_actor(event.host, event.session)
     return Workspace.open(place.root, actor=actor)
 
@@ -66,7 +66,7 @@ def answer(event: Event, ws: Workspace, needs_briefing: bool) -> str | None:
 
 def _keep_up(ws: Workspace, mission: Mission) -> None:
     with suppress(WaypostError, OSError):  # a workspace that cannot be written can still be read
-        renewal.renew(ws)
+        leases.renew(ws)
         if inbox.file_changed(ws):
             from waypost.briefing.live import absorb
 

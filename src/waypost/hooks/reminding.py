@@ -2,40 +2,39 @@
 
 from contextlib import suppress
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import clip, size
-from waypost.base.times import epoch
 from waypost.hooks import wording
-from waypost.plan import reminding, waking
-from waypost.plan.reminder_text import note
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.reminder import Reminder
+from waypost.plan import reminders
+from waypost.plan.reminders import note
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission
+from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import clip, epoch, size
 
 _LEAST_ROOM = 4_000
 
 
 def notice(ws: Workspace) -> None:
     with suppress(WaypostError, OSError):
-        waking.notice(ws)
+        reminders.notice(ws)
 
 
 def tell(ws: Workspace, mission: Mission, room: int = wording.LIMIT) -> str:
     """The notes that fit. The others wait for the next reply."""
-    if room < _LEAST_ROOM or not reminding.notes_for_me(ws, mission):
+    if room < _LEAST_ROOM or not reminders.notes_for_me(ws, mission):
         return ""
     rows: list[str] = []
     room -= size(wording.REMINDERS)
     # Where nothing can be written, telling it again is better than not telling it.
     with suppress(WaypostError, OSError), ws.transaction():
-        for one in reminding.notes_for_me(ws, mission):
+        for one in reminders.notes_for_me(ws, mission):
             text = note(ws, one)
             if rows and size(text) >= room:
                 break
             rows.append(clip(text, room - 1, f"… Read the rest: waypost show {one.id}"))
             room -= size(text) + 1
-            waking.mark_delivered(ws, [one])
+            reminders.mark_delivered(ws, [one])
     return "\n".join([wording.REMINDERS, *rows]) if rows else ""
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
+from waypost.checks.fingerprint import Tree
 from waypost.memory import checkpoints, runs
 from waypost.plan import leases
-from waypost.proof.tree import Tree
-from waypost.records.checkpoint import Checkpoint
-from waypost.records.mission import Mission
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Checkpoint, Run
 from waypost.store.events import Event
 from waypost.store.workspace import Workspace
 

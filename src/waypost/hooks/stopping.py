@@ -2,17 +2,15 @@
 
 import os
 
-from waypost.base import sessions
-from waypost.base.text import listing
-from waypost.base.times import epoch
+from waypost.checks.fingerprint import Tree
 from waypost.hooks import session_run, wording
 from waypost.hooks.dialects import Event
 from waypost.memory import checkpoints
-from waypost.plan import directives, leases
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import leases, steering
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util import sessions
+from waypost.util.text import epoch, listing
 
 MOST_REFUSALS = 2
 _ACCOUNTS = ("task", "note", "claim", "artifact")
@@ -22,7 +20,7 @@ _FILE_CLOCK_LAG = 0.01
 def refusal(event: Event, ws: Workspace, mission: Mission) -> str:
     task = leases.in_hand(ws, mission, awake=True)
     interrupted = event.text("status") in ("aborted", "error")  # Cursor calls then too
-    if task is None or interrupted or directives.state(ws) in ("paused", "stopped"):
+    if task is None or interrupted or steering.work_state(ws) in ("paused", "stopped"):
         return ""
     counter = event.file("refusals")
     if not (changed := _unrecorded(ws, task)):

@@ -3,8 +3,6 @@
 import shutil
 from collections.abc import Callable
 
-from waypost.base.errors import usage
-from waypost.base.text import line
 from waypost.hosts.agent import Agent, AgentUnusable, Launch, Outcome
 from waypost.hosts.claude import Claude
 from waypost.hosts.codex import Codex
@@ -12,6 +10,8 @@ from waypost.hosts.command import Command
 from waypost.hosts.gemini import Gemini
 from waypost.hosts.opencode import OpenCode
 from waypost.hosts.tuning import ByRole, Tuning
+from waypost.util.errors import usage
+from waypost.util.text import line
 
 __all__ = ["Agent", "AgentUnusable", "Launch", "Outcome", "Tuning", "boundary", "choose"]
 

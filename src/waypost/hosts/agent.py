@@ -6,10 +6,10 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from waypost.base.errors import WaypostError
-from waypost.base.jobs import Result
-from waypost.base.text import line
-from waypost.records.run import Role
+from waypost.records.runs import Role
+from waypost.util.errors import WaypostError
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 SUMMARY_BYTES = 600
 # What a shell, and the keeper, answer for a program that is not executable or not found.

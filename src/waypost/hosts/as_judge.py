@@ -8,7 +8,6 @@ import time
 from typing import Any
 
 from waypost import hosts
-from waypost.base import jobs
 from waypost.hosts import events
 from waypost.hosts.agent import Launch, Outcome, find_program
 from waypost.judge import settings
@@ -21,6 +20,7 @@ from waypost.judge.backend import (
     refused,
     stopped,
 )
+from waypost.util import shell
 
 # Codex has no switch for all its tools. As settings, names that a version lacks are no error.
 _CODEX_FEATURES = (
@@ -82,7 +82,7 @@ class AgentJudge:
 
         with (
             tempfile.TemporaryDirectory(prefix="waypost-", ignore_cleanup_errors=True) as scratch,
-            jobs.KeeperProcess() as keeper,
+            shell.Watchdog() as keeper,
         ):
             keeper.start(self._job(prompt, scratch))
             result = keeper.result(pulse)
@@ -102,7 +102,7 @@ class AgentJudge:
     def close(self) -> None:
         """Nothing outlasts a call."""
 
-    def _job(self, prompt: str, scratch: str) -> jobs.Job:
+    def _job(self, prompt: str, scratch: str) -> shell.Command:
         os.mkdir(folder := os.path.join(scratch, "empty"))
         command = self._command
         variables = self._agent.environment(Launch("reviewer", folder, scratch))
@@ -113,12 +113,12 @@ class AgentJudge:
         if inline := variables.get("OPENCODE_CONFIG_CONTENT"):
             merged = json.loads(inline) | {"agent": _OPENCODE_AGENT}
             variables["OPENCODE_CONFIG_CONTENT"] = json.dumps(merged)
-        return jobs.Job(
+        return shell.Command(
             command,
             folder,
             self._seconds,
             log=os.path.join(scratch, "log"),
-            env=jobs.environment(variables),
+            env=shell.environment(variables),
             # A host attaches the file that follows an @. They occur only inside JSON strings.
             input=prompt.replace("@", "\\u0040"),
             tail_bytes=_OUTPUT_BYTES,

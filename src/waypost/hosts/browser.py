@@ -7,7 +7,7 @@ import sys
 
 from waypost.hosts.agent import AgentUnusable, Launch
 from waypost.store import config
-from waypost.store.place import Place
+from waypost.store.paths import Paths
 
 NAME = "browser"
 # Its first start may have to download it.
@@ -16,7 +16,7 @@ START_SECONDS = 120
 
 def server(launch: Launch) -> list[str]:
     """The project's ``browser_command``, or else Playwright's server."""
-    if custom := config.of(Place(launch.cwd)).browser_command:
+    if custom := config.of(Paths(launch.cwd)).browser_command:
         return shlex.split(custom)
     # A profile in memory lets workers browse side by side. Its files must not land in the work.
     options = ["--headless", "--isolated", "--output-dir", os.path.join(launch.state, "browser")]

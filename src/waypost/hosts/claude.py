@@ -5,12 +5,12 @@ import json
 import msgspec
 from msgspec.structs import replace
 
-from waypost.base.jobs import Result
-from waypost.base.text import line
 from waypost.hosts import browser, events
 from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
 from waypost.hosts.tuning import ByRole
 from waypost.store import config
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 _TITLE = "Claude Code"
 _LOG_IN = "Run claude and log in, or correct ANTHROPIC_API_KEY."

@@ -8,13 +8,13 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from waypost.base.jobs import Result
-from waypost.base.text import line
 from waypost.hosts import browser, events
 from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
 from waypost.hosts.tuning import ByRole
-from waypost.records.run import Role
+from waypost.records.runs import Role
 from waypost.store import config
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 _TITLE = "Codex"
 _LOG_IN = "Run codex login, or correct its API key."

@@ -2,13 +2,13 @@
 
 import shlex
 
-from waypost.base.errors import usage
-from waypost.base.jobs import Result
-from waypost.base.masking import mask
-from waypost.base.text import line
 from waypost.hosts.agent import Launch, Outcome, by_exit, last_line
 from waypost.hosts.tuning import ByRole
 from waypost.store import config
+from waypost.util.errors import usage
+from waypost.util.masking import mask
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 
 class Command:

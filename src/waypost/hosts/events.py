@@ -11,8 +11,8 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from waypost.base.jobs import Result
 from waypost.hosts.agent import Outcome, by_exit, last_line
+from waypost.util.shell import Result
 
 E = TypeVar("E")
 

@@ -6,13 +6,13 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from waypost.base.errors import usage
-from waypost.base.jobs import Result
-from waypost.base.text import line
 from waypost.hosts import events
 from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
 from waypost.hosts.tuning import ByRole
 from waypost.store import config
+from waypost.util.errors import usage
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 _TITLE = "Gemini CLI"
 _LOG_IN = "Run gemini and log in, or correct GEMINI_API_KEY."

@@ -7,13 +7,13 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from waypost.base.errors import Json, usage
-from waypost.base.jobs import Result
-from waypost.base.text import line
 from waypost.hosts import browser, events
 from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
 from waypost.hosts.tuning import ByRole
 from waypost.store import config
+from waypost.util.errors import Json, usage
+from waypost.util.shell import Result
+from waypost.util.text import line
 
 _TITLE = "OpenCode"
 _LOG_IN = "Run opencode auth login, or correct the provider's API key."

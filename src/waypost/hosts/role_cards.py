@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Literal, get_args
 
-from waypost.base.errors import WaypostError
+from waypost.util.errors import WaypostError
 
 Preset = Literal["full", "minimal"]
 PRESETS: tuple[Preset, ...] = get_args(Preset)

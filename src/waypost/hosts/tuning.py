@@ -5,10 +5,10 @@ from typing import get_args
 
 import msgspec
 
-from waypost.base.errors import usage
-from waypost.base.masking import mask
-from waypost.base.text import line
-from waypost.records.run import Role
+from waypost.records.runs import Role
+from waypost.util.errors import usage
+from waypost.util.masking import mask
+from waypost.util.text import line
 
 _ROLES = get_args(Role)
 _EVERY_ROLE = ""

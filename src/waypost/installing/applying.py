@@ -5,13 +5,13 @@ import shutil
 from contextlib import suppress
 from os.path import dirname, join
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.base.ids import random_hex
 from waypost.installing import record
 from waypost.installing.config import read
 from waypost.installing.planning import Change, Plan
 from waypost.installing.record import Written, digest
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.text import random_hex
 
 
 def check(plan: Plan) -> None:

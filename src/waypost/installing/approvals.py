@@ -8,10 +8,10 @@ from waypost.installing import advice, codex_review
 from waypost.installing.config import Config, read
 from waypost.installing.layout import Scope
 from waypost.installing.problem import Problem
-from waypost.store.place import Place
+from waypost.store.paths import Paths
 
 
-def problems(host: str, scopes: list[Scope], place: Place) -> Iterator[Problem]:
+def problems(host: str, scopes: list[Scope], place: Paths) -> Iterator[Problem]:
     top = place.top or place.root
     if host == "claude":
         yield from _claude_switch(top)
@@ -49,7 +49,7 @@ def _codex_trusts(top: str) -> bool:
         if isinstance(entry, dict)
     }
     # A linked worktree has the trust of its main checkout.
-    return (levels.get(top) or levels.get(Place(top).home)) == "trusted"
+    return (levels.get(top) or levels.get(Paths(top).home)) == "trusted"
 
 
 def _gemini_trusts(top: str) -> bool:

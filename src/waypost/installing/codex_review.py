@@ -12,10 +12,10 @@ from typing import IO
 import psutil
 
 from waypost import __version__
-from waypost.base.errors import Json
-from waypost.base.text import plural
 from waypost.installing import advice, program
 from waypost.installing.problem import Problem
+from waypost.util.errors import Json
+from waypost.util.text import plural
 
 SECONDS = 10.0
 

@@ -5,9 +5,9 @@ import json
 import os
 from typing import Any
 
-from waypost.base.errors import WaypostError
 from waypost.installing import json_text, toml_text
 from waypost.installing.json_text import Keys
+from waypost.util.errors import WaypostError
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = {

@@ -8,15 +8,15 @@ from contextlib import suppress
 from functools import partial
 from os.path import join
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import listing
 from waypost.installing import approvals, layout, planning, program
 from waypost.installing.config import Config, read
 from waypost.installing.entries import Hooks
 from waypost.installing.layout import HOSTS, Scope
 from waypost.installing.problem import Problem
-from waypost.store import integrity
+from waypost.store import maintenance
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import listing
 
 _START_SECONDS = 20
 
@@ -142,6 +142,6 @@ def _workspace(ws: Workspace) -> Iterator[Problem]:
             fix = "Give yourself write access to it."
             yield Problem("not_writable", "", f"{path} cannot be written.", fix)
             return
-    if errors := integrity.examine(ws.store).errors:
+    if errors := maintenance.examine(ws.store).errors:
         fix = "See all of it, and the way to mend it: waypost validate"
         yield Problem("damaged", "", f"The workspace is damaged: {errors[0]}.", fix)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from waypost.base.errors import Json
 from waypost.installing import program
 from waypost.installing.config import Config
 from waypost.installing.json_text import Keys
+from waypost.util.errors import Json
 
 
 @dataclass

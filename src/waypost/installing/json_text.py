@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from waypost.base.limits import NESTING
+from waypost.util.errors import NESTING
 
 Keys = tuple[str | int, ...]
 

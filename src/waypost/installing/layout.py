@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from importlib import resources
 from os.path import exists, expanduser, join
 
-from waypost.base.errors import Json
-from waypost.base.files import read_text
 from waypost.hosts import skill, subagents
 from waypost.installing import program
 from waypost.installing.entries import Hooks, Server, Setting, WholeFile
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.util.errors import Json
+from waypost.util.files import read_text
 
 HOSTS: tuple[str, ...] = ("claude", "codex", "gemini", "opencode", "cursor")
 _EVENTS = {
@@ -36,7 +36,7 @@ class Scope:
     """The top of the project, or nothing for the user's own settings."""
 
     @classmethod
-    def around(cls, place: Place) -> "Scope":
+    def around(cls, place: Paths) -> "Scope":
         top = place.top or place.root
         # At home, a project's folders are the user's own.
         return cls("" if top == os.path.realpath(expanduser("~")) else top)

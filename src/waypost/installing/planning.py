@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from os.path import realpath
 
-from waypost.base.errors import WaypostError
 from waypost.installing import layout, program, record
 from waypost.installing.config import Config, read
 from waypost.installing.entries import Hooks, Setting, WholeFile
 from waypost.installing.layout import HOSTS, Scope
 from waypost.installing.record import Record, digest
+from waypost.util.errors import WaypostError
 
 
 @dataclass

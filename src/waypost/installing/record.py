@@ -8,9 +8,9 @@ from os.path import basename, dirname, join
 import msgspec
 from msgspec import Struct
 
-from waypost.base import files
 from waypost.installing.config import read
 from waypost.installing.layout import Scope
+from waypost.util import files
 
 
 class Written(Struct):

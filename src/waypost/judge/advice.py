@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from waypost.base.text import plural
 from waypost.judge import tournament
 from waypost.judge.tournament import Standing
 from waypost.judge.verifier import WEAK, Verifier, is_stalled
-from waypost.records.judgement import Entry, Judgement
+from waypost.records.runs import Entry, Judgement
+from waypost.util.text import plural
 
 _SAME = 1e-6
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from waypost.base.errors import WaypostError
+from waypost.util.errors import WaypostError
 
 OUTPUT_TOKENS = 8_192
 ALLOW_MORE_TIME = "Try again, or allow more with WAYPOST_JUDGE_TIMEOUT."

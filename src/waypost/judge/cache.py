@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from waypost.base import files
-from waypost.base.ids import digest_of
+from waypost.util import files
+from waypost.util.text import digest_of
 
 _Grades = list[Annotated[float, msgspec.Meta(ge=0, le=1)]]
 

@@ -11,11 +11,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from waypost.base.text import clip, line, plural
-from waypost.base.times import duration
 from waypost.judge import grades, prompts
 from waypost.judge.backend import Answer, Backend, Transient, stopped
 from waypost.judge.cache import Cache
+from waypost.util.text import clip, duration, line, plural
 
 TRIES = 4
 FIRST_PAUSE = 0.5

@@ -5,11 +5,10 @@ import re
 
 import msgspec
 
-from waypost.base import limits
-from waypost.base.decoding import read_text
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
-from waypost.records.task import Task
+from waypost.records.plan import Task
+from waypost.util.errors import WaypostError, check_text
+from waypost.util.files import read_user_text
+from waypost.util.text import line
 
 MOST = 20
 
@@ -60,8 +59,8 @@ def choose(source: str, task: Task | None = None) -> Criteria:
     if not os.path.lexists(source):
         message = f"--criteria {line(source)!r} is neither a file nor a built-in set."
         raise WaypostError("no_file", message, f"The sets are: {', '.join(SETS)}.")
-    text = read_text(source).strip()
-    limits.check_text(source, text)
+    text = read_user_text(source).strip()
+    check_text(source, text)
     is_json = source.lower().endswith(".json") or re.match(r'[\[{]\s*["{]', text)
     found = _from_json(text, source) if is_json else _from_markdown(text, source)
     if not 0 < len(found.items) <= MOST:

@@ -12,11 +12,10 @@ import httpx2
 import msgspec
 
 from waypost import __version__
-from waypost.base.errors import Json, usage
-from waypost.base.masking import MASK, mask
-from waypost.base.text import line
-from waypost.base.times import duration
 from waypost.judge.backend import ALLOW_MORE_TIME, JudgeFailed, Transient, refused
+from waypost.util.errors import Json, usage
+from waypost.util.masking import MASK, mask
+from waypost.util.text import duration, line
 
 _LARGEST_REPLY = 64_000_000
 _CONNECT_SECONDS = 10

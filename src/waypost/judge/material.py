@@ -1,12 +1,10 @@
 """What a judge is shown of a task: its terms, and what Waypost saw of each run on it."""
 
-from waypost.base.text import tail
 from waypost.judge import prompts
-from waypost.records.judgement import Judgement
-from waypost.records.receipt import Receipt
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.plan import Task
+from waypost.records.runs import Judgement, Receipt, Run
 from waypost.store.workspace import Workspace
+from waypost.util.text import tail
 
 MOST_RUNS = 20
 _OUTPUT_BYTES = 4_000

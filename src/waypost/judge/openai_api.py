@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from waypost.base.errors import Json
 from waypost.judge.backend import OUTPUT_TOKENS, Answer, Token
 from waypost.judge.endpoint import Endpoint, Rejected
+from waypost.util.errors import Json
 
 _CUT_SHORT = {
     "length": "Its answer was cut off at the limit of tokens.",

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from waypost.base.masking import mask
-from waypost.base.text import clip, size, tail
+from waypost.util.masking import mask
+from waypost.util.text import clip, size, tail
 
 PAIR_TAGS = ("grade_1", "grade_2")
 PROGRESS_TAGS = ("grade",)

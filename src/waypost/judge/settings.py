@@ -3,16 +3,15 @@
 import os
 from collections.abc import Callable
 
-from waypost.base import agents
-from waypost.base.errors import WaypostError, usage
-from waypost.base.text import line
-from waypost.base.times import parse_duration
 from waypost.judge.backend import Backend
+from waypost.util import sessions
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import line, parse_duration
 
-NAMES = ("openai", "anthropic", *agents.NAMES)
+NAMES = ("openai", "anthropic", *sessions.HOSTS)
 HOW = (
     "Set WAYPOST_JUDGE_URL and WAYPOST_JUDGE_MODEL for an OpenAI-compatible server; or set "
-    f"WAYPOST_JUDGE to anthropic, or to your own agent: {', '.join(agents.NAMES)}."
+    f"WAYPOST_JUDGE to anthropic, or to your own agent: {', '.join(sessions.HOSTS)}."
 )
 
 AgentBackend = Callable[[str, str, float], Backend]
@@ -31,13 +30,13 @@ def backend(agent: AgentBackend, name: str = "", model: str = "") -> Backend:
     if name not in NAMES:
         raise usage(f"There is no judge named {line(name, 60)!r}.", HOW)
     # What the environment says of one judge is not for another, least of all its key.
-    meant = name == configured() or not (_variable("") or (name in agents.NAMES and configured()))
+    meant = name == configured() or not (_variable("") or (name in sessions.HOSTS and configured()))
     url, key, named = (_variable(one) if meant else "" for one in ("_URL", "_KEY", "_MODEL"))
     model = model or named
     if not model.isprintable() or model.startswith("-"):
         raise usage(f"{line(model, 60)!r} does not name a model.")
     seconds = parse_duration(_variable("_TIMEOUT") or "5m", "WAYPOST_JUDGE_TIMEOUT")
-    if name in agents.NAMES:
+    if name in sessions.HOSTS:
         return agent(name, model, seconds)
     if not (key.isascii() and key.isprintable()):
         raise usage("WAYPOST_JUDGE_KEY holds a character that no key has.", "Copy it again.")

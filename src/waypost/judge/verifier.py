@@ -6,14 +6,14 @@ from itertools import count, product
 from statistics import fmean
 from typing import TypeVar
 
-from waypost.base.errors import usage
-from waypost.base.text import plural
 from waypost.judge import prompts, tournament
 from waypost.judge.backend import Backend, JudgeFailed
 from waypost.judge.calls import Caller, Question, Reading, Usage
 from waypost.judge.criteria import Criteria
 from waypost.judge.tournament import Grades, Pair, Standing
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import plural
 
 CONCURRENCY = 4
 MOST_REPEATS = 32

@@ -3,10 +3,9 @@
 import threading
 import time
 
-from waypost.base.errors import usage
-from waypost.base.text import plural
-from waypost.base.times import duration
 from waypost.loop.endings import Stop
+from waypost.util.errors import usage
+from waypost.util.text import duration, plural
 
 _LAST_COMMIT_SECONDS = 20.0
 _BARREN_RUNS = 5

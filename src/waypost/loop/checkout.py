@@ -7,13 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base import files as disk
-from waypost.base import git
-from waypost.base.errors import WaypostError
-from waypost.base.git import GitError
-from waypost.base.ids import digest_of
-from waypost.base.text import line, listing
-from waypost.base.times import epoch
 from waypost.loop import own_run, set_aside
 from waypost.loop.agents import assessment
 from waypost.loop.committable import modified, written_by_jobs
@@ -21,12 +14,16 @@ from waypost.loop.git_files import GitFiles, exclusions, ignored_files, nested, 
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines import liveness
 from waypost.loop.safeguard import Safeguard
-from waypost.plan import waking
-from waypost.records.mission import Mission
-from waypost.records.run import Run
-from waypost.records.task import Task
-from waypost.store import identity
+from waypost.plan import reminders
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util import files as disk
+from waypost.util import git
+from waypost.util.errors import WaypostError
+from waypost.util.git import GitError
+from waypost.util.text import digest_of, epoch, line, listing
 
 _BEAT_SLACK_SECONDS = 15
 
@@ -40,7 +37,7 @@ class Checkout:
         self._options = invocation.options
         self._commits = invocation.options.commits and bool(ws.place.top)
         self._foreign: dict[str, str] = {}
-        self._tree = identity.of_checkout(ws.place)
+        self._tree = checkout_id(ws.place)
         self.files = GitFiles(ws.root, policy=invocation.git_policy(ws.say))
         self.safeguard = Safeguard(self.files, ws.say, self._commits) if ws.place.top else None
         if self.safeguard and self._commits:
@@ -186,8 +183,8 @@ class Checkout:
     def _without_job_output(self, foreign: dict[str, str]) -> dict[str, str]:
         """A long job goes on writing while no loop runs."""
         ws = self._ws
-        waking.notice(ws)
-        made = written_by_jobs(ws, waking.live(ws, self._mission.key), foreign)
+        reminders.notice(ws)
+        made = written_by_jobs(ws, reminders.live(ws, self._mission.key), foreign)
         if made:
             ws.say(f"Taking these as the output of a task's job: {listing(sorted(made))}.")
         return {path: foreign[path] for path in foreign.keys() - made}

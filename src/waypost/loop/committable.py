@@ -7,22 +7,21 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from waypost.base import git
-from waypost.base.errors import WaypostError
-from waypost.base.times import epoch
+from waypost.checks.run import Check, Unstable, run_check
+from waypost.checks.server import SetupFailed
 from waypost.loop import set_aside
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.git_files import exclusions, ignored_files, nested
 from waypost.loop.git_files.repository import describe, resolve
 from waypost.loop.safeguard import Safeguard
 from waypost.plan import acceptance
-from waypost.proof import checks
-from waypost.proof.server import SetupFailed
-from waypost.records.artifact import Artifact
-from waypost.records.mission import Mission
-from waypost.records.reminder import Reminder
-from waypost.records.task import Task
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import WaypostError
+from waypost.util.text import epoch
 
 CODE = "not_committable"
 
@@ -70,9 +69,9 @@ class Committable:
     def require_of_mission(self, mission: Mission) -> None:
         """Its own checks may need what no task's did."""
         commands = (criterion.check for criterion in mission.criteria)
-        self._require(mission, [checks.Check(command, mission) for command in commands if command])
+        self._require(mission, [Check(command, mission) for command in commands if command])
 
-    def _require(self, subject: Task | Mission, wanted: list[checks.Check]) -> dict[bytes, str]:
+    def _require(self, subject: Task | Mission, wanted: list[Check]) -> dict[bytes, str]:
         """New files that would be left out are put aside, to see whether the checks need them.
 
         Returns those of them that nothing made anew.
@@ -82,7 +81,7 @@ class Committable:
         if not (edits or new):
             return {}
         self._setup.prepare()
-        if not all(checks.run(self._ws, check).passed for check in wanted):
+        if not all(run_check(self._ws, check).passed for check in wanted):
             return {}  # the failure is what has to be told
         if edits:
             raise self._refusal(subject, "No commit can hold its changes to", edits)
@@ -97,13 +96,13 @@ class Committable:
         self._setup.prepare()
         return missing
 
-    def _pass_afresh(self, wanted: list[checks.Check]) -> bool:
+    def _pass_afresh(self, wanted: list[Check]) -> bool:
         try:
             self._setup.prepare()
             # Marked, so that a pass stands for no other content.
             marked = (replace(check, compromised=True) for check in wanted)
-            return all(checks.run(self._ws, check, fresh=True).passed for check in marked)
-        except (SetupFailed, checks.Unstable):
+            return all(run_check(self._ws, check, fresh=True).passed for check in marked)
+        except (SetupFailed, Unstable):
             return False
         finally:
             self._setup.clear()

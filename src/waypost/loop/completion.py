@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.protected import Protector
+from waypost.checks.server import SetupFailed
 from waypost.loop import regressions
 from waypost.loop.agents.roles import Roles
 from waypost.loop.checkout import Checkout
@@ -11,14 +15,10 @@ from waypost.loop.invocation import TRIES, Invocation
 from waypost.loop.machines.remote_sync import RemoteMoved, RemoteSync
 from waypost.loop.pinned_terms import PinnedTerms
 from waypost.loop.planning import Planning
-from waypost.plan import audit, blind_review, missions, progress, verification
-from waypost.plan.gaps import Gap
-from waypost.proof import receipts
-from waypost.proof.protection import Protector
-from waypost.proof.server import SetupFailed
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import audit, blind_review, missions, progress
+from waypost.plan.audit import Gap
+from waypost.plan.verify import mission_checks, verify
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.wiki import lessons
 
@@ -127,13 +127,13 @@ class Completion:
     def _require_it_holds(self, mission: Mission) -> None:
         """Exit 0 says that the mission is proven on these files, whoever completed it and when."""
         ws = self._ws
-        wanted, tree = verification.everything(ws, mission), Tree(ws.place)
+        wanted, tree = mission_checks(ws, mission), Tree(ws.place)
         proofs = (
             receipts.proof_of(ws, tree, one.command, one.paths) for one in wanted if one.command
         )
         if any(proof != "verified" for proof in proofs):
             self._roles.setup.prepare()
-        if not all(one.holds for one in verification.verify(ws, mission, wanted, fresh=False)):
+        if not all(one.holds for one in verify(ws, mission, wanted, fresh=False)):
             fix = "To have that fixed, first run: waypost mission reopen"
             raise Stop("waiting", f"The mission was completed, but no longer holds. {fix}")
         if objection := self.pinned_terms.objection():

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable
 
-from waypost.base.text import line
 from waypost.briefing import live, live_file
 from waypost.loop.budget import Budget
 from waypost.loop.endings import Stop
 from waypost.loop.invocation import POLL_SECONDS
-from waypost.plan import directives, progress
-from waypost.records.mission import Mission
+from waypost.plan import progress, steering
+from waypost.records.plan import Mission
 from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 _LONGEST_NAP = 2.0
 _NAP_SHARE = 0.1
@@ -30,8 +30,8 @@ class Control:
         ws = self._ws
         with ws.transaction():
             # A timer that starts the loop is no word from the person.
-            if lifted := directives.is_stopped(ws) and not self._once:
-                directives.record(ws, "RESUME", "the loop was started again", quiet=True)
+            if lifted := steering.is_stopped(ws) and not self._once:
+                steering.give_directive(ws, "RESUME", "the loop was started again", quiet=True)
         if lifted:
             ws.say("Starting again lifts the STOP.")
         ws.say(f'To steer: waypost steer "TEXT", or type in {live_file.ensure(ws)}')
@@ -78,8 +78,8 @@ class Control:
         """Leave a plain STOP, which starting again lifts, unless a newer word has come."""
         ws = self._ws
         with ws.transaction():
-            if (last := directives.latest(ws)) and last.key == finalize.key:
-                directives.record(ws, "STOP", "the work is finalized", quiet=True)
+            if (last := steering.latest_directive(ws)) and last.key == finalize.key:
+                steering.give_directive(ws, "STOP", "the work is finalized", quiet=True)
 
     def _wait(self) -> None:
         began = time.monotonic()
@@ -97,4 +97,4 @@ class Control:
             if notice in self._said:
                 ws.store.notices.remove(notice)
             self._said.add(notice)
-        return directives.latest(ws)
+        return steering.latest_directive(ws)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
+from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
 from waypost.loop.backoff import Backoff
 from waypost.loop.budget import Budget
 from waypost.loop.git_files import Policy
-from waypost.plan import pool
-from waypost.proof.server import SetupFailed
-from waypost.records.task import Task
+from waypost.plan import graph
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Options(Struct, kw_only=True):
     allow_dirty: bool = False
     allow_commit: list[str] = []
     max_attempts: int = DEFAULT_ATTEMPTS
-    can: pool.Capabilities = None
+    can: graph.Capabilities = None
     preset: str = "full"
     workers: int = 1
     once: bool = False

@@ -2,13 +2,12 @@
 
 import shlex
 
-from waypost.base.text import line, listing
 from waypost.loop.endings import Stop
 from waypost.loop.parallel.worktree_pool import WorktreePool
-from waypost.plan import pool, progress, waking
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import graph, progress, reminders
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import line, listing
 
 
 def require_nothing_left(ws: Workspace, mission: Mission, worktrees: WorktreePool) -> None:
@@ -32,9 +31,9 @@ def require_nothing_left(ws: Workspace, mission: Mission, worktrees: WorktreePoo
         for task in having("landing")
         if not task.unmerged
     ]
-    if awaiting := pool.awaiting_inputs(ws, mission):
+    if awaiting := graph.awaiting_inputs(ws, mission):
         reasons.append(f"{awaiting[0].id} waits for an artifact: {listing(awaiting[1])}.")
-    if (unsuited := pool.best(ws, mission)) and (tied := waking.tied(ws, unsuited)):
+    if (unsuited := graph.best_task(ws, mission)) and (tied := reminders.tied(ws, unsuited)):
         reasons.append(
             f"{unsuited.id} stays with the clone in which it waited. Run the loop there again; "
             f"or, if that clone is lost: waypost remind cancel {tied.id}"

@@ -4,18 +4,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.base import files, jobs, processes
-from waypost.base.errors import WaypostError
-from waypost.base.ids import short_id
-from waypost.base.text import plural
 from waypost.loop.agents import dispatch
 from waypost.loop.machines import liveness
-from waypost.loop.outages import persistently
 from waypost.memory import runs
-from waypost.records.mission import Mission
-from waypost.records.run import Run
-from waypost.store import identity
+from waypost.records.plan import Mission
+from waypost.records.runs import Run
+from waypost.store.interface import retry
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util import files, processes, shell
+from waypost.util.errors import WaypostError
+from waypost.util.text import plural, short_id
 
 Changes = dict[str, str]
 """Uncommitted paths, each with a signature of its content."""
@@ -37,7 +36,7 @@ def locked(ws: Workspace) -> Iterator[None]:
         try:
             yield
         finally:
-            jobs.end_lingering()  # what git's hooks have left running
+            shell.end_lingering()  # what git's hooks have left running
 
 
 @contextmanager
@@ -47,7 +46,7 @@ def opened(
     """``run`` says how it found the checkout. ``made`` gives its own changes, at the end."""
     run.id, run.mission, run.role = short_id(Run.PREFIX), mission.key, "loop"
     run.actor, run.clone = f"loop:{run.id}", ws.clone
-    run.owner, run.tree = processes.identify(os.getpid()), identity.of_checkout(ws.place)
+    run.owner, run.tree = processes.identify(os.getpid()), checkout_id(ws.place)
     run.loop = run.actor if run.clone else ""
     ws.store.beat(run.actor)
     with ws.transaction():
@@ -61,7 +60,7 @@ def opened(
         ws.loop_key = ""
         left = made()
         with suppress(WaypostError):  # it counts as interrupted otherwise
-            persistently(lambda: _close(ws, run, left))
+            retry(lambda: _close(ws, run, left))
 
 
 def _close(ws: Workspace, loop: Run, made: Changes) -> None:

@@ -12,15 +12,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from waypost.base.text import line, listing
+from waypost.checks.fingerprint import differences
+from waypost.checks.protected import Protector
+from waypost.checks.run import Check, Unstable, run_check
 from waypost.loop.set_aside import set_aside
-from waypost.plan import verification
-from waypost.proof import checks, manifest
-from waypost.proof.protection import Protector
-from waypost.records.mission import Criterion, Mission
-from waypost.records.snapshot import Snapshot
-from waypost.records.task import Task
+from waypost.plan.verify import mission_checks
+from waypost.records.plan import Criterion, Mission, Task
+from waypost.records.runs import Snapshot
 from waypost.store.workspace import Workspace
+from waypost.util.text import line, listing
 
 
 class _Kept(Struct):
@@ -55,11 +55,11 @@ class PinnedTerms:
         ws, mission = self._ws, self._ws.reread(self._mission)
         standing = {one.key for one in mission.criteria}
         removed = [one for key, one in self._criteria.items() if key not in standing]
-        dropped = [checks.Check(one.check, mission) for one in removed if one.check]
+        dropped = [Check(one.check, mission) for one in removed if one.check]
         unmet = [one.label for one in removed if not one.check] + self._failing(dropped)
         if unmet:
             return f"A criterion was removed while the loop ran, and is not met: {line(unmet[0])}."
-        wanted = [one for one in verification.everything(ws, mission) if one.command] + dropped
+        wanted = [one for one in mission_checks(ws, mission) if one.command] + dropped
         # A new file that a check names is that check's own test, not a way around another's.
         changed = [
             path
@@ -101,7 +101,7 @@ class PinnedTerms:
     def _changed(self) -> list[str]:
         protector = Protector(self._ws)
         pairs = ((one.files, protector.files_now(one)) for one in self._snapshots.values())
-        return sorted({path for then, now in pairs for path in manifest.differences(then, now)})
+        return sorted({path for then, now in pairs for path in differences(then, now)})
 
     def _put_back(self, path: str) -> None:
         if not (kept := self._kept.get(path)):
@@ -116,11 +116,11 @@ class PinnedTerms:
             file.write(self._contents.read(kept.size))
         os.chmod(place, kept.mode)
 
-    def _failing(self, wanted: list[checks.Check]) -> list[str]:
+    def _failing(self, wanted: list[Check]) -> list[str]:
         for check in {one.command: one for one in wanted}.values():
             check.compromised = True  # so that the result stands for no other content
-            with suppress(checks.Unstable):
-                if checks.run(self._ws, check, fresh=True).passed:
+            with suppress(Unstable):
+                if run_check(self._ws, check, fresh=True).passed:
                     continue
             return [f"`{check.command}` passes"]
         return []

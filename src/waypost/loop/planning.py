@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-from waypost.base.git import GitError
-from waypost.base.text import line, plural
+from waypost.checks import receipts
+from waypost.checks.server import SetupFailed
 from waypost.loop.agents import prompts
 from waypost.loop.agents.roles import Roles
 from waypost.loop.endings import Stop
 from waypost.loop.invocation import TRIES, Invocation
-from waypost.plan import progress, reminders, replacing, tasks, verification
-from waypost.plan.gaps import Gap
-from waypost.proof import receipts
-from waypost.proof.server import SetupFailed
-from waypost.records.mission import Critique, Mission
-from waypost.records.note import Note
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.plan import progress, reminders, tasks
+from waypost.plan.audit import Gap
+from waypost.plan.verify import mission_checks, verify
+from waypost.records.memory import Note
+from waypost.records.plan import Critique, Mission, Task
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util.git import GitError
+from waypost.util.text import line, plural
 
 _ROUTES = 3
 """How many rejected routes to one end the planner may try before a person has to look."""
@@ -88,7 +88,7 @@ class Planning:
         ws = self._ws
         for task in ws.store.each(Task, "task:unreplaced", self._mission.key):
             is_asked = self._asked[f"replace {task.key}"]
-            if not is_asked and len(replacing.predecessors(ws, task)) + 1 < _ROUTES:
+            if not is_asked and len(tasks.predecessors(ws, task)) + 1 < _ROUTES:
                 return task
         return None
 
@@ -137,7 +137,7 @@ class Planning:
         # A check that fails before anyone has touched a file is one whose pass means something.
         self._roles.setup.prepare()
         with suppress(SetupFailed):  # there may be no app to serve yet
-            found = verification.verify(ws, mission, verification.everything(ws, mission), False)
+            found = verify(ws, mission, mission_checks(ws, mission), False)
             if any(one.check.command for one in found) and all(one.holds for one in found):
                 ws.say(_PASSES_ALREADY)
         self._set_critique("due")
@@ -194,7 +194,7 @@ class Planning:
             self._asked[f"check {command}"] += 1
             title = f"Meet the goal, so that `{line(command, 100)}` passes"
             with ws.transaction():
-                (task,) = tasks.add(ws, mission, [tasks.Wishes(title=title, check=command)])
+                (task,) = tasks.add(ws, mission, [tasks.TaskFields(title=title, check=command)])
                 if failing:
                     task.failure, task.seen_to_fail = failing.key, True
                     ws.store.save(task, "checked")

@@ -2,13 +2,13 @@
 
 import time
 
-from waypost.base.text import line, listing
+from waypost.checks import receipts
 from waypost.loop.agents.project_setup import ProjectSetup
-from waypost.plan import acceptance, verification
-from waypost.proof import receipts
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import acceptance
+from waypost.plan.verify import verify
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import line, listing
 
 _SHARE = 0.2
 
@@ -47,7 +47,7 @@ class RegressionWatch:
                 continue
             self.enrol(task)
             wanted = [acceptance.check_of(task)]
-            (finding,) = verification.verify(ws, ws.reread(self._mission), wanted, fresh=False)
+            (finding,) = verify(ws, ws.reread(self._mission), wanted, fresh=False)
             self._spent += time.monotonic() - began
             if finding.reopened:
                 announce(ws, finding.reopened)

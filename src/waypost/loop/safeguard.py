@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from waypost.base import files as disk
-from waypost.base import git
-from waypost.base.git import GitError, Guard
-from waypost.base.text import line, listing, plural
 from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested
 from waypost.loop.git_files.repository import Change, Leave, describe
 from waypost.loop.git_files.rescue import Copies
+from waypost.util import files as disk
+from waypost.util import git
+from waypost.util.git import GitError, Guard
+from waypost.util.text import line, listing, plural
 
 _KEPT = "refs/waypost/kept"
 _AGAIN = "When that is settled, run the loop again."

@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base import files
-from waypost.base.ids import digest_of
 from waypost.loop.git_files import is_folder
 from waypost.loop.git_files.rescue import link_or_copy
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.text import digest_of
 
 _LIST = "paths.json"
 

@@ -1,13 +1,13 @@
 """Leaving a loop's records in the repository, where the project shares its state."""
 
-from waypost.base.git import GitError
 from waypost.loop.git_files import GitFiles
-from waypost.store import sharing
+from waypost.store import sync
 from waypost.store.workspace import Workspace
+from waypost.util.git import GitError
 
 
 def share(ws: Workspace, files: GitFiles, commits: bool) -> None:
-    if not sharing.keep_up(ws.store).written or not commits or not ws.place.top:
+    if not sync.keep_up(ws.store).written or not commits or not ws.place.top:
         return
     only = ("--", ws.place.shared)
     try:

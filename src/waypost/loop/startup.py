@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from waypost.base import git
-from waypost.base.errors import usage
 from waypost.loop import own_run
 from waypost.loop.machines import remote_branch
 from waypost.loop.machines.liveness import require_no_other_loop
-from waypost.plan import charter, missions
-from waypost.records.mission import Amendment, Criterion, Mission
-from waypost.records.record import WORKSPACE
-from waypost.store import epochs
-from waypost.store.place import STATE
+from waypost.plan import mission_terms, missions
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Amendment, Criterion, Mission
+from waypost.store import maintenance
+from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import usage
 
 
 @contextmanager
@@ -27,10 +27,10 @@ def prepared(
     remote: str | None = None,
 ) -> Iterator[Mission]:
     """The mission, with the folder locked against other loops."""
-    criteria = charter.criteria([], checks)
+    criteria = mission_terms.criteria([], checks)
     branch = "" if remote is None else remote_branch.branch_for(ws.place, remote)
     if goal:
-        charter.check_goal(goal)
+        mission_terms.check_goal(goal)
     elif not ws.place.has_state():
         raise usage(f"There is no mission in {ws.root}.", 'Give a goal: waypost loop "GOAL" ...')
     if commits and not ws.place.top:
@@ -39,7 +39,7 @@ def prepared(
             ws.store.relocate()
         else:
             ws.say("This folder is not in a git repository, so nothing will be committed.")
-    epochs.initialise(ws.store, ws.actor)
+    maintenance.initialise(ws.store, ws.actor)
     with own_run.locked(ws):
         yield _mission(ws, goal, criteria, protect, branch)
 
@@ -52,7 +52,7 @@ def _mission(
         mission = _with_goal(ws, goal) if goal else missions.current(ws)
         require_no_other_loop(ws, mission, branch)
         if mission is None:
-            return charter.start(
+            return mission_terms.start(
                 ws, Mission(id=ws.mission_name, goal=goal, criteria=criteria), protect
             )
         if mission.status == "parked":
@@ -60,19 +60,25 @@ def _mission(
         if not ws.mission_name:
             mission = missions.switch(ws, mission)
         if {one.key for one in criteria} - {one.key for one in mission.criteria}:
-            mission = charter.rewrite(ws, missions.reopen(ws, mission), Amendment(add=criteria))
+            mission = mission_terms.rewrite(
+                ws, missions.reopen(ws, mission), Amendment(add=criteria)
+            )
             ws.store.notices.append(
                 "The check was added to the mission's criteria; the earlier ones stay. "
                 "To remove one: waypost mission amend --drop-criterion N"
             )
-        return charter.equip(ws, mission, protect) if protect and not mission.outcome else mission
+        return (
+            mission_terms.equip(ws, mission, protect)
+            if protect and not mission.outcome
+            else mission
+        )
 
 
 def _with_goal(ws: Workspace, goal: str) -> Mission | None:
     every = ws.store.linked(Mission, "mission", WORKSPACE, last=True)
     if not ws.mission_name:
-        return next((mission for mission in every if charter.has_goal(mission, goal)), None)
+        return next((mission for mission in every if mission_terms.has_goal(mission, goal)), None)
     named = next((mission for mission in every if mission.id == ws.mission_name), None)
-    if named and not charter.has_goal(named, goal):
+    if named and not mission_terms.has_goal(named, goal):
         raise usage(f"Mission {named.id} has another goal.", "Leave out the goal, or --mission.")
     return named

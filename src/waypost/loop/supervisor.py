@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from waypost import hosts
-from waypost.base.errors import WaypostError, usage
-from waypost.base.git import GitError
-from waypost.base.text import line, listing
-from waypost.base.times import duration
-from waypost.loop import interrupts, obstacles, outages, regressions
+from waypost.checks import launch, trust
+from waypost.checks.server import SetupFailed
+from waypost.loop import interrupts, obstacles, regressions
 from waypost.loop.agents import assessment
 from waypost.loop.agents.roles import Roles
 from waypost.loop.agents.turn import NO_COST
@@ -28,12 +26,13 @@ from waypost.loop.machines.remote_sync import RemoteSync
 from waypost.loop.parallel import fitness
 from waypost.loop.parallel.workers import Workers
 from waypost.loop.planning import Planning
-from waypost.plan import allowance, graph, leases, pool, progress, reminders
-from waypost.proof import launch, spare, trust
-from waypost.proof.server import SetupFailed
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import graph, leases, missions, progress, reminders
+from waypost.records.plan import Mission, Task
+from waypost.store import interface
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.git import GitError
+from waypost.util.text import duration, line, listing
 
 _TASKS_LOOKED_AT = 50
 """At the start. Each of the others is looked at when its turn comes."""
@@ -83,7 +82,7 @@ class Supervisor:
             trust.require_mission(self._ws, self._mission)
             with (
                 interrupts.heeded(self._budget, self._ws.say),
-                spare.kept(self._ws.place.folder("checks")),
+                launch.spare_watchdog(self._ws.place.folder("checks")),
             ):
                 while True:
                     self._serve()
@@ -112,9 +111,9 @@ class Supervisor:
                 if not self._begun:
                     self._begin()
                 while True:
-                    outages.persistently(self._advance)
+                    interface.retry(self._advance)
         except WaypostError as error:
-            if error.code != "taken_over" and not outages.is_transient(error):
+            if error.code != "taken_over" and not interface.is_transient(error):
                 raise
             self._ws.say(f"{error.message} Starting again from what is on record.")
 
@@ -178,7 +177,7 @@ class Supervisor:
         self._completion.stop_if_over()
         self._budget.require_uninterrupted()
         trust.require_mission(ws, mission)
-        if spent := allowance.spent(ws, mission):
+        if spent := missions.budget_spent(ws, mission):
             close = partial(
                 self._completion.close_as_it_stands, spent, not self._checkout.unfinished()
             )
@@ -308,7 +307,9 @@ class Supervisor:
         if task and graph.is_ready(ws, task):
             return self._work(task, here=True)
         urgent = (one for flag in ("begun", "regressed") for one in self._free_tasks(flag))
-        task = next((t for t in urgent if graph.is_ready(ws, t) and not pool.lacking(t, can)), None)
+        task = next(
+            (t for t in urgent if graph.is_ready(ws, t) and not graph.lacking(t, can)), None
+        )
         return task is not None and self._work(task)
 
     def _finish_task_in_hand(self) -> bool:
@@ -318,7 +319,7 @@ class Supervisor:
         return task is not None and graph.is_ready(self._ws, task) and self._work(task, here=True)
 
     def _start_task(self) -> bool:
-        ready = pool.ready(self._ws, self._mission, self._options.can)
+        ready = graph.ready_tasks(self._ws, self._mission, self._options.can)
         task = next((task for task in ready if self._is_free(task)), None)
         return task is not None and (self._found_regression() or self._work(task))
 

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from waypost import operations
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.text import line
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.text import line
 
 Effect = Literal["reads", "records", "asks", "replaces", "runs"]
 

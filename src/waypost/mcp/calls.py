@@ -8,9 +8,9 @@ from anyio import from_thread, to_thread
 from mcp.server import ServerRequestContext
 from mcp.types import CallToolResult, TextContent
 
-from waypost.base.errors import Json
-from waypost.base.text import line
 from waypost.mcp.desk import Answer, Desk
+from waypost.util.errors import Json
+from waypost.util.text import line
 
 Request = ServerRequestContext[Any, Any]
 _Report = Callable[[float, None, str], Coroutine[Any, Any, None]]

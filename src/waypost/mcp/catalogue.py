@@ -7,8 +7,8 @@ import msgspec
 from mcp.types import Tool, ToolAnnotations
 
 from waypost import operations
-from waypost.base.errors import Json
 from waypost.mcp.access import EFFECTS, WITHHELD, Effect
+from waypost.util.errors import Json
 
 RUN = "mission_run"
 

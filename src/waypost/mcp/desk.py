@@ -7,14 +7,12 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from waypost import operations
-from waypost.base import limits
-from waypost.base.errors import Json, UsageError, WaypostError, usage
-from waypost.base.ids import random_hex
-from waypost.base.text import clip, inert, size, tail
 from waypost.mcp import access, catalogue
 from waypost.operations.operation import as_error, build, execute
 from waypost.plan.steering import FILE_ACTOR
 from waypost.store.workspace import Workspace, session_actor
+from waypost.util.errors import Json, UsageError, WaypostError, check_text, usage
+from waypost.util.text import clip, inert, random_hex, size, tail
 
 LARGEST_REPLY = 30_000
 _ENDING = 2_000
@@ -117,7 +115,7 @@ def _take_text(arguments: Json, key: str) -> str:
     value = arguments.pop(key, "")
     if not isinstance(value, str):
         raise usage(f"{key} must be a string.", "Put it in quotes, or leave it out.")
-    limits.check_text(key, value)
+    check_text(key, value)
     return value
 
 

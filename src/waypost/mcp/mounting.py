@@ -9,9 +9,9 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.utilities.func_metadata import FuncMetadata
 from mcp.types import CallToolResult, Tool
 
-from waypost.base.errors import Json, usage
 from waypost.mcp import calls, catalogue
 from waypost.mcp.desk import Desk
+from waypost.util.errors import Json, usage
 
 
 def register_mission_tools(

@@ -3,21 +3,20 @@
 import os
 from collections.abc import Sequence
 
-from waypost.base.errors import WaypostError, usage
-from waypost.base.ids import digest_of
-from waypost.base.text import line
-from waypost.memory import contents, corrections
-from waypost.proof import receipts
-from waypost.proof.evidence import may_read
-from waypost.proof.receipts import Proof
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact, Content
-from waypost.records.record import Record
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.receipts import Proof
+from waypost.memory import evidence, invalidation
+from waypost.memory.evidence import may_read
+from waypost.records.base import Record
+from waypost.records.memory import Artifact, Content
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import digest_of, line
 
 
 def read(ws: Workspace, path: str, what: str) -> Content:
-    if content := contents.of(os.path.join(ws.root, path)):
+    if content := evidence.content_of(os.path.join(ws.root, path)):
         return content
     hint = "Name a file or folder that exists."
     raise WaypostError("evidence_missing", f"The {what} {line(path)} cannot be read.", hint)
@@ -35,7 +34,7 @@ def require_readable(ws: Workspace, artifact: Artifact) -> None:
 
 
 def _change(ws: Workspace, artifact: Artifact, path: str, known: Content | None) -> str:
-    return contents.change(ws.root, path, known) if may_read(ws.root, path, artifact) else "missing"
+    return evidence.change(ws.root, path, known) if may_read(ws.root, path, artifact) else "missing"
 
 
 def at(ws: Workspace, path: str) -> Artifact | None:
@@ -64,16 +63,16 @@ def put(
             raise WaypostError("record_changed", f"{artifact.id} changed meanwhile.", hint)
         made_from = [source.key for path in paths if (source := at(ws, path))]
         if redone:
-            corrections.clear(ws, artifact)
-        corrections.rest_on(ws, artifact, [key for key in made_from if key != artifact.key])
-        corrections.rest_on(ws, artifact, rests_on)
+            invalidation.clear(ws, artifact)
+        invalidation.rest_on(ws, artifact, [key for key in made_from if key != artifact.key])
+        invalidation.rest_on(ws, artifact, rests_on)
         if not artifact.key:
             ws.store.add(artifact)
         elif redone:
             artifact.void = ""
-            return corrections.topple(ws, artifact, "changed", void=False)
+            return invalidation.invalidate(ws, artifact, "changed", void=False)
         else:
-            corrections.require_standing(artifact)  # the same bytes are as wrong as they were
+            invalidation.require_standing(artifact)  # the same bytes are as wrong as they were
             ws.store.save(artifact, "renewed")
         return []
 
@@ -126,7 +125,7 @@ class Freshness:
 
 def require_sound(ws: Workspace, artifact: Artifact) -> str:
     """Evidence must stand, exist and be what it was when it was recorded. Returns its hash."""
-    corrections.require_standing(artifact)
+    invalidation.require_standing(artifact)
     if change := _change(ws, artifact, artifact.path, artifact.content):
         raise WaypostError(
             f"evidence_{change}",

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from waypost.base.ids import digest_of
-from waypost.proof import manifest, past
-from waypost.proof.tree import Tree
-from waypost.records.checkpoint import Checkpoint
-from waypost.records.receipt import Receipt
+from waypost.checks.fingerprint import PastTree, Tree, differences, recall_tree, remember_tree
+from waypost.records.runs import Checkpoint, Receipt
 from waypost.store.workspace import Workspace
+from waypost.util.text import digest_of
 
 
 def add(
@@ -29,20 +27,20 @@ def add(
 
 def account_for_files(ws: Workspace, tree: Tree) -> None:
     """Someone has just said what the files' present state is about."""
-    past.remember(ws, _name(ws), tree)
+    remember_tree(ws, _name(ws), tree)
 
 
 def has_account(ws: Workspace) -> bool:
-    return past.recall(ws, _name(ws)) is not None
+    return recall_tree(ws, _name(ws)) is not None
 
 
 def unrecorded_files(ws: Workspace) -> list[str]:
     """What differs in content from the last account; with none, what is uncommitted."""
     tree = Tree(ws.place)
-    then = past.recall(ws, _name(ws))
+    then = recall_tree(ws, _name(ws))
     if then is None and not ws.place.top:
         return []
-    return manifest.differences((then or past.Past(tree.commit)).files(ws), tree.files)
+    return differences((then or PastTree(tree.commit)).files(ws), tree.files)
 
 
 def _name(ws: Workspace) -> str:

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 
 import msgspec
 
-from waypost.base.errors import WaypostError, usage
-from waypost.base.text import line
-from waypost.memory import artifacts, contents, corrections, lineage, relations
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.receipts import Proof
+from waypost.memory import artifacts, evidence, invalidation, relations
 from waypost.memory.relations import End
-from waypost.proof import evidence, receipts
-from waypost.proof.receipts import Proof
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact, Content
-from waypost.records.claim import Claim, Revision
-from waypost.records.record import Record
-from waypost.records.relation import Relation, Verb
+from waypost.records.base import Record
+from waypost.records.memory import Artifact, Claim, Content, Relation, Revision, Verb
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import line
 
 # An author who gives a claim one of these has withdrawn it, and may take it up again.
 _WITHDRAWN = ("broken", "stale", "removed")
@@ -43,17 +41,17 @@ def revise(
     """Append to a new or stored claim, in a transaction. Returns what became suspect."""
     _check(ws, claim, revision, bool(proof))
     before, withdrawn = claim.latest, revision.status in _WITHDRAWN
-    corrections.clear(ws, claim)
-    corrections.rest_on(ws, claim, [*rests_on, *(artifact.key for artifact in proof)])
+    invalidation.clear(ws, claim)
+    invalidation.rest_on(ws, claim, [*rests_on, *(artifact.key for artifact in proof)])
     is_new = not claim.key
     if is_new:
         ws.store.add(claim)
     _cite(ws, End(claim, len(claim.revisions) + 1), revision, proof, "supports")
     claim.revisions = [*claim.revisions, revision]
     if withdrawn and not claim.void:
-        return corrections.topple(ws, claim, revision.status, revision.notes)
+        return invalidation.invalidate(ws, claim, revision.status, revision.notes)
     if not is_new and not claim.void and revision.text != before.text:
-        return corrections.topple(ws, claim, "reworded", revision.notes, void=False)
+        return invalidation.invalidate(ws, claim, "reworded", revision.notes, void=False)
     if not withdrawn or claim.void in _WITHDRAWN:
         claim.void = revision.status * withdrawn
     ws.store.save(claim, "revised")
@@ -96,7 +94,7 @@ def _source(ws: Workspace, claim: Claim, revision: Revision) -> Content | None:
     path = os.path.join(ws.root, revision.source_path)
     place = re.sub(r"(:\d|::|#).*", "", revision.source_path)
     path = path if os.path.exists(path) or not place else os.path.join(ws.root, place)
-    return contents.of(path) if evidence.may_read(ws.root, path, claim) else None
+    return evidence.content_of(path) if evidence.may_read(ws.root, path, claim) else None
 
 
 def _cite(
@@ -121,7 +119,7 @@ def _cite(
 
 
 def _is_built_on(ws: Workspace, artifact: Artifact, claim: Record) -> bool:
-    return any(basis.key == claim.key for _, basis in lineage.foundations(ws, artifact))
+    return any(basis.key == claim.key for _, basis in invalidation.foundations(ws, artifact))
 
 
 def is_disproved_by(claim: Claim, proof: Sequence[Artifact]) -> bool:
@@ -137,7 +135,7 @@ def disprove(
     revision.notes = revision.notes or f"Refuted by {', '.join(one.id for one in proof)}."
     _cite(ws, End(claim, len(claim.revisions)), revision, proof, "refutes")
     claim.revisions = [*claim.revisions, revision]
-    return corrections.topple(ws, claim, "disproved", revision.notes, proof[0].key)
+    return invalidation.invalidate(ws, claim, "disproved", revision.notes, proof[0].key)
 
 
 def proof_of(ws: Workspace, tree: Tree, claim: Claim) -> Proof:

@@ -2,11 +2,11 @@
 
 import os
 
-from waypost.base.files import names_in, read_text
-from waypost.base.ids import digest_of
-from waypost.records.record import WORKSPACE
-from waypost.store.place import Place
+from waypost.records.base import WORKSPACE
+from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
+from waypost.util.files import names_in, read_text
+from waypost.util.text import digest_of
 
 TEMPLATE = """# Live Control
 
@@ -20,15 +20,15 @@ COPY_LENGTH = 8
 _WATCHED_ARCHIVES = 200
 
 
-def live_path(place: Place) -> str:
+def live_path(place: Paths) -> str:
     return os.path.join(os.path.dirname(place.local), "live.md")
 
 
-def archive_folder(place: Place) -> str:
+def archive_folder(place: Paths) -> str:
     return os.path.join(place.local, "live")
 
 
-def archives(place: Place) -> list[str]:
+def archives(place: Paths) -> list[str]:
     """Earlier copies of the file, which a program that had one open may still write to."""
     folder = archive_folder(place)
     return [os.path.join(folder, name) for name in names_in(folder)[-_WATCHED_ARCHIVES:]]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from waypost.base.errors import WaypostError, usage
-from waypost.memory import corrections
-from waypost.records.note import Note
-from waypost.records.record import Record
+from waypost.memory import invalidation
+from waypost.records.base import Record
+from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
 
 
 def add(ws: Workspace, note: Note, rests_on: Iterable[str] = ()) -> list[Record]:
@@ -16,16 +16,16 @@ def add(ws: Workspace, note: Note, rests_on: Iterable[str] = ()) -> list[Record]
     with ws.transaction():
         note.by_person = ws.is_person
         # A successor would be suspect from birth if it rested on what it replaces.
-        corrections.rest_on(ws, note, (key for key in rests_on if key != note.supersedes))
+        invalidation.rest_on(ws, note, (key for key in rests_on if key != note.supersedes))
         if not note.supersedes:
             ws.store.add(note)
             return []
         old = ws.store.get(Note, note.supersedes)
-        corrections.require_standing(old)
+        invalidation.require_standing(old)
         note.task = note.task or old.task
         if old.kind == note.kind == "constraint" and not old.mission:
             note.mission = old.mission
-        if corrections.needs_person(ws, old):
+        if invalidation.needs_person(ws, old):
             note.status = "proposed"
             ws.store.add(note, "proposed")
             return []
@@ -33,7 +33,7 @@ def add(ws: Workspace, note: Note, rests_on: Iterable[str] = ()) -> list[Record]
 
 
 def supersede(ws: Workspace, old: Note, new: Note) -> list[Record]:
-    return corrections.topple(ws, old, "superseded", new.because, new.key)
+    return invalidation.invalidate(ws, old, "superseded", new.because, new.key)
 
 
 def add_once(ws: Workspace, note: Note) -> None:
@@ -46,7 +46,7 @@ def add_once(ws: Workspace, note: Note) -> None:
 def answer(ws: Workspace, note: Note, text: str) -> Note:
     with ws.transaction():
         note = ws.reread(note)
-        corrections.require_standing(note)
+        invalidation.require_standing(note)
         if note.kind != "question":
             hint = "See the open ones: waypost note list --kind question"
             raise WaypostError("wrong_kind", f"{note.id} is no question.", hint)
@@ -54,7 +54,7 @@ def answer(ws: Workspace, note: Note, text: str) -> Note:
             raise usage("The answer is missing.", f'Give it: waypost note answer {note.id} "TEXT"')
         changed = note.status == "answered" and note.answer != text
         if changed:
-            corrections.topple(ws, note, "answered anew", void=False)
+            invalidation.invalidate(ws, note, "answered anew", void=False)
         note.by_person = ws.is_person or (note.by_person and note.answer == text)
         note.status, note.answer = "answered", text
         return ws.store.save(note, "answered")

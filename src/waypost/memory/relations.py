@@ -2,13 +2,11 @@
 
 from msgspec import Struct
 
-from waypost.base.errors import WaypostError, usage
-from waypost.memory import artifacts, corrections
-from waypost.records.artifact import Artifact
-from waypost.records.claim import Claim
-from waypost.records.record import Fall, Record
-from waypost.records.relation import Relation
+from waypost.memory import artifacts, invalidation
+from waypost.records.base import Invalidation, Record
+from waypost.records.memory import Artifact, Claim, Relation
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
 
 _SOURCE_RESTS_ON_TARGET = ("depends_on", "derived_from", "documents")
 _TARGET_RESTS_ON_SOURCE = ("supports", "constrains")
@@ -88,13 +86,13 @@ def add(ws: Workspace, relation: Relation) -> list[Record]:
     dependent, basis = support(relation, source, target)
     if dependent and basis and dependent.key != basis.key and basis.key not in dependent.rests_on:
         relation.added_basis = True
-        corrections.rest_on(ws, dependent, [basis.key])
+        invalidation.rest_on(ws, dependent, [basis.key])
         ws.store.save(dependent, "related")
     ws.store.add(relation)
     if not (dependent and relation.added_basis):
         return []
     return [
-        one for one in (dependent, *corrections.built_on(ws, dependent)) if ws.store.doubts(one)
+        one for one in (dependent, *invalidation.built_on(ws, dependent)) if ws.store.doubts(one)
     ]
 
 
@@ -108,7 +106,7 @@ def support(relation: Relation, source: End, target: End) -> tuple[Record | None
 
 
 def _topple(ws: Workspace, relation: Relation, source: End, target: End) -> list[Record]:
-    corrections.require_standing(source.record)
+    invalidation.require_standing(source.record)
     if isinstance(source.record, Artifact):
         artifacts.require_sound(ws, source.record)
     ws.store.add(relation)
@@ -130,7 +128,7 @@ def set_aside(ws: Workspace, record: Record, how: str, because: str, by: str = "
         _undo_fall(ws, record)
     if isinstance(record, Relation) and record.added_basis:
         _undo_basis(ws, record)
-    return corrections.topple(ws, record, how, because, by, void=record.KIND != "task")
+    return invalidation.invalidate(ws, record, how, because, by, void=record.KIND != "task")
 
 
 def _undo_fall(ws: Workspace, relation: Relation) -> None:
@@ -139,7 +137,7 @@ def _undo_fall(ws: Workspace, relation: Relation) -> None:
     cause = (relation.source, FALLS[relation.verb])
     if not target.falls or (target.falls[-1].by, target.falls[-1].how) != cause:
         return
-    corrections.require_authority(ws, target)
+    invalidation.require_authority(ws, target)
     *earlier, fall = target.falls
     rivals = (
         one
@@ -148,7 +146,7 @@ def _undo_fall(ws: Workspace, relation: Relation) -> None:
     )
     if target.void and (heir := next(rivals, None)):
         # The fall keeps its id, so that what was confirmed in spite of it stays confirmed.
-        fall = Fall(id=fall.id, how=FALLS[heir.verb], because=heir.notes, by=heir.source)
+        fall = Invalidation(id=fall.id, how=FALLS[heir.verb], because=heir.notes, by=heir.source)
         target.falls, target.void = [*earlier, fall], fall.how
         ws.store.save(target, fall.how)
     else:

@@ -1,14 +1,18 @@
-"""Runs: stretches of work by one agent. One that never closed was interrupted."""
+"""Runs, which are stretches of work by one agent, and what they cost."""
 
 import os
 import re
+from collections.abc import Iterable
 
-from waypost.base import processes
-from waypost.base.errors import WaypostError
-from waypost.records.record import WORKSPACE
-from waypost.records.run import Run
-from waypost.records.task import Task
+from msgspec import Struct
+
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Task
+from waypost.records.runs import MICRODOLLARS, Run
 from waypost.store.workspace import Workspace
+from waypost.util import processes
+from waypost.util.errors import Json, WaypostError
+from waypost.util.text import plural
 
 NEVER_CLOSED = "never closed"
 SILENCE_SECONDS = 90.0
@@ -70,7 +74,7 @@ def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
 
 def running_loop(ws: Workspace) -> Run | None:
     """The loop at work in this checkout, or else the newest one in this clone or its database."""
-    from waypost.store import identity  # most commands never ask
+    from waypost.store.paths import checkout_id  # most commands never ask
 
     running = [
         run
@@ -78,7 +82,7 @@ def running_loop(ws: Workspace) -> Run | None:
         if state_of(ws, run) == "running"
         if is_alive(ws, run) or not is_silent(ws, run, SILENCE_SECONDS)
     ]
-    here = [run for run in running if run.tree == identity.of_checkout(ws.place)]
+    here = [run for run in running if run.tree == checkout_id(ws.place)]
     return next(iter(here or running), None)
 
 
@@ -109,3 +113,64 @@ def key_for(ws: Workspace, name: str, scope: str) -> str:
     """The run that ``--run-id`` names, which must exist; else this actor's open one, if any."""
     run = ws.find(Run, name, scope, None) if name else current(ws)
     return run.key if run else ""
+
+
+class Spending(Struct):
+    runs: int = 0
+    priced: int = 0
+    """How many of the runs have a known cost."""
+    cost: float = 0.0
+    tokens_in: int = 0
+    tokens_out: int = 0
+
+    def view(self) -> Json:
+        has_tokens = self.tokens_in or self.tokens_out or not self.runs
+        return {
+            "runs": self.runs,
+            "cost": round(self.cost, 6) if self.priced or not self.runs else None,
+            "runs_without_cost": self.runs - self.priced,
+            "tokens_in": self.tokens_in if has_tokens else None,
+            "tokens_out": self.tokens_out if has_tokens else None,
+        }
+
+    def price(self) -> str:
+        if not self.priced:
+            return "cost unknown"
+        known = f"${self.cost:,.2f}" if self.cost >= 0.005 else "under $0.01"
+        unknown = self.runs - self.priced
+        return known + f" plus {plural(unknown, 'run')} of unknown cost" * (unknown > 0)
+
+    def tokens(self) -> str:
+        if not (self.tokens_in or self.tokens_out):
+            return ""
+        return f"{_rounded(self.tokens_in)} tokens in, {_rounded(self.tokens_out)} out"
+
+    def usage(self) -> str:
+        return ", ".join(filter(None, (self.price(), self.tokens())))
+
+    def describe(self) -> str:
+        return f"{plural(self.runs, 'run')}, {self.usage()}"
+
+
+def spent_by(runs: Iterable[Run]) -> Spending:
+    ended = [run for run in runs if run.is_accounted]
+    return Spending(
+        len(ended),
+        sum(run.cost > 0 for run in ended),
+        sum(run.cost for run in ended),
+        sum(run.tokens_in for run in ended),
+        sum(run.tokens_out for run in ended),
+    )
+
+
+def spent_on(ws: Workspace, key: str) -> Spending:
+    """Of a mission or a task. It takes the same time however many runs there were."""
+    names = ("runs", "priced", "cost", "tokens_in", "tokens_out")
+    runs, priced, cost, *tokens = (ws.store.count(f"spent:{name}", key) for name in names)
+    return Spending(runs, priced, cost / MICRODOLLARS, *tokens)
+
+
+def _rounded(count: int) -> str:
+    if count < 10_000:
+        return f"{count:,}"
+    return f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:,.1f}M"

@@ -3,22 +3,21 @@
 import os
 from typing import Annotated
 
-from waypost.base.errors import Json, usage
-from waypost.base.ids import digest_of, is_id
-from waypost.base.text import line
 from waypost.briefing.evidence_rows import EvidenceRows
+from waypost.checks.fingerprint import Tree
 from waypost.memory import artifacts, runs
 from waypost.memory.artifacts import Freshness
+from waypost.memory.evidence import from_root
 from waypost.operations import views
 from waypost.operations.correcting import corrected
 from waypost.operations.finding import RestsOn, RunId, across, exactly, find, keys_of, scopes
 from waypost.operations.operation import Operation, Paged, Reply, doc
 from waypost.plan import leases, missions
-from waypost.proof.evidence import from_root
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.task import Task
+from waypost.records.memory import Artifact
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
+from waypost.util.text import digest_of, is_id, line
 
 
 def view(ws: Workspace, artifact: Artifact, tree: Tree | None = None) -> Json:
@@ -148,7 +147,7 @@ class Materialize(Operation, kw_only=True):
     stage_copy: Annotated[str, doc("Copy it to this new file.", "FILE")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.memory.materialize import materialize
+        from waypost.util.safe_read import materialize
 
         if bool(self.id) == bool(self.path):
             raise usage("Give either --id or --path.")

@@ -4,14 +4,14 @@ import os
 import tempfile
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError, usage
 from waypost.memory import runs
 from waypost.operations import views
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.plan import blind_review, missions
-from waypost.records.blind import Blind, Decision
-from waypost.records.mission import Mission
+from waypost.records.plan import Mission
+from waypost.records.steering import Blind, Decision
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
 
 
 def view(ws: Workspace, review: Blind) -> Json:

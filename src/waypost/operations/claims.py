@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from waypost.base.errors import Json, usage
-from waypost.base.text import line
 from waypost.briefing.evidence_rows import EvidenceRows
+from waypost.checks.fingerprint import Tree
 from waypost.memory import claims, relations, runs
 from waypost.operations import relations as relation_views
 from waypost.operations import views
@@ -12,10 +11,10 @@ from waypost.operations.correcting import corrected
 from waypost.operations.finding import RestsOn, RunId, across, exactly, find, keys_of, scopes
 from waypost.operations.operation import Operation, Paged, Reply, doc
 from waypost.plan import missions
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.claim import AuthorStatus, Claim
+from waypost.records.memory import Artifact, AuthorStatus, Claim
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
+from waypost.util.text import line
 
 ClaimId = Annotated[str, doc("The claim.", "ID")]
 

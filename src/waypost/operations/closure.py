@@ -6,17 +6,17 @@ This renders the real briefing and runs the real commands that it names.
 from collections.abc import Callable
 from functools import cache
 
-from waypost.base.errors import Json
-from waypost.base.text import block
 from waypost.briefing import rows
 from waypost.briefing.resume import briefing
 from waypost.memory import runs
 from waypost.operations import load
 from waypost.operations.operation import build
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import Record
+from waypost.records.base import Record
+from waypost.records.memory import Note
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import block
 
 PAUSE = "pause"
 _PAGE = 500

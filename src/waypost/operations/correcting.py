@@ -2,18 +2,18 @@
 
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import line, plural
 from waypost.briefing import rows
-from waypost.memory import corrections, notes
+from waypost.memory import invalidation, notes
 from waypost.operations import views
 from waypost.operations.finding import find, find_any
 from waypost.operations.lookup import view_of
 from waypost.operations.operation import NEXT, Operation, Reply, doc
-from waypost.plan import rulings
-from waypost.records.note import Note
-from waypost.records.record import Record
+from waypost.plan import approvals
+from waypost.records.base import Record
+from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import line, plural
 
 RecordId = Annotated[str, doc("A note, or any other record.", "ID")]
 _SUSPECTS_SHOWN = 100
@@ -55,7 +55,7 @@ class Confirm(Operation, kw_only=True):
     because: Annotated[str, doc("What shows it.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        ruling = rulings.confirm(ws, find_any(ws, self.id), self.because)
+        ruling = approvals.confirm(ws, find_any(ws, self.id), self.because)
         record = ruling.record
         text = f"Confirmed {record.id}: {line(record.headline(), 100)}"
         return corrected(ws, view_of(ws, record), text, ruling.suspects)
@@ -70,7 +70,7 @@ class Retract(Operation, kw_only=True):
     because: Annotated[str, doc("Why it no longer stands.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        ruling = rulings.retract(ws, find_any(ws, self.id), self.because)
+        ruling = approvals.retract(ws, find_any(ws, self.id), self.because)
         record = ruling.record
         if isinstance(record, Note) and not record.void:
             return proposed(ws, record)
@@ -87,5 +87,5 @@ class Answer(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         note = notes.answer(ws, find(ws, Note, self.id), self.text)
-        suspects = [one for one in corrections.built_on(ws, note) if ws.store.doubts(one)]
+        suspects = [one for one in invalidation.built_on(ws, note) if ws.store.doubts(one)]
         return corrected(ws, views.note(ws, note), f"Answered {note.id}.", suspects)

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from waypost.base.errors import Json, WaypostError
 from waypost.briefing import steering_rows
 from waypost.operations import views
 from waypost.plan import steering
 from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError
 
 
 def view(ws: Workspace, record: Steering) -> Json:

@@ -3,18 +3,18 @@
 from itertools import islice
 from typing import Annotated
 
-from waypost.base.errors import Json, usage
-from waypost.base.text import line
 from waypost.briefing import rows
-from waypost.memory import corrections, lineage, relations
+from waypost.memory import invalidation, relations
 from waypost.operations import views
 from waypost.operations.correcting import RecordId
 from waypost.operations.finding import across, find_any, scopes
 from waypost.operations.operation import Paged, Reply, doc
-from waypost.records.note import Note
-from waypost.records.record import DISCREDITED, RESTS_ON, SUSPECT, Record
-from waypost.records.task import Task
+from waypost.records.base import DISCREDITED, RESTS_ON, SUSPECT, Record
+from waypost.records.memory import Note
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
+from waypost.util.text import line
 
 _DEEPEST_INDENT = 12
 
@@ -39,9 +39,9 @@ class Why(Paged, kw_only=True):
 
     def _explain(self, ws: Workspace, record: Record) -> Reply:
         end = self.offset + self.limit if self.limit else None
-        beneath = list(islice(lineage.foundations(ws, record), self.offset, end and end + 1))
+        beneath = list(islice(invalidation.foundations(ws, record), self.offset, end and end + 1))
         beneath, more = beneath[: self.limit or None], 0 < self.limit < len(beneath)
-        causes, route = corrections.causes(ws, record), lineage.route(ws, record)
+        causes, route = invalidation.causes(ws, record), invalidation.route(ws, record)
         falls = [(record, fall) for fall in record.falls] + causes
         related = relations.around(ws, record)
         above = ws.store.linked(Record, RESTS_ON, record.key, self.limit)

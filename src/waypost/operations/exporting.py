@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from waypost.base.text import plural
 from waypost.exports import table, target
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.store.workspace import Workspace
+from waypost.util.text import plural
 
 _NAMES = ", ".join(one.name for one in table.FORMATS)
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from waypost.operations.operation import Paged, doc
 from waypost.plan import missions
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE, Record
+from waypost.records.base import WORKSPACE, Record
+from waypost.records.plan import Mission
 from waypost.store.interface import R
 from waypost.store.workspace import Workspace
 

@@ -4,16 +4,16 @@ from typing import Annotated
 
 import msgspec
 
-from waypost.base.errors import Json
-from waypost.base.text import line
 from waypost.briefing import audit_report, status_page
+from waypost.checks.fingerprint import Tree
 from waypost.operations import report_file, views
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import allowance, audit, coverage, missions, progress
-from waypost.plan.gaps import Gap
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
+from waypost.plan import audit, missions, progress
+from waypost.plan.audit import Gap
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import line
 from waypost.wiki import lessons
 
 
@@ -45,7 +45,7 @@ class Audit(Operation, kw_only=True):
         mapping = [
             {"criterion": number, "text": one.criterion.label, "evidence": one.records}
             | views.pick(one, "proof met basis")
-            for number, one in enumerate(coverage.of(ws, mission, Tree(ws.place)), 1)
+            for number, one in enumerate(audit.coverage_of(ws, mission, Tree(ws.place)), 1)
         ]
         data = {"passed": passed, "gaps": msgspec.to_builtins(gaps), "mapping": mapping}
         data = account(ws, mission)[0] | data | {"report": path or None}
@@ -65,7 +65,7 @@ class Complete(Operation, kw_only=True):
         data["report"] = report = (before.status != "completed" and report_on(ws, mission)) or None
         rows += [f"The audit is in {report}."] * bool(report)
         rows += [f"Its lessons are in {page}. Commit that to keep them."] * bool(page)
-        partial = f"{allowance.spent(ws, mission)} Mission {mission.id} is closed as PARTIAL."
+        partial = f"{missions.budget_spent(ws, mission)} Mission {mission.id} is closed as PARTIAL."
         headline = partial if mission.shortfalls else f"Mission {mission.id} is complete."
         return Reply(data, "\n".join([headline, *rows]))
 

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import msgspec
 
-from waypost.base.errors import Json, usage
-from waypost.base.text import line, listing, plural
 from waypost.memory import friction, runs
 from waypost.operations import views
 from waypost.operations.finding import RunId, across, find, scopes
 from waypost.operations.operation import Operation, OwnId, Paged, Reply, doc
 from waypost.plan import missions
-from waypost.records.friction import Category, Friction, Settlement, Severity
+from waypost.records.memory import Category, Friction, Settlement, Severity
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
+from waypost.util.text import line, listing, plural
 
 RootCause = Annotated[str, doc("A name for the cause, which items can share.", "NAME")]
 Disposition = Annotated[
@@ -102,7 +102,7 @@ class Settle(Operation, kw_only=True):
     run_id: RunId = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.proof.evidence import collect
+        from waypost.memory.evidence import collect
 
         names = self.id + (_ids_in(ws, self.ids_file) if self.ids_file else [])
         if not names:
@@ -130,9 +130,9 @@ class Settle(Operation, kw_only=True):
 
 
 def _ids_in(ws: Workspace, path: str) -> list[str]:
-    from waypost.base.decoding import read_text
+    from waypost.util.files import read_user_text
 
-    text = read_text(path if os.path.exists(path) else os.path.join(ws.root, path))
+    text = read_user_text(path if os.path.exists(path) else os.path.join(ws.root, path))
     return [name for row in text.splitlines() if (name := row.partition("#")[0].strip())]
 
 
@@ -160,7 +160,6 @@ class Report(Operation, kw_only=True):
     fail_on_release_blocking: Annotated[bool, doc("Exit 1 if an item blocks the release.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.memory import friction_report
         from waypost.operations import report_file
 
         page = report_file.check(ws, self.output, ws.root)
@@ -168,14 +167,14 @@ class Report(Operation, kw_only=True):
         if page and page == data:
             raise usage("--output and --json-output name the same file.", "Give each its own.")
         items = [one for key in scopes(ws) for one in ws.store.linked(Friction, "friction", key)]
-        report = friction_report.summarize(items, ws.timestamp())
+        report = friction.report(items, ws.timestamp())
         ambiguous, blocking = report["ambiguous_open_ids"], report["release_blocking_ids"]
         report["ok"] = not (
             (self.fail_on_ambiguous_open and ambiguous)
             or (self.fail_on_release_blocking and blocking)
         )
         if page:
-            report_file.write(page, friction_report.markdown(report).encode())
+            report_file.write(page, friction.report_as_markdown(report).encode())
         if data:
             report_file.write(data, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
         rows = [

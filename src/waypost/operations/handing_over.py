@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-from waypost.base.text import listing, plural
 from waypost.briefing import recent, status_page
 from waypost.briefing.ledger import Ledger
-from waypost.memory import checkpoints, runs
+from waypost.memory import checkpoints
+from waypost.memory.runs import close, current, launched, running_loop
 from waypost.operations import closure, views
 from waypost.operations.operation import NEXT, Operation, Reply, doc
-from waypost.plan import directives, leases, missions, progress
-from waypost.records import checkpoint as stored
-from waypost.records.mission import Mission
-from waypost.store import sharing
+from waypost.plan import leases, missions, progress, steering
+from waypost.records import runs
+from waypost.records.plan import Mission
+from waypost.store import sync
 from waypost.store.workspace import Workspace
+from waypost.util.text import listing, plural
 
 _COMPACT = 12
 _RESUMABLE = ("note", "claim", "artifact", "friction", "checkpoint:told")
@@ -20,14 +21,14 @@ _RESUMABLE = ("note", "claim", "artifact", "friction", "checkpoint:told")
 
 def _new_checkpoint(
     ws: Workspace, mission: Mission, reason: str, digest: str, position: str
-) -> stored.Checkpoint:
+) -> runs.Checkpoint:
     task = leases.in_hand(ws, mission)
     if task and not position:
         # Only the id: a copy of its title would escape a later `redact`.
         position = f"{task.id} is in hand"
     elif mission.key and not position:
         position = f"no task was in hand; {progress.summary(progress.counts(ws, mission))}"
-    new = stored.Checkpoint(mission=mission.key, reason=reason, summary=digest, position=position)
+    new = runs.Checkpoint(mission=mission.key, reason=reason, summary=digest, position=position)
     new.task = task.key if task else ""
     return new
 
@@ -96,7 +97,7 @@ class Pause(Operation, kw_only=True):
     ] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        if ws.is_person and (loop := runs.running_loop(ws)):
+        if ws.is_person and (loop := running_loop(ws)):
             return self._pause_loop(ws, ws.store.get(Mission, loop.mission))
         mission = missions.current_or_bare(ws)
         written = closure.written_in_run(ws)
@@ -104,7 +105,7 @@ class Pause(Operation, kw_only=True):
         made = _new_checkpoint(ws, mission, closure.PAUSE, self.summary, "")
         checkpoints.add(ws, made, also=lambda: self._let_go(ws, mission, made))
         status_page.refresh(ws, mission)
-        sharing.keep_up(ws.store)
+        sync.keep_up(ws.store)
         traces = closure.trace(ws, mission, written + [made] * bool(self.summary))
         lost = [trace for trace in traces if not trace["where"]]
         unrecorded = checkpoints.unrecorded_files(ws)
@@ -142,7 +143,7 @@ class Pause(Operation, kw_only=True):
         return Reply({**views.checkpoint(ws, made), **data}, "\n".join(lines), int(bool(lost)))
 
     def _pause_loop(self, ws: Workspace, mission: Mission) -> Reply:
-        directives.record(ws, "PAUSE")
+        steering.give_directive(ws, "PAUSE")
         made = _new_checkpoint(ws, mission, closure.PAUSE, self.summary, "")
         checkpoints.add(ws, made)
         data = {"ready": True, "records": [], "unrecorded": [], "problems": []}
@@ -152,15 +153,15 @@ class Pause(Operation, kw_only=True):
         )
         return Reply({**views.checkpoint(ws, made), **data, "steering_state": "paused"}, text)
 
-    def _let_go(self, ws: Workspace, mission: Mission, made: stored.Checkpoint) -> None:
+    def _let_go(self, ws: Workspace, mission: Mission, made: runs.Checkpoint) -> None:
         """A loop ends its own runs and leases, when their process ends."""
-        if runs.launched(ws):
+        if launched(ws):
             return
         with ws.transaction():
             for task in leases.active(ws, mission):
                 if task.lease and leases.is_mine(ws, task):
                     task.lease.paused = True
                     ws.store.save(task, "paused")
-            if run := runs.current(ws):
+            if run := current(ws):
                 run.end_commit = made.commit
-                runs.close(ws, run, "paused")
+                close(ws, run, "paused")

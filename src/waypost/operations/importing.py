@@ -4,8 +4,6 @@ from collections import Counter
 from contextlib import suppress
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import line, plural
 from waypost.briefing.resume import awaiting_trust
 from waypost.formats import paths, table
 from waypost.formats.plan import Plan
@@ -14,10 +12,13 @@ from waypost.formats.storing.writing import Report
 from waypost.operations import views
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.plan import missions, progress
-from waypost.records.mission import Mission
-from waypost.records.origin import Origin
-from waypost.store import backup_file, epochs
+from waypost.records.memory import Origin
+from waypost.records.plan import Mission
+from waypost.store import maintenance
+from waypost.store.backup import find_backup
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import line, plural
 from waypost.wiki import importing as pages
 
 _SHOWN = 20
@@ -45,7 +46,7 @@ class Import(Operation, kw_only=True):
     dry_run: Annotated[bool, doc("Say what would be imported, and write nothing.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        if backup := backup_file.find(self.path):
+        if backup := find_backup(self.path):
             from waypost.operations.restoring import restore
 
             return restore(ws, backup, self.dry_run)
@@ -57,7 +58,7 @@ class Import(Operation, kw_only=True):
             return self._reply(_rehearse(ws, plans), skipped, {})
         if ws.mission_name:
             missions.current(ws)  # a mistyped name must not leave a new workspace behind
-        epochs.initialise(ws.store, ws.actor)
+        maintenance.initialise(ws.store, ws.actor)
         with pages.undoable(ws) as before, ws.transaction():
             reports = bring_in(ws, plans)
             for report in reports:

@@ -2,12 +2,12 @@
 
 import os
 
-from waypost.base.errors import Json
-from waypost.base.text import plural
 from waypost.operations.operation import Limit, Operation, Paged, Reply
 from waypost.operations.searching import NOTHING, Kind, Query, hit_row, hit_view, kinds_named
-from waypost.records.record import Record
+from waypost.records.base import Record
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import plural
 from waypost.wiki import catalogue, folder
 from waypost.wiki.page import Page
 from waypost.wiki.search import search

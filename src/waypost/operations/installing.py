@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
-from waypost.base.errors import WaypostError
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
 
 if TYPE_CHECKING:
     from waypost.installing.layout import Scope

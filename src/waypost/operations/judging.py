@@ -7,19 +7,17 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from waypost.base import limits
-from waypost.base.decoding import read_text
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.text import line, size
 from waypost.judge import advice, criteria, material, prompts
 from waypost.judge.verifier import CONCURRENCY, Verifier, is_stalled
 from waypost.operations import views
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.plan import leases, missions
-from waypost.records.judgement import Entry, Judgement, Mode
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.plan import Task
+from waypost.records.runs import Entry, Judgement, Mode, Run
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, enforce_limit, usage
+from waypost.util.files import read_user_text
+from waypost.util.text import line, size
 
 _MOST_CANDIDATES = 100
 _MOST_STEPS = 200
@@ -146,15 +144,15 @@ def _last_worked_on(ws: Workspace) -> Task:
 
 def _candidate(path: str) -> str:
     """Never cut: the judge would grade something else than what the user gets."""
-    text = read_text(path)
-    limits.enforce(path, size(text), prompts.TEXT_BYTES, "Give the judge a part, or a diff.")
+    text = read_user_text(path)
+    enforce_limit(path, size(text), prompts.TEXT_BYTES, "Give the judge a part, or a diff.")
     return text
 
 
 def _read_steps(path: str) -> list[str]:
     from waypost.formats.strict_json import parse_json
 
-    text = read_text(path).strip()
+    text = read_user_text(path).strip()
     found: object
     if path.lower().endswith((".jsonl", ".ndjson")):
         rows = enumerate(text.split("\n"), 1)

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from waypost.base import globs
 from waypost.operations.operation import doc
 from waypost.store.workspace import Workspace
+from waypost.util import globs
 
 Agent = Annotated[
     str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")

@@ -3,20 +3,19 @@
 from contextlib import suppress
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.text import line
+from waypost.checks.fingerprint import Tree
 from waypost.operations import views
 from waypost.operations.finding import across, find_any, scopes
 from waypost.operations.operation import Paged, Reply, doc
-from waypost.plan import leases, missions, pool
-from waypost.proof.tree import Tree
+from waypost.plan import graph, leases, missions
 from waypost.records import KINDS
-from waypost.records.mission import Mission
-from waypost.records.record import READY, Record
-from waypost.records.run import Run
-from waypost.records.task import Status, Task
+from waypost.records.base import READY, Record
+from waypost.records.plan import Mission, Status, Task
+from waypost.records.runs import Run
 from waypost.store.events import Event
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.text import line
 
 _NO_TASK = 'There is no task.\nNext: waypost task add "TITLE" --check "CMD"'
 
@@ -56,7 +55,9 @@ class TaskList(Paged, kw_only=True):
         if self.can is None and not any(ws.store.count("task:with-inputs", key) for key in targets):
             return across(ws, Task, READY, targets, self)
         found = [
-            one for key in targets for one in pool.ready(ws, ws.store.get(Mission, key), self.can)
+            one
+            for key in targets
+            for one in graph.ready_tasks(ws, ws.store.get(Mission, key), self.can)
         ]
         return self.window(found), len(found)
 

@@ -4,18 +4,17 @@ import os
 from importlib import import_module
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import block, fenced, line, listing
 from waypost.briefing.task_sheet import sheet
 from waypost.operations import views
 from waypost.operations.finding import find_any
 from waypost.operations.operation import Operation, Reply, doc
 from waypost.plan import leases
-from waypost.records.mission import Mission
-from waypost.records.record import Record
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.base import Record
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Judgement, Run
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import block, fenced, line, listing
 
 _LATEST_RUNS = 5
 _VIEWED_BY = {
@@ -121,9 +120,9 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
         rows.append(_field("review", task.acceptance.summary))
     view["spent"], view["latest_runs"] = None, []
     if ws.store.count("spent:runs", task.key):
-        from waypost.memory import spending
+        from waypost.memory import runs
 
-        spent = spending.total(ws, task.key)
+        spent = runs.spent_on(ws, task.key)
         latest = ws.store.linked(Run, "run:on", task.key, _LATEST_RUNS, last=True)[::-1]
         view["spent"], view["latest_runs"] = spent.view(), [views.run(ws, run) for run in latest]
         rows.append(f"Spent: {spent.describe()}")
@@ -134,8 +133,6 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
         ]
     view["advice"] = []
     if ws.store.count("judgement:on", task.key):
-        from waypost.records.judgement import Judgement
-
         advice = ws.store.linked(Judgement, "judgement:on", task.key, _LATEST_RUNS, last=True)[::-1]
         view["advice"] = [one.id for one in advice]
         rows += [f"Advice {one.id}, {line(one.headline(), 300)}" for one in advice]

@@ -7,10 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from waypost import hosts
-from waypost.base.errors import WaypostError, usage
-from waypost.base.masking import mask
-from waypost.base.text import plural
-from waypost.base.times import duration, parse_duration
 from waypost.briefing import status_page
 from waypost.hosts.role_cards import Preset
 from waypost.loop import shared_records, startup
@@ -19,15 +15,18 @@ from waypost.loop.endings import EXIT_CODES
 from waypost.loop.git_files.repository import describe
 from waypost.loop.invocation import DEFAULT_ATTEMPTS, Invocation, Options
 from waypost.loop.machines import remote_branch
-from waypost.loop.reporting import needs, summary
+from waypost.loop.reporting import summary
 from waypost.loop.reporting.notifier import Notifier
 from waypost.loop.supervisor import Supervisor
 from waypost.operations import launching
 from waypost.operations.finishing import account, report_on
 from waypost.operations.operation import PROTECT, Operation, Reply, doc
-from waypost.plan import directives, last_loop
-from waypost.records.mission import Mission
+from waypost.plan import needs, steering
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.masking import mask
+from waypost.util.text import duration, parse_duration, plural
 
 if TYPE_CHECKING:
     from waypost.loop.judging.advisor import Advisor
@@ -140,8 +139,8 @@ class Loop(Operation, kw_only=True):
         command = None if ending == "completed" else self._command(ws, mission)
         if command and not (ending == "waiting" and _is_explained(ws, mission)):
             with suppress(WaypostError):  # the reply says it all the same
-                last_loop.record(
-                    ws, mission, since, last_loop.Stopped(ending, reason[:_REASON_KEPT], command)
+                needs.record_stop(
+                    ws, mission, since, needs.Stopped(ending, reason[:_REASON_KEPT], command)
                 )
         status_page.refresh(ws, mission)
         if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
@@ -189,7 +188,7 @@ class Loop(Operation, kw_only=True):
 
 def _is_explained(ws: Workspace, mission: Mission) -> bool:
     """Whether ``status`` shows, as it is, what a waiting loop waits for."""
-    return any(needs.counts(ws, mission.key).values()) or directives.state(ws) != "running"
+    return any(needs.counts(ws, mission.key).values()) or steering.work_state(ws) != "running"
 
 
 def _advisor(ws: Workspace) -> "Advisor | None":

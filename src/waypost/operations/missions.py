@@ -3,22 +3,20 @@
 import os
 from typing import Annotated
 
-from waypost.base.errors import usage
-from waypost.base.text import block, fenced, line, listing
 from waypost.briefing import live_file
+from waypost.checks.fingerprint import Tree
 from waypost.memory import notes
 from waypost.operations import views
 from waypost.operations.operation import NEXT, PROTECT, Operation, OwnId, Paged, Reply, doc
-from waypost.plan import allowance, charter, leases, missions, progress
-from waypost.proof.tree import Tree
-from waypost.records.document import Document
-from waypost.records.mission import Amendment, Mission, Policy, Scrutiny
-from waypost.records.note import Note
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
-from waypost.store import epochs
-from waypost.store.place import STATE
+from waypost.plan import leases, mission_terms, missions, progress
+from waypost.records.base import WORKSPACE
+from waypost.records.memory import Note
+from waypost.records.plan import Amendment, Document, Mission, Policy, Scrutiny, Task
+from waypost.store import maintenance
+from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import block, fenced, line, listing
 
 _NO_MISSION = 'There is no mission.\nNext: waypost mission start "GOAL"'
 
@@ -56,9 +54,9 @@ class _Charter(Operation, kw_only=True):
     def document(self) -> Document | None:
         if not self.spec:
             return None
-        from waypost.base.decoding import read_text
+        from waypost.util.files import read_user_text
 
-        return Document(title=os.path.basename(self.spec), text=read_text(self.spec))
+        return Document(title=os.path.basename(self.spec), text=read_user_text(self.spec))
 
 
 class Start(_Charter, kw_only=True):
@@ -73,19 +71,19 @@ class Start(_Charter, kw_only=True):
     scrutiny: Annotated[Scrutiny, doc("The default for its tasks.", "LEVEL")] = "standard"
 
     def run(self, ws: Workspace) -> Reply:
-        charter.check_start(ws, self.goal, self.id, self.protect)
+        mission_terms.check_start(ws, self.goal, self.id, self.protect)
         mission = Mission(
             id=self.id, goal=self.goal, scrutiny=self.scrutiny, setup=self.setup or ""
         )
-        charter.set_server(mission, self.serve, self.ready)
-        mission.criteria, spec = charter.criteria(self.criterion, self.check), self.document()
+        mission_terms.set_server(mission, self.serve, self.ready)
+        mission.criteria, spec = mission_terms.criteria(self.criterion, self.check), self.document()
         limits = self.limits()
         mission.policy = limits.policy or "success"
         mission.max_rounds, mission.max_hours = limits.max_rounds or 0, limits.max_hours or 0.0
-        if epochs.initialise(ws.store, ws.actor):
+        if maintenance.initialise(ws.store, ws.actor):
             ws.say(f"Made a workspace in {ws.root}.")
         live_file.ensure(ws)
-        mission = charter.start(ws, mission, self.protect, spec)
+        mission = mission_terms.start(ws, mission, self.protect, spec)
         view = views.mission(ws, mission)
         rows = [f"Started mission {mission.id}: {mission.headline()}", *views.criterion_rows(view)]
         rows.append('Next: waypost task add "TITLE" --check "CMD", or: waypost loop')
@@ -103,23 +101,25 @@ class Amend(_Charter, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         from waypost.operations.correcting import proposed
-        from waypost.plan import rulings
+        from waypost.plan import approvals
 
         if self == Amend(because=self.because):
             raise usage("Nothing to change was given.")
         if self.goal:
-            charter.check_goal(self.goal)
+            mission_terms.check_goal(self.goal)
         # A new goal with no new criterion would never be audited.
         texts = self.criterion or [self.goal] * bool(self.goal and not self.check)
         spec, change = self.document(), self.limits()
-        change.goal, change.add = self.goal, charter.criteria(texts, self.check)
+        change.goal, change.add = self.goal, mission_terms.criteria(texts, self.check)
         with ws.transaction():
-            mission = charter.equip(
+            mission = mission_terms.equip(
                 ws, missions.current(ws), self.protect, self.setup, self.serve, self.ready
             )
-            change.spec = charter.keep(ws, mission, spec)
+            change.spec = mission_terms.keep(ws, mission, spec)
             change.drop = missions.criteria_numbered(mission, self.drop_criterion)
-            if change != Amendment() and (note := rulings.amend(ws, mission, change, self.because)):
+            if change != Amendment() and (
+                note := approvals.amend(ws, mission, change, self.because)
+            ):
                 return proposed(ws, note)
         view = views.mission(ws, ws.reread(mission))
         rows = [f"Amended mission {mission.id}.", *views.criterion_rows(view), NEXT]
@@ -139,7 +139,7 @@ class Replan(Operation, kw_only=True):
         with ws.transaction():
             mission = missions.editable(ws, missions.current(ws).key)
             leases.sweep(ws, mission)
-            allowance.open_replan(ws, mission)
+            missions.open_replan(ws, mission)
             if reason := self.because.strip():
                 notes.add(
                     ws, Note(mission=mission.key, kind="decision", text="Replan", because=reason)
@@ -232,9 +232,9 @@ class Park(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         from waypost.briefing import status_page
-        from waypost.plan import parking
+        from waypost.plan import transitions
 
-        mission = parking.park(ws, _named(ws, self.id))
+        mission = transitions.park(ws, _named(ws, self.id))
         status_page.refresh(ws, mission)
         text = f"Parked {mission.id}.\nTo take it up again: waypost mission switch {mission.id}"
         return Reply(views.mission(ws, mission), text)

@@ -2,17 +2,17 @@
 
 from typing import Annotated, Literal
 
-from waypost.base.errors import usage
-from waypost.base.text import line
 from waypost.memory import notes
 from waypost.operations import views
 from waypost.operations.finding import RestsOn, across, find, find_any, keys_of, scopes
 from waypost.operations.operation import NEXT, Operation, Paged, Reply, doc
 from waypost.plan import missions
-from waypost.records.note import Note, NoteKind
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
+from waypost.records.base import WORKSPACE
+from waypost.records.memory import Note, NoteKind
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import line
 
 # These are about the work in hand. The other kinds speak for the whole mission.
 _OF_A_TASK = ("finding", "dead-end")

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from waypost.base import limits, masking
-from waypost.base.errors import NOTHING_RECORDED, Json, WaypostError, usage
 from waypost.memory import inbox
 from waypost.plan import missions
-from waypost.records.record import WORKSPACE
+from waypost.records.base import WORKSPACE
 from waypost.store.workspace import Workspace
+from waypost.util import masking
+from waypost.util.errors import NOTHING_RECORDED, Json, WaypostError, check_text, usage
 
 _STORED_COMMANDS = (
     "check",
@@ -97,7 +97,7 @@ class Paged(Operation, kw_only=True):
 def build(kind: type[Operation], arguments: Json) -> Operation:
     for name, value in arguments.items():
         for text in _texts(value):
-            limits.check_text(f"The value of {name}", text)
+            check_text(f"The value of {name}", text)
             if name in _STORED_COMMANDS:
                 masking.refuse_secrets(f"--{name.replace('_', '-')}", text)
     try:
@@ -179,7 +179,7 @@ def as_error(problem: BaseException) -> WaypostError:
 def _keep_up_with_reminders(ws: Workspace) -> None:
     with suppress(WaypostError, OSError):  # a workspace that cannot be written can still be read
         if ws.store.count("reminder:watched", WORKSPACE):
-            from waypost.plan.waking import catch_up
+            from waypost.plan.reminders import catch_up
 
             catch_up(ws)
 
@@ -194,7 +194,7 @@ def _admit(operation: Operation, ws: Workspace) -> None:
     """Catch up with what has happened meanwhile, and refuse what the caller may not do."""
     ws.store.refresh()
     if ws.store.count("held-by", ws.actor):
-        from waypost.plan.renewal import renew
+        from waypost.plan.leases import renew
 
         renew(ws)
     if inbox.file_changed(ws):
@@ -204,7 +204,7 @@ def _admit(operation: Operation, ws: Workspace) -> None:
     if (role := ws.role) and role not in operation.ROLES:
         raise _not_for(role)
     if role and not operation.IN_ATTEMPT and ws.place.is_workers_tree:
-        from waypost.plan.rollout_attempt import refuse_in_attempt
+        from waypost.plan.acceptance import refuse_in_attempt
 
         refuse_in_attempt(ws)
     if operation.WAKES:

@@ -2,20 +2,19 @@
 
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import block, line, plural, size
 from waypost.briefing.resume import DEFAULT_BUDGET, awaiting_trust, briefing
+from waypost.checks.fingerprint import Tree
 from waypost.operations import views
 from waypost.operations.finding import across, scopes
 from waypost.operations.operation import Operation, Paged, Reply, doc
 from waypost.plan import leases, missions, next_action, progress
 from waypost.plan.next_action import Action
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
+from waypost.records.base import WORKSPACE
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import block, line, plural, size
 
 _LISTED = 10
 _TO_REPLACE, _UNDER_WAY = "To replace, reopen or drop:", "Under way:"

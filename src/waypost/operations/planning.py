@@ -4,8 +4,6 @@ from typing import Annotated
 
 import msgspec
 
-from waypost.base.errors import usage
-from waypost.base.text import line, listing, plural
 from waypost.operations import views
 from waypost.operations.operation import (
     LARGEST,
@@ -18,8 +16,10 @@ from waypost.operations.operation import (
     doc,
 )
 from waypost.plan import missions, tasks
-from waypost.records.mission import Scrutiny
+from waypost.records.plan import Scrutiny
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import line, listing, plural
 
 
 class _Fields(Operation, kw_only=True):
@@ -60,11 +60,11 @@ class _Fields(Operation, kw_only=True):
         str | None, doc("A command that exits 0 if the one-way step has happened.", "CMD")
     ] = None
 
-    def wishes(self) -> tasks.Wishes:
+    def wishes(self) -> tasks.TaskFields:
         if abs(self.priority or 0) > LARGEST:
             raise usage(f"--priority is out of range: it is within {LARGEST:,} of zero.")
-        names = tasks.Wishes.__struct_fields__
-        return tasks.Wishes(**{name: getattr(self, name, None) for name in names})
+        names = tasks.TaskFields.__struct_fields__
+        return tasks.TaskFields(**{name: getattr(self, name, None) for name in names})
 
 
 class Add(_Fields, kw_only=True):

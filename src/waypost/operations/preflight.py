@@ -1,10 +1,14 @@
 """Checking that the workspace's own files can be read, before anything waits on one."""
 
+import os
 import sys
 
-from waypost.base.text import plural
 from waypost.operations.operation import Operation, Reply
+from waypost.store.paths import STATE, Paths
 from waypost.store.workspace import Workspace
+from waypost.util import safe_read
+from waypost.util.safe_read import Readiness
+from waypost.util.text import plural
 
 
 class Preflight(Operation, kw_only=True):
@@ -13,9 +17,8 @@ class Preflight(Operation, kw_only=True):
     STATE = "unused"  # opening the store is the very thing that might hang
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.memory import own_files
 
-        found = own_files.check(ws.place)
+        found = _check_own_files(ws.place)
         errors = [error for file in found for error in file.errors]
         remaining = any(file.dataless_after for file in found)
         if errors:
@@ -39,3 +42,26 @@ class Preflight(Operation, kw_only=True):
             "errors": errors,
         }
         return Reply(data, "\n".join(rows), 1 if errors else 0)
+
+
+def _check_own_files(place: Paths) -> list[Readiness]:
+    """Go down one level at a time: even listing a folder may hang, so the child does that too."""
+    tops = dict.fromkeys(filter(None, (os.path.join(place.root, STATE), place.local, place.mirror)))
+    found: list[Readiness] = []
+    level = list(tops)
+    while level:
+        # Not every workspace has all of them, and others' temporary files come and go.
+        checked = [file for file in safe_read.check_readable(level) if not file.missing]
+        found += checked
+        level = [
+            path
+            for folder in checked
+            for name in folder.names
+            if (path := os.path.join(folder.path, name)) not in tops
+            and (folder.path != place.local or name.startswith(("journal", "index")))
+        ]
+    for file in found:
+        if file.kind == "directory" and file.path.endswith(".jsonl"):
+            file.read_verified = False
+            file.fail("a directory, where a file of events belongs")
+    return found

@@ -2,18 +2,18 @@
 
 from typing import Annotated
 
-from waypost.base.agents import review_command
-from waypost.base.errors import WaypostError, usage
-from waypost.base.text import line
 from waypost.briefing import review_package
+from waypost.checks.fingerprint import Tree
 from waypost.memory import checkpoints
 from waypost.operations import views
 from waypost.operations.operation import Operation, Reply, TaskId, doc
 from waypost.operations.working import Can, settled_reply
-from waypost.plan import acceptance, method, missions, progress, review
-from waypost.proof.tree import Tree
-from waypost.records.task import Task
+from waypost.plan import acceptance, missions, progress, review
+from waypost.plan.leases import review_command
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import line
 
 _NAMED = 3
 _NOT_YOURS = "You worked on it, so a person or a fresh agent has to review it."
@@ -32,15 +32,10 @@ class Done(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         task = missions.find_task(ws, self.id)
-        if ws.place.is_workers_tree:
-            from waypost.plan import rollout_attempt
-
-            if run := rollout_attempt.attempt_at(ws, task):
-                rollout_attempt.finish(ws, run, task, self.summary, self.evidence)
-                text = f"Your attempt at {task.id} will be compared with the others."
-                return Reply(
-                    {**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run"
-                )
+        if ws.place.is_workers_tree and (run := acceptance.attempt_at(ws, task)):
+            acceptance.finish_attempt(ws, run, task, self.summary, self.evidence)
+            text = f"Your attempt at {task.id} will be compared with the others."
+            return Reply({**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run")
         task = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
         checkpoints.account_for_files(ws, Tree(ws.place))
         if task.status == "accepted" or not task.submission:
@@ -50,7 +45,9 @@ class Done(Operation, kw_only=True):
             return Reply({**views.task(ws, task), "unblocked": []}, text)
         rows = [f"{task.id} needs a review before it is accepted:"]
         rows += [f"- {line(doubt, 1_000)}" for doubt in task.submission.doubts]
-        rows += [method.CARD_ADVICE] * bool(method.card_fault(ws, task, task.submission.evidence))
+        rows += [acceptance.CARD_ADVICE] * bool(
+            acceptance.card_fault(ws, task, task.submission.evidence)
+        )
         ask = "end this run" if ws.run_name else review_command(task.id, ws.actor)
         rows += [_NOT_YOURS] * (not ws.run_name)
         return Reply({**views.task(ws, task), "unblocked": []}, "\n".join([*rows, f"Next: {ask}"]))
@@ -119,12 +116,12 @@ class Review(Operation, kw_only=True):
 
     def _by_agent(self, ws: Workspace, task: Task) -> Task:
         from waypost import hosts
+        from waypost.checks import launch
         from waypost.loop.agents.dispatch import DEFAULT_RUN_SECONDS
         from waypost.loop.agents.roles import Roles
         from waypost.loop.budget import Budget
         from waypost.loop.endings import Stop
         from waypost.loop.invocation import Invocation
-        from waypost.proof import launch
 
         if ws.run_name:
             raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")

@@ -3,20 +3,19 @@
 import re
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.text import line
 from waypost.memory import relations, runs
 from waypost.memory.relations import End
 from waypost.operations import views
 from waypost.operations.correcting import corrected
 from waypost.operations.finding import RunId, exactly, find, scopes
 from waypost.operations.operation import Operation, OwnId, Paged, Reply, doc
-from waypost.plan import missions, rulings
+from waypost.plan import approvals, missions
 from waypost.records import KINDS, shape_of
-from waypost.records.claim import Claim
-from waypost.records.record import Record
-from waypost.records.relation import Relation, Verb
+from waypost.records.base import Record
+from waypost.records.memory import Claim, Relation, Verb
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.text import line
 
 EndType = Annotated[str, doc("Its kind of record, or claim_revision; only a safeguard.", "TYPE")]
 
@@ -77,7 +76,7 @@ class Add(Operation, kw_only=True):
             twin = relations.twin(ws, relations.between(source, target, new))
             suspects = [] if twin else relations.add(ws, new)
             if not twin and new.verb in relations.FALLS:
-                rulings.reopen_fallen(ws, target.record)
+                approvals.reopen_fallen(ws, target.record)
         data = {**view(ws, twin or new), "appended": not twin, "existing": bool(twin)}
         text = f"{'Already recorded' if twin else 'Recorded'} as {row(twin or new)}"
         return corrected(ws, data, text, suspects)

@@ -4,19 +4,18 @@ import os
 import time
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.text import line, listing, plural
-from waypost.base.times import iso, parse_duration, parse_instant
 from waypost.memory import runs
 from waypost.operations import views
 from waypost.operations.finding import across, scopes
 from waypost.operations.operation import NEXT, Operation, Paged, Reply, TaskId, doc
-from waypost.plan import leases, long_jobs, missions, reminders, reminding, waking
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.reminder import Job, Reminder
-from waypost.records.task import Task
+from waypost.plan import background, leases, missions, reminders
+from waypost.plan.background import last_try
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import BackgroundCommand, Reminder
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.text import iso, line, listing, parse_duration, parse_instant, plural
 
 Until = Annotated[str, doc("Wake when this shell command exits 0.", "CMD")]
 _PAUSE_SECONDS = 0.25
@@ -25,7 +24,7 @@ _PAUSE_SECONDS = 0.25
 def view(ws: Workspace, one: Reminder) -> Json:
     job = one.job and {
         **views.pick(one.job, "command exit_code seconds output"),
-        "log": long_jobs.log_path(ws, one.job) if one.job.log else None,
+        "log": background.log_path(ws, one.job) if one.job.log else None,
         "started_at": one.job.started_at or None,
         "ended_at": one.job.ended_at or None,
     }
@@ -95,7 +94,7 @@ class TaskWait(Operation, kw_only=True):
         if self.until.strip():
             new.until, new.folder = self.until, _working_folder(ws)
         if self.run_.strip():
-            new.job = Job(command=self.run_, folder=ws.root)
+            new.job = BackgroundCommand(command=self.run_, folder=ws.root)
         if not (new.until or new.job):
             hint = f'To wait for a time: waypost remind add "TEXT" --in 1h --task {task.id}'
             raise usage("Give --run CMD, --until CMD, or both.", hint)
@@ -119,15 +118,15 @@ def _working_folder(ws: Workspace) -> str:
 
 
 def _set(ws: Workspace, new: Reminder) -> Reply:
-    one, is_new = reminding.add(ws, new)
+    one, is_new = reminders.add(ws, new)
     in_loop = bool(ws.role)
     if not in_loop:  # a sandbox would end the job with this command, so there the loop starts it
-        long_jobs.start(ws, one)
+        background.start(ws, one)
     one = ws.reread(one)
     rows = [f"{'Set' if is_new else 'Already set:'} {reminders.describe(ws, one)}"]
     if job := one.unfinished_job:
         rows.append(
-            f"Log: {line(long_jobs.log_path(ws, job), 1_000)}"
+            f"Log: {line(background.log_path(ws, job), 1_000)}"
             if job.log
             else "The loop starts the job, outside this run."
         )
@@ -157,7 +156,7 @@ def _notes_on_own_task(ws: Workspace, one: Reminder) -> list[Reminder]:
         if leases.is_mine(ws, task):
             notes = reminders.fired(ws, mission, one.task)
         else:
-            notes = [each for each in reminding.notes_for_me(ws, mission) if each.task == one.task]
+            notes = [each for each in reminders.notes_for_me(ws, mission) if each.task == one.task]
         reminders.mark_delivered(ws, notes)
     return notes
 
@@ -173,7 +172,6 @@ class List(Paged, kw_only=True):
 
 def _last_try(ws: Workspace, one: Reminder) -> str:
     """So that a mistyped condition can be told from one that does not hold yet."""
-    from waypost.plan.conditions import last_try
 
     if not (one.pending and one.until and (result := last_try(ws, one))):
         return ""
@@ -197,8 +195,8 @@ class Cancel(Operation, kw_only=True):
             if not one.live:
                 return Reply(view(ws, one), f"Nothing to cancel: {reminders.describe(ws, one)}")
             had_job = bool(one.unfinished_job)
-            waking.cancel(ws, one, f"{ws.actor} asked")
-        waking.catch_up(ws)
+            reminders.cancel(ws, one, f"{ws.actor} asked")
+        reminders.catch_up(ws)
         one = ws.reread(one)
         unreached = " Its job is out of reach here; the next command outside the sandbox ends it."
         ending = unreached if one.stopping else " Its job is ended." * had_job
@@ -218,12 +216,12 @@ class Wait(Operation, kw_only=True):
         mission = missions.current_or_bare(ws)
         awaited: list[Reminder] = []
         while True:
-            awaited = awaited or [one for one in reminding.in_view(ws, mission) if one.pending]
+            awaited = awaited or [one for one in reminders.in_view(ws, mission) if one.pending]
             for scope in {mission.key: mission, WORKSPACE: Mission()}.values():
                 reminders.tick(ws, scope)
             if reply := _woken(ws, mission, awaited):
                 return reply
-            awaited = [one for one in reminding.in_view(ws, mission) if one.pending]
+            awaited = [one for one in reminders.in_view(ws, mission) if one.pending]
             if not awaited:
                 raise _nothing_pending(ws, mission)
             if (left := deadline - time.monotonic()) <= 0:
@@ -233,7 +231,7 @@ class Wait(Operation, kw_only=True):
 
 
 def _nothing_pending(ws: Workspace, mission: Mission) -> WaypostError:
-    others = [one.id for one in reminding.in_view(ws, mission)]
+    others = [one.id for one in reminders.in_view(ws, mission)]
     kept = f" Due, and kept for a task's holder or the loop: {listing(others)}." * bool(others)
     return WaypostError("nothing_pending", f"No reminder is pending.{kept}", "See: waypost next")
 
@@ -241,7 +239,7 @@ def _nothing_pending(ws: Workspace, mission: Mission) -> WaypostError:
 def _woken(ws: Workspace, mission: Mission, awaited: list[Reminder]) -> Reply | None:
     """A reminder for someone else ends the wait too, but its note stays for them."""
     with ws.transaction():
-        mine = reminding.notes_for_me(ws, mission)
+        mine = reminders.notes_for_me(ws, mission)
         fired = [now for old in awaited if (now := ws.reread(old)).fired_at != old.fired_at]
         due = list({one.key: one for one in (*mine, *fired)}.values())
         notes = [reminders.note(ws, one) for one in due]

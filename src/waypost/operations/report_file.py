@@ -2,10 +2,10 @@
 
 import os
 
-from waypost.base.errors import WaypostError
 from waypost.exports import target
-from waypost.store.place import STATE
+from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
 
 
 def check(ws: Workspace, name: str, start: str = "") -> str:

@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from waypost.base.text import line, plural
 from waypost.briefing import status_page
 from waypost.exports import backup as backups
 from waypost.operations import views
 from waypost.operations.operation import Reply
-from waypost.plan import conflicts, missions, progress
-from waypost.store import backup_file, sharing
+from waypost.plan import approvals, missions, progress
+from waypost.store import sync
+from waypost.store.backup import read_backup
 from waypost.store.workspace import Workspace
+from waypost.util.text import line, plural
 
 _SHOWN = 20
 _FROM_OUTSIDE = (
@@ -19,10 +20,10 @@ _FROM_OUTSIDE = (
 
 
 def restore(ws: Workspace, path: str, dry_run: bool) -> Reply:
-    backup = backup_file.read(path)
+    backup = read_backup(path)
     change = (backups.compare if dry_run else backups.restore)(ws, backup)
     if change.leaks and not dry_run:
-        sharing.keep_up(ws.store)
+        sync.keep_up(ws.store)
         status_page.discard(ws)
     held = Counter(event.kind for event in backup.events if not event.follows)
     new = {event.record for event in change.events if not event.follows}
@@ -51,7 +52,7 @@ def restore(ws: Workspace, path: str, dry_run: bool) -> Reply:
     if dry_run:
         rows.append("Nothing was written. To restore, run this again without --dry-run.")
         return Reply(data, "\n".join(rows))
-    rows += map(str, conflicts.find(ws, 5))
+    rows += map(str, approvals.find_conflicts(ws, 5))
     if not ws.mission_name and (mission := missions.current_or_none(ws)):
         data = views.mission(ws, mission) | {"tasks": progress.counts(ws, mission)} | data
         rows.append(f"The current mission is {mission.id}. Next: waypost resume")

@@ -3,9 +3,6 @@
 from typing import Annotated
 
 from waypost import hosts
-from waypost.base.errors import usage
-from waypost.base.text import plural
-from waypost.base.times import parse_duration
 from waypost.judge import criteria
 from waypost.loop import own_run, shared_records
 from waypost.loop.budget import Budget
@@ -16,9 +13,10 @@ from waypost.loop.judging.single_rollout import Order, SingleRollout
 from waypost.operations import judging, launching, views
 from waypost.operations.operation import Reply, TaskId, doc
 from waypost.plan import leases, missions
-from waypost.records.mission import Mission
-from waypost.records.task import MOST_ROLLOUT, Task
+from waypost.records.plan import MOST_ROLLOUT, Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import parse_duration, plural
 
 _USUAL_ATTEMPTS = 3
 

@@ -2,21 +2,19 @@
 
 from typing import Annotated
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import plural
 from waypost.briefing import status_page
+from waypost.checks.fingerprint import Tree
 from waypost.memory import checkpoints, notes, runs
 from waypost.operations import views
 from waypost.operations.finding import find
 from waypost.operations.operation import Operation, OwnId, Reply, doc
 from waypost.plan import missions
-from waypost.proof.tree import Tree
-from waypost.records.note import Note
-from waypost.records.receipt import Receipt
-from waypost.records.relation import Relation
-from waypost.records.run import Reported, Run
-from waypost.store import sharing
+from waypost.records.memory import Note, Relation
+from waypost.records.runs import Receipt, Reported, Run
+from waypost.store import sync
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import plural
 
 _RECEIPTS_CONSIDERED = 200
 
@@ -83,7 +81,7 @@ class Close(Operation, kw_only=True):
         if self.summary or self.file_changed:
             checkpoints.account_for_files(ws, tree)
         status_page.refresh(ws, missions.current_or_bare(ws))
-        sharing.keep_up(ws.store)
+        sync.keep_up(ws.store)
         checked = _receipts_during(ws, run)
         lines = [f"Closed run {run.id}. Waypost ran {plural(len(checked), 'check')} in it."]
         lines += ["Your commands and tests are stored as reported."] * bool(

@@ -3,16 +3,16 @@
 import os
 from typing import Annotated, get_args
 
-from waypost.base.errors import Json, usage
-from waypost.base.masking import mask
-from waypost.base.text import line
 from waypost.operations import views
 from waypost.operations.operation import Limit, Paged, Reply, doc
 from waypost.records import KINDS
-from waypost.records.note import NoteKind
-from waypost.records.record import Record, status_of
-from waypost.store.fulltext import COUNTED
+from waypost.records.base import Record, status_of
+from waypost.records.memory import NoteKind
+from waypost.store.search import COUNTED
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
+from waypost.util.masking import mask
+from waypost.util.text import line
 from waypost.wiki import folder
 from waypost.wiki.page import Page
 from waypost.wiki.search import WIKI, preview, search

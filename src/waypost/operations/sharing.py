@@ -3,15 +3,15 @@
 import os
 from typing import Annotated
 
-from waypost.base import git
-from waypost.base.errors import WaypostError
-from waypost.base.text import plural
 from waypost.operations import views
 from waypost.operations.finding import find_any
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import conflicts
-from waypost.store import sharing
+from waypost.plan import approvals
+from waypost.store import sync
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import WaypostError
+from waypost.util.text import plural
 
 
 class Share(Operation, kw_only=True):
@@ -23,7 +23,7 @@ class Share(Operation, kw_only=True):
         if not ws.place.top:
             hint = "Run git init first. To move state without git: waypost export"
             raise WaypostError("no_git", f"{ws.root} is not in a git repository.", hint)
-        shared = sharing.share(ws.store)
+        shared = sync.share(ws.store)
         folder = os.path.relpath(ws.place.shared, ws.root)
         written = [f"{folder}/{name}" for name in shared.written]
         rows = [f"Shared {plural(shared.events, 'event')} in {', '.join(written)}."]
@@ -46,8 +46,8 @@ class Settle(Operation, kw_only=True):
     new_id: Annotated[str, doc("Its new id, where two clones chose the same one.", "ID")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        record = conflicts.settle(ws, find_any(ws, self.id), self.new_id)
-        left = conflicts.find(ws, 10)
+        record = approvals.settle_conflict(ws, find_any(ws, self.id), self.new_id)
+        left = approvals.find_conflicts(ws, 10)
         rows = [f"Settled {record.id}.", *map(str, left), "Next: waypost share"]
         data = views.common(ws, record, getattr(record, "status", "current"))
         return Reply(data, "\n".join(rows))

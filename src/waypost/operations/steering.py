@@ -2,21 +2,29 @@
 
 import hashlib
 import os
+import shutil
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.masking import mask
-from waypost.base.text import fenced, line
+import psutil
+
 from waypost.briefing import live, live_file, live_text
 from waypost.operations import delivery
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import directives, missions, steering
+from waypost.plan import missions, steering
 from waypost.store import recovery
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.masking import mask
+from waypost.util.text import fenced, line
 
 File = Annotated[str, doc("Another file than the workspace's live.md.", "FILE")]
 _SHORTEST_INTERVAL = 0.1
+
+_WAIT_SECONDS = 3
 
 
 class Steer(Operation, kw_only=True):
@@ -33,18 +41,18 @@ class Steer(Operation, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if not self.text.strip():
             raise usage("The steering is empty.", 'Say what to do: waypost steer "TEXT"')
-        last, word = directives.latest(ws), steering.parse(self.text).directive
+        last, word = steering.latest_directive(ws), steering.parse(self.text).directive
         if (
             word
             and not ws.is_person
-            and directives.state(ws) != "running"
+            and steering.work_state(ws) != "running"
             and last
             and last.created_by != ws.actor
         ):
-            message = f"Work is {directives.state(ws)}, and only a person can change that."
+            message = f"Work is {steering.work_state(ws)}, and only a person can change that."
             raise WaypostError("needs_person", message, "Record where you are: waypost pause")
         (record,) = steering.add(ws, [self.text])
-        state = directives.state(ws)
+        state = steering.work_state(ws)
         rows = [f"Recorded {record.id}, for the agent's next command: {line(record.text, 100)}"]
         if record.mission != missions.scope(ws):
             rows.append(
@@ -142,13 +150,12 @@ class Reveal(Operation, kw_only=True):
     skip_if_open: Annotated[bool, doc("Do nothing if a program has it open.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.base import revealing
 
         path = _path(ws, self.file)
         if not os.path.exists(path):
             raise _absent(path)
-        skipped = self.skip_if_open and revealing.is_open(path)
-        revealed = not skipped and revealing.reveal(path)
+        skipped = self.skip_if_open and _is_open_in_editor(path)
+        revealed = not skipped and _open_for_person(path)
         text = f"Already open: {path}" if skipped else f"Opened {path}" if revealed else path
         return Reply({"path": path, "revealed": revealed, "skipped": skipped}, text)
 
@@ -160,3 +167,44 @@ class Compact(Operation, kw_only=True):
         archive, sections = live.compact(ws)
         text = f"Archived live.md as {archive}." if archive else "live.md has no line to archive."
         return Reply({"archive": archive or None, "sections_compacted": sections}, text)
+
+
+def _open_for_person(path: str) -> bool:
+    """Whether an opener took the file."""
+    command = _opener(path)
+    if not command or not shutil.which(command[0]):
+        return False
+    null = subprocess.DEVNULL
+    try:
+        process = subprocess.Popen(
+            command, stdin=null, stdout=null, stderr=null, start_new_session=True
+        )
+        # Explorer exits with 1 even when it has worked.
+        return process.wait(_WAIT_SECONDS) == 0 or command[0] == "explorer.exe"
+    except subprocess.TimeoutExpired:  # some openers stay until the window is closed
+        return True
+    except OSError:
+        return False
+
+
+def _opener(path: str) -> list[str]:
+    if sys.platform == "darwin":
+        return ["open", "-R", path]
+    if sys.platform == "win32":
+        return ["explorer.exe", f"/select,{path}"]
+    if shutil.which("wslpath") and shutil.which("explorer.exe"):
+        found = subprocess.run(["wslpath", "-w", path], capture_output=True, text=True)
+        return ["explorer.exe", f"/select,{found.stdout.strip()}"] * (found.returncode == 0)
+    return ["xdg-open", path]
+
+
+def _is_open_in_editor(path: str) -> bool:
+    """Whether an editor's lock file or an open descriptor shows it. Many editors leave neither."""
+    folder, name = os.path.split(os.path.realpath(path))
+    if any(os.path.lexists(os.path.join(folder, lock)) for lock in (f".{name}.swp", f".#{name}")):
+        return True
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if any(file.path == os.path.join(folder, name) for file in process.open_files()):
+                return True
+    return False

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
 
-from waypost.base.errors import WaypostError, usage
 from waypost.operations.operation import Operation, Reply, doc, refuse_agents
-from waypost.plan import renewal
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
-from waypost.store.place import DATABASE_URL
+from waypost.plan import leases
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.store.paths import DATABASE_URL
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
 
 
 class Connect(Operation, kw_only=True):
@@ -23,7 +22,7 @@ class Connect(Operation, kw_only=True):
     name: Annotated[str, doc("Its name there. One that exists is united with it.", "NAME")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.store.postgres import moving
+        from waypost.store.postgres import store
         from waypost.store.postgres.store import PostgresStore
 
         refuse_agents(ws)
@@ -32,7 +31,7 @@ class Connect(Operation, kw_only=True):
             raise usage(f"{DATABASE_URL} is not set.", hint)
         ws.store.told_local = True
         with _keeping_leases(ws):
-            name = moving.connect(ws.store, self.name)
+            name = store.connect(ws.store, self.name)
         where = ws.store.database.link.where
         text = (
             f"Connected to the workspace {name} at {where}.\n"
@@ -50,13 +49,13 @@ class Disconnect(Operation, kw_only=True):
     force: Annotated[bool, doc("Do not ask the database: keep what this clone last saw.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.store.postgres import moving
+        from waypost.store.postgres import store
 
         refuse_agents(ws)
         if not ws.place.is_connected():
             return Reply({"disconnected": False}, "This clone is not connected to a database.")
         with _keeping_leases(ws, ask=not self.force):
-            moving.disconnect(ws.store, self.force)
+            store.disconnect(ws.store, self.force)
         text = f"The workspace is local again. Unset {DATABASE_URL}, or: waypost store connect"
         return Reply({"disconnected": True}, text)
 
@@ -69,10 +68,10 @@ def _keeping_leases(ws: Workspace, ask: bool = True) -> Iterator[None]:
         if ask and ws.place.has_journal():
             ws.store.refresh()
             alive = [
-                renewal.beat_name(task)
+                leases.beat_name(task)
                 for mission in ws.store.linked(Mission, "mission", WORKSPACE)
                 for task in ws.store.linked(Task, "task:active", mission.key)
-                if not renewal.has_expired(ws, task)
+                if not leases.has_expired(ws, task)
             ]
     yield
     for name in alive:

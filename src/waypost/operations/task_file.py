@@ -2,12 +2,12 @@
 
 import re
 
-from waypost.base.errors import WaypostError, usage
 from waypost.formats.spelling import as_bool, fold_key
 from waypost.formats.strict_json import read_json
 from waypost.operations.operation import build
 from waypost.operations.planning import Add
 from waypost.plan import tasks
+from waypost.util.errors import WaypostError, usage
 
 _LISTS = (
     "accept",
@@ -22,7 +22,7 @@ _LISTS = (
 _WHOLE = r"\s*([-+]?\d{1,20})(?:\.0*)?\s*"
 
 
-def read(path: str) -> list[tasks.Wishes]:
+def read(path: str) -> list[tasks.TaskFields]:
     entries = read_json(path)
     example = (
         'Write it like: [{"title": "Parse", "id": "parse", "check": "make test", "after": []}]'
@@ -42,7 +42,7 @@ def read(path: str) -> list[tasks.Wishes]:
     return wishes
 
 
-def _read_entry(entry: object) -> tasks.Wishes:
+def _read_entry(entry: object) -> tasks.TaskFields:
     if not isinstance(entry, dict):
         raise usage("It is not an object.")
     fields = {fold_key(key): value for key, value in entry.items() if value is not None}

@@ -3,13 +3,13 @@
 import sys
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import exact, listing, plural
 from waypost.briefing import untrusted
+from waypost.checks.trust import Item
 from waypost.operations import views
 from waypost.operations.operation import NEXT, Operation, Reply, doc, refuse_agents
-from waypost.proof.trust import Item
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import exact, listing, plural
 
 
 class Trust(Operation, kw_only=True):

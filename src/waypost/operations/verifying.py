@@ -2,18 +2,17 @@
 
 from typing import Annotated
 
-from waypost.base.errors import Json, WaypostError
-from waypost.base.text import fenced, line, listing, plural, tail
 from waypost.memory.artifacts import Freshness
 from waypost.operations import views
 from waypost.operations.finding import find_any, scopes
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import missions, verification
-from waypost.plan.verification import Finding
-from waypost.records.artifact import Artifact
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import missions
+from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError
+from waypost.util.text import fenced, line, listing, plural, tail
 
 _PASSES_SHOWN = 30
 
@@ -30,7 +29,7 @@ class Verify(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         mission = missions.current_or_bare(ws)
-        wanted = [verification.require_check(find_any(ws, name)) for name in self.id]
+        wanted = [require_check(find_any(ws, name)) for name in self.id]
         if strangers := [
             one
             for one in wanted
@@ -41,10 +40,10 @@ class Verify(Operation, kw_only=True):
                 "not_found", f"{strangers[0].subject.id} is in another mission.", hint
             )
         if not wanted:
-            wanted = verification.everything(ws, mission) + verification.of_evidence(ws, scopes(ws))
+            wanted = mission_checks(ws, mission) + evidence_checks(ws, scopes(ws))
         if not wanted:
             missions.current(ws)  # with no mission either, success would say too much
-        findings = verification.verify(ws, mission, wanted, fresh=self.all, partly=True)
+        findings = verify(ws, mission, wanted, fresh=self.all, partly=True)
         freshness = Freshness(ws)
         for finding in findings:
             if isinstance(artifact := finding.check.subject, Artifact):

@@ -4,22 +4,18 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from waypost.base.errors import Json
-from waypost.base.text import line
-from waypost.base.times import iso
-from waypost.plan.renewal import expires_at
-from waypost.records.record import Record
+from waypost.plan.leases import as_it_stands, expires_at
+from waypost.records.base import Record
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import iso, line
 
 if TYPE_CHECKING:
-    from waypost.proof.tree import Tree
-    from waypost.proof.trust import Item
-    from waypost.records.checkpoint import Checkpoint
-    from waypost.records.judgement import Judgement
-    from waypost.records.mission import Mission
-    from waypost.records.note import Note
-    from waypost.records.run import Run
-    from waypost.records.task import Regression, Task
+    from waypost.checks.fingerprint import Tree
+    from waypost.checks.trust import Item
+    from waypost.records.memory import Note
+    from waypost.records.plan import Mission, Regression, Task
+    from waypost.records.runs import Checkpoint, Judgement, Run
 
 
 def pick(record: object, names: str) -> Json:
@@ -42,8 +38,6 @@ def common(ws: Workspace, record: Record, status: str) -> Json:
 
 def task(ws: Workspace, one: "Task", tree: "Tree | None" = None) -> Json:
     if one.lease:
-        from waypost.plan.leases import as_it_stands
-
         one = as_it_stands(ws, one)
     status, lease = one.stage, one.lease
     submission, links = one.submission, pick(one, "parent replaces replaced_by failure")
@@ -76,7 +70,7 @@ def task(ws: Workspace, one: "Task", tree: "Tree | None" = None) -> Json:
 
 
 def _numbers(ws: Workspace, one: "Task") -> list[int]:
-    from waypost.records.mission import Mission
+    from waypost.records.plan import Mission
 
     criteria = ws.store.get(Mission, one.mission).criteria
     return [number for number, each in enumerate(criteria, 1) if each.key in one.covers]
@@ -89,8 +83,8 @@ def regression(one: "Regression | None") -> Json | None:
 def _proof(ws: Workspace, one: "Task", tree: "Tree | None") -> str | None:
     if not one.acceptance and not one.failure:
         return None
+    from waypost.checks.fingerprint import Tree
     from waypost.plan.progress import proof_of
-    from waypost.proof.tree import Tree
 
     return proof_of(ws, tree or Tree(ws.place), one)
 
@@ -112,21 +106,21 @@ def task_row(view: Json) -> str:
 
 
 def mission(ws: Workspace, one: "Mission", tree: "Tree | None" = None) -> Json:
-    from waypost.plan import allowance, coverage, progress
-    from waypost.proof.tree import Tree
+    from waypost.checks.fingerprint import Tree
+    from waypost.plan import audit, missions, progress
 
     tree = tree or Tree(ws.place)
     return {
         **common(ws, one, one.status),
         **pick(one, "goal scrutiny setup serve ready policy outcome shortfalls"),
-        "rounds": allowance.rounds(ws, one),
+        "rounds": missions.rounds_used(ws, one),
         "max_rounds": one.max_rounds or None,
         "max_hours": one.max_hours or None,
-        "budget_spent": bool(allowance.spent(ws, one)),
+        "budget_spent": bool(missions.budget_spent(ws, one)),
         "criteria": [
             {"text": each.criterion.label, "check": each.criterion.check}
             | pick(each, "proof met basis")
-            for each in coverage.of(ws, one, tree)
+            for each in audit.coverage_of(ws, one, tree)
         ],
         "protect": list(one.guards),
         "spec": ws.id_of(one.spec) or None,
@@ -175,9 +169,9 @@ def usage(one: "Run | Judgement") -> Json:
 
 
 def used(one: "Run") -> str:
-    from waypost.memory import spending
+    from waypost.memory import runs
 
-    return spending.of_runs([one]).usage()
+    return runs.spent_by([one]).usage()
 
 
 def untrusted(one: "Item") -> Json:

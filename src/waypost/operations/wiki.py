@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from waypost.base.errors import usage
-from waypost.base.text import line, plural
 from waypost.operations.operation import Limit, Operation, Paged, Reply, doc
 from waypost.operations.searching import NOTHING, Query, hit_row, hit_view, page_view
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import line, plural
 from waypost.wiki import folder
 from waypost.wiki.search import WIKI, search
 
@@ -31,7 +31,7 @@ class Write(Operation, kw_only=True):
     append: Annotated[bool, doc("Add to the end of the page, and keep the rest.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.base.decoding import read_text
+        from waypost.util.files import read_user_text
         from waypost.wiki import writing
 
         if self.content and self.from_:
@@ -42,7 +42,7 @@ class Write(Operation, kw_only=True):
             title=self.title,
             category=self.category or "workers" * bool(self.capability),
             summary=self.summary,
-            content=read_text(self.from_) if self.from_ else self.content,
+            content=read_user_text(self.from_) if self.from_ else self.content,
             tags=self.tag,
             capabilities=self.capability,
             append=self.append,

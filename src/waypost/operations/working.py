@@ -2,16 +2,16 @@
 
 from typing import Annotated
 
-from waypost.base.errors import Json
-from waypost.base.text import line, listing
-from waypost.base.times import parse_duration
 from waypost.briefing import recall
 from waypost.briefing.task_sheet import notes_on, sheet
 from waypost.operations import views
 from waypost.operations.operation import NEXT, Operation, Reply, TaskId, doc
-from waypost.plan import directives, graph, leases, missions, pool, taking, transitions
-from waypost.records.task import Task
+from waypost.plan import graph, leases, missions, steering, transitions
+from waypost.plan.take import take
+from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import line, listing, parse_duration
 
 Because = Annotated[str, doc("The reason, which later runs will read.", "TEXT")]
 Can = Annotated[list[str], doc("A capability of yours, for tasks that need one.", "CAP")]
@@ -39,8 +39,8 @@ class Take(Operation, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         seconds = parse_duration(self.lease, "--lease")
         task = missions.find_task(ws, self.id) if self.id else None
-        directives.require_leave_to_take(ws, missions.current(ws), task)
-        task = taking.take(ws, missions.current(ws), task, seconds, self.takeover, self.can)
+        steering.require_leave_to_take(ws, missions.current(ws), task)
+        task = take(ws, missions.current(ws), task, seconds, self.takeover, self.can)
         inputs, handed = _inputs(ws, task)
         step = f"\nNext step: {line(task.next_step, 600)}" if task.next_step else ""
         related = recall.recall(ws, task, notes_on(ws, task)[0])
@@ -56,15 +56,15 @@ def _deliver_notes(ws: Workspace, task: Task) -> Json:
     if ws.run_name or not ws.store.count("reminder:live", task.key):
         return {}
     from waypost.operations.reminding import view
-    from waypost.plan import waking
+    from waypost.plan import reminders
 
-    due = [one for one in waking.live(ws, task.key) if one.unread]
-    waking.mark_delivered(ws, due)
+    due = [one for one in reminders.live(ws, task.key) if one.unread]
+    reminders.mark_delivered(ws, due)
     return {"reminders": [view(ws, ws.reread(one)) for one in due]}
 
 
 def _inputs(ws: Workspace, task: Task) -> tuple[list[Json], str]:
-    if not pool.inputs(ws, task):
+    if not graph.inputs(ws, task):
         return [], ""
     from waypost.briefing import task_inputs
 

@@ -2,19 +2,18 @@
 
 from typing import Annotated
 
-from waypost.base.errors import usage
-from waypost.base.text import listing, plural
 from waypost.briefing import live, live_file, status_page
 from waypost.operations import views
 from waypost.operations.finding import find_any
 from waypost.operations.operation import Operation, Reply, doc
-from waypost.plan import conflicts, graph, missions
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
-from waypost.store import epochs, integrity, redacting, sharing
+from waypost.plan import approvals, graph, missions
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Receipt
+from waypost.store import maintenance, sync
 from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.text import listing, plural
 
 
 class Init(Operation, kw_only=True):
@@ -31,7 +30,7 @@ class Init(Operation, kw_only=True):
         if self.force and ws.place.has_state():
             reply = Reset().run(ws)
             return Reply({"root": ws.root, "created": True, **reply.data}, reply.text)
-        made = epochs.initialise(ws.store, ws.actor)
+        made = maintenance.initialise(ws.store, ws.actor)
         live_file.ensure(ws)
         text = f"Made a workspace in {ws.root}." if made else f"{ws.root} is already a workspace."
         data = {"root": ws.root, "created": made}
@@ -46,13 +45,13 @@ class Validate(Operation, kw_only=True):
     )
 
     def run(self, ws: Workspace) -> Reply:
-        aside = integrity.repair(ws.store) if self.repair else ""
-        found = integrity.examine(ws.store)
+        aside = maintenance.repair(ws.store) if self.repair else ""
+        found = maintenance.examine(ws.store)
         rows = [f"Damaged lines were set aside in {aside}."] * bool(aside)
         advice = ["Restore the journal from a backup, or: waypost validate --repair"]
         advice *= bool(found.errors)
         found.errors += found.shared_errors
-        found.errors += [str(one) for one in conflicts.find(ws) if one.kind != "cycle"]
+        found.errors += [str(one) for one in approvals.find_conflicts(ws) if one.kind != "cycle"]
         for mission in ws.store.linked(Mission, "mission", WORKSPACE):
             found.errors += _plan_faults(ws, mission)
         rows += [f"Error: {text}" for text in found.errors] + advice
@@ -72,7 +71,7 @@ def _plan_faults(ws: Workspace, mission: Mission) -> list[str]:
         if not keys.issuperset([*task.after, task.parent])
     ]
     if cycle := graph.find_cycle(ws, [task for task in tasks if task.after or task.parent]):
-        faults.append(str(conflicts.of_cycle(ws, mission, cycle)))
+        faults.append(str(approvals.cycle_conflict(ws, mission, cycle)))
     return faults
 
 
@@ -98,8 +97,8 @@ class Redact(Operation, kw_only=True):
         live_erasing.erase(ws, self.text, record)
         receipts = ws.store.linked(Receipt, "receipt:of", record.key) if record else []
         keys = {one.key for one in (record, *receipts) if one}
-        count = redacting.redact(ws.store, ws.actor, keys, self.text)
-        replaced = sharing.keep_up(ws.store, self.text).removed
+        count = maintenance.redact(ws.store, ws.actor, keys, self.text)
+        replaced = sync.keep_up(ws.store, self.text).removed
         if status_page.discard(ws):
             status_page.refresh(ws, missions.current_or_bare(ws))
         rows = [f"Erased {plural(count, 'value')} from the journal, the index and the logs."]
@@ -122,10 +121,10 @@ class Reset(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         with live.staying_read(ws, self.purge):
-            archive = epochs.reset(ws.store, ws.actor, self.purge)
+            archive = maintenance.reset(ws.store, ws.actor, self.purge)
         status_page.discard(ws)
         if ws.place.shared_names():
-            sharing.share(ws.store, drop_older=self.purge)
+            sync.share(ws.store, drop_older=self.purge)
             ws.store.notices.append("Committing .waypost/shared resets the other clones too.")
         text = f"The old state is archived in {archive}." if archive else "The state is deleted."
         return Reply({"archive": archive or None}, f'{text}\nNext: waypost mission start "GOAL"')

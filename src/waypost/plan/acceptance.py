@@ -1,34 +1,54 @@
 """Finishing a task: Waypost runs the check, and decides whether the pass proves anything."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import islice, takewhile
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line, listing, output_end
-from waypost.memory import runs
-from waypost.plan import leases, method, missions, pool, taking
-from waypost.proof import checks, evidence, trust
-from waypost.proof.protection import Protector
-from waypost.proof.tree import Tree, fingerprint_of
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.review import Review
-from waypost.records.task import Acceptance, Submission, Task
+from waypost.checks import trust
+from waypost.checks.fingerprint import Tree, fingerprint_of
+from waypost.checks.protected import Protector
+from waypost.checks.run import Check, run_check
+from waypost.memory import evidence, runs
+from waypost.memory.evidence import may_read
+from waypost.plan import graph, leases, missions
+from waypost.plan.take import set_baseline
+from waypost.records.memory import Artifact
+from waypost.records.plan import Acceptance, Mission, Review, Submission, Task
+from waypost.records.runs import Receipt, Reported, Run
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.files import read_text
+from waypost.util.globs import Globs
+from waypost.util.text import line, listing, output_end
+
+CARD_ADVICE = (
+    "Write method-card.md: what existing work you reused or looked for, and any downgrade from "
+    "the standard method (or that there is none). Submit it with --evidence."
+)
+_CARD_NAME = r"(?i)method[-_ ]?card"
+_CARD_TOPICS = {
+    "reuse": r"re-?us\w*|existing|prior (?:work|art)",
+    "downgrade": r"downgrad\w*",
+}
+_ANY_TOPIC = "|".join(_CARD_TOPICS.values())
+_LETTER = r"[^\W\d_]"
+_UNFILLED = r"(?s)<!--.*?-->|<[^<>:\n]*>|\[[^][\n]*\](?!\()|\b(?:todo|tbd|fixme)\b[^\n]*"
 
 
-def check_of(task: Task) -> checks.Check:
-    return checks.Check(task.check, task, task.paths, task.timeout)
+def check_of(task: Task) -> Check:
+    return Check(task.check, task, task.paths, task.timeout)
 
 
-def run_check(ws: Workspace, task: Task) -> tuple[Receipt | None, list[str]]:
+def run_task_check(ws: Workspace, task: Task) -> tuple[Receipt | None, list[str]]:
     """The receipt, if the task has a check, and the protected files that differ."""
     guards = task.guards, ws.store.get(Mission, task.mission).guards
     # Before as well as after, or the check itself could put a protected file back.
     breaches = Protector(ws).breaches(*guards)
     check = check_of(task)
     check.compromised = bool(breaches)
-    receipt = checks.run(ws, check) if task.check else None
+    receipt = run_check(ws, check) if task.check else None
     return receipt, breaches or Protector(ws).breaches(*guards)
 
 
@@ -38,7 +58,7 @@ def finish(
     summary: str = "",
     evidence_paths: Sequence[str] = (),
     again: bool = False,
-    can: pool.Capabilities = None,
+    can: graph.Capabilities = None,
     merged: bool = False,
 ) -> Task:
     """Accept the task or send it to review. ``again`` judges anew what this actor had accepted.
@@ -49,13 +69,13 @@ def finish(
     if task.status == "accepted" and _submitted_by_me(ws, task) and not again:
         return task
     if ws.store.count("reminder:pending", task.key):
-        from waypost.plan.waking import refuse_while_job_runs
+        from waypost.plan.reminders import refuse_while_job_runs
 
         refuse_while_job_runs(ws, task)
     trust.require_check(ws, task.check, task.mission)
     leases.sweep(ws, ws.store.get(Mission, task.mission))
     task = _hold(ws, task, again, can)
-    receipt, breaches = run_check(ws, task)
+    receipt, breaches = run_task_check(ws, task)
     passed = receipt is None or receipt.passed
     files, card_fault = _evidence(ws, task, evidence_paths) if passed else ({}, "")
     if receipt and passed and task.paths and receipt.fingerprint == fingerprint_of({}):
@@ -89,12 +109,12 @@ def _evidence(ws: Workspace, task: Task, named: Sequence[str]) -> tuple[dict[str
     """Hashed after the check, which may have written it. Also gives the method card's fault."""
     earlier = task.submission.evidence if task.submission else {}
     own = [path for path in earlier if evidence.may_read(ws.root, path, task)]
-    kept = [os.path.join(ws.root, path) for path in [*own, *method.at_hand(ws, task)]]
+    kept = [os.path.join(ws.root, path) for path in [*own, *_evidence_at_hand(ws, task)]]
     files = evidence.collect(ws.root, [*filter(os.path.isfile, kept), *named])
-    method.require_evidence(task, files)
-    fault = method.card_fault(ws, task, files)
+    require_evidence(task, files)
+    fault = card_fault(ws, task, files)
     if fault and runs.launched(ws):  # a loop's reviewer could only reject it
-        raise method.card_refusal(task, fault, method.CARD_ADVICE)
+        raise card_refusal(task, fault, CARD_ADVICE)
     return files, fault
 
 
@@ -102,7 +122,7 @@ def _submitted_by_me(ws: Workspace, task: Task) -> bool:
     return task.submission is not None and task.submission.by == ws.actor
 
 
-def _hold(ws: Workspace, task: Task, again: bool, can: pool.Capabilities) -> Task:
+def _hold(ws: Workspace, task: Task, again: bool, can: graph.Capabilities) -> Task:
     run = runs.launched(ws)
     with ws.transaction():
         task = ws.reread(task)
@@ -119,21 +139,21 @@ def _hold(ws: Workspace, task: Task, again: bool, can: pool.Capabilities) -> Tas
         leases.require_unhindered(ws, task, despite_block=task.step in ("uncertain", "applied"))
         if task.status != "active" or not leases.is_mine(ws, task) or leases.why_ended(ws, task):
             if task.last_holder != ws.actor:
-                pool.require_capable(task, can)
+                graph.require_capable(task, can)
             leases.grant(ws, task)
             task.blocked, task.acceptance = "", None
             waits = task.step == "waited" and task.waiting
             if task.one_way and not waits and not leases.only_rest_is_left(task):
                 task.step = "begun"
             if run:  # a loop's agent cannot skip `take` to pass off a green check as work
-                taking.set_baseline(task, Tree(ws.place))
+                set_baseline(task, Tree(ws.place))
         return ws.store.save(task, "taken")
 
 
 def _require_last_holder(ws: Workspace, task: Task) -> None:
     if task.last_holder not in ("", ws.actor):
         message = f"{task.last_holder} has taken {task.id} since you held it."
-        raise WaypostError("lease_lost", message, f"Look at it afresh: {pool.take_command(task)}")
+        raise WaypostError("lease_lost", message, f"Look at it afresh: {graph.take_command(task)}")
 
 
 def _require_unchanged(ws: Workspace, task: Task, judged: Task) -> None:
@@ -217,7 +237,7 @@ def accept(ws: Workspace, task: Task, reviewer: str = "", summary: str = "") -> 
     task.status, task.regression, task.because, task.failure = "accepted", None, "", ""
     ws.store.save(task, "accepted")
     if ws.store.count("reminder:live", task.key):
-        from waypost.plan.waking import notice
+        from waypost.plan.reminders import notice
 
         notice(ws)  # cancels them now, or a regression would bring them back
     return task
@@ -238,3 +258,103 @@ def failure(task: Task, receipt: Receipt, hint: str = "") -> WaypostError:
         hint or f"Fix that{how}, then run again: waypost task done {task.id}",
         {"id": task.id, "kind": task.KIND, "status": task.status, "receipt": receipt.id},
     )
+
+
+def _evidence_at_hand(ws: Workspace, task: Task) -> list[str]:
+    """The required files that are where the plan names them, and a card published for the task."""
+    named = [(name.lstrip("/"), task) for name in task.requires]
+    published = (
+        ws.store.linked(Artifact, "artifact:standing", task.key) if task.has_high_scrutiny else []
+    )
+    cards = [(a.path, a) for a in published if re.search(_CARD_NAME, f"{a.type} {a.path}")]
+    paths = (path for path, holder in (*named, *cards) if may_read(ws.root, path, holder))
+    return [path for path in paths if os.path.isfile(os.path.join(ws.root, path))]
+
+
+def require_evidence(task: Task, paths: Iterable[str]) -> None:
+    given = list(paths)
+    if missing := [name for name in task.requires if not any(map(Globs([name]).covers, given))]:
+        raise WaypostError(
+            "evidence_missing",
+            f"The verification plan of {task.id} requires evidence: {listing(missing)}.",
+            f"Make it, then: waypost task done {task.id} --evidence PATH",
+        )
+
+
+def card_fault(ws: Workspace, task: Task, paths: Iterable[str]) -> str:
+    """What is wrong with the method card. Whether it is true is the reviewer's to judge."""
+    if not task.has_high_scrutiny:
+        return ""
+    published = ws.store.linked(Artifact, "artifact:standing", task.key)
+    typed = {one.path for one in published if re.search(_CARD_NAME, one.type)}
+    cards = [
+        path for path in paths if path in typed or re.search(_CARD_NAME, os.path.basename(path))
+    ]
+    if not cards:
+        return "it has no method card"
+    texts = (read_text(os.path.join(ws.root, path)) for path in cards)
+    text = "\n".join(texts).replace("\0", "").lower()
+    silent = [topic for topic, words in _CARD_TOPICS.items() if not _speaks_of(text, words)]
+    return f"its method card says nothing of {' or '.join(silent)}" if silent else ""
+
+
+def card_refusal(task: Task, fault: str, hint: str) -> WaypostError:
+    return WaypostError("method_card", f"{task.id} has high scrutiny, and {fault}.", hint)
+
+
+def _speaks_of(text: str, words: str) -> bool:
+    """A heading or label with nothing under it does not count, nor does a blank left unfilled."""
+    rows = [row.strip() for row in re.sub(_UNFILLED, "", text).splitlines()]
+    rows = [row for row in rows if re.search(_LETTER, row)]
+    for number, row in enumerate(rows):
+        if re.search(words, row):
+            under = takewhile(partial(_is_under, row), islice(rows, number + 1, None))
+            if not _is_label(row) or not all(map(_is_label, under)):
+                return True
+    return False
+
+
+def _is_under(label: str, row: str) -> bool:
+    """Whether a row goes on with the label's topic, as text or as a deeper heading of no topic."""
+    is_deeper = 0 < _depth(label) < _depth(row)
+    return (is_deeper and not re.search(_ANY_TOPIC, row)) or not _is_label(row)
+
+
+def _depth(row: str) -> int:
+    return len(row) - len(row.lstrip("#"))
+
+
+def _is_label(row: str) -> bool:
+    if row.rstrip("*_ ").endswith(":") or (row.startswith("#") and ":" not in row):
+        return True
+    return not re.search(_LETTER, re.sub(f"{_CARD_NAME}|{_ANY_TOPIC}|\\b(?:and|or)\\b", "", row))
+
+
+def attempt_at(ws: Workspace, task: Task) -> Run | None:
+    """This process's run, if that is an attempt at the task."""
+    if not task.lease or leases.is_mine(ws, task):
+        return None
+    run = runs.launched(ws)
+    is_attempt = run and run.task == task.key and ws.store.count("rollout:running", task.key)
+    return run if is_attempt else None
+
+
+def refuse_in_attempt(ws: Workspace) -> None:
+    run = runs.launched(ws)
+    if run and run.task and attempt_at(ws, ws.store.get(Task, run.task)):
+        message = "This run is one of several attempts, so it cannot do that to the task."
+        raise WaypostError(
+            "not_your_role", message, "If you cannot do it, say why and end the run."
+        )
+
+
+def finish_attempt(ws: Workspace, run: Run, task: Task, summary: str, named: Sequence[str]) -> None:
+    """The summary and the evidence are kept with the run, for the case that it wins."""
+    receipt, _ = run_task_check(ws, task)
+    if receipt and not receipt.passed:
+        raise failure(task, receipt)
+    paths = list(evidence.collect(ws.root, named))
+    with ws.transaction():
+        run = ws.reread(run)
+        run.summary, run.reported = summary or run.summary, Reported(artifacts=paths)
+        ws.store.save(run, "attempted")

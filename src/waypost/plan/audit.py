@@ -1,19 +1,35 @@
-"""Auditing a mission, and completing it if that leaves no gap."""
+"""Auditing a mission: what each criterion rests on, the gaps, and completing it without any."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
+from msgspec import Struct
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import plural
-from waypost.plan import allowance, gaps, leases, verification, waking
-from waypost.plan.gaps import Gap
-from waypost.plan.verification import Finding
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.receipts import Proof
+from waypost.memory import evidence, invalidation
+from waypost.memory.artifacts import Freshness
+from waypost.plan import blind_review, leases, missions, progress, reminders
+from waypost.plan.verify import Finding, mission_checks, verify
+from waypost.records.base import SUSPECT, WORKSPACE, Record
+from waypost.records.memory import Artifact
+from waypost.records.plan import Criterion, Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import line, listing, plural
 
 _GAPS_SHOWN = 200
+
+_WEAKEST_FIRST: tuple[Proof, ...] = ("failing", "stale", "unverified", "reviewed", "verified")
+_MANY_TASKS = 200
+"""Past this, one unfinished task settles the matter and the others are not read."""
+
+
+class Gap(Struct):
+    code: str
+    id: str
+    message: str
 
 
 class Incomplete(WaypostError):
@@ -43,7 +59,7 @@ def gap_rows(found: list[Gap]) -> list[str]:
 def examine(ws: Workspace, mission: Mission) -> list[Gap]:
     """The gaps as they are now. Only checks that have gone stale are run."""
     findings, tree = _run_checks(ws, mission, fresh=False)
-    return gaps.find(ws, ws.reread(mission), findings, tree)
+    return _find_gaps(ws, ws.reread(mission), findings, tree)
 
 
 def complete(
@@ -59,24 +75,190 @@ def complete(
     confirm()
     with ws.transaction():
         mission = ws.reread(mission)
-        found = gaps.find(ws, mission, findings, tree)
-        if found and (not allowance.allows_partial(ws, mission) or ws.store.damage()):
+        found = _find_gaps(ws, mission, findings, tree)
+        if found and (not missions.allows_partial(ws, mission) or ws.store.damage()):
             raise Incomplete(mission, found)
         mission.status, mission.completed_at = "completed", ws.timestamp()
         mission.commit = tree.commit
         mission.shortfalls = [gap.message for gap in found[:_GAPS_SHOWN]]
         ws.store.save(mission, "completed")
-    waking.catch_up(ws)
+    reminders.catch_up(ws)
     return mission
 
 
 def _run_checks(ws: Workspace, mission: Mission, fresh: bool) -> tuple[list[Finding], Tree]:
     leases.sweep(ws, mission)
-    findings = verification.verify(ws, mission, verification.everything(ws, mission), fresh)
+    findings = verify(ws, mission, mission_checks(ws, mission), fresh)
     if all(finding.holds for finding in findings):
         # One check may have changed files that an earlier one had passed on.
-        findings = verification.verify(ws, mission, [one.check for one in findings], fresh=False)
+        findings = verify(ws, mission, [one.check for one in findings], fresh=False)
     tree = Tree(ws.place)
     if findings:
         _ = tree.files  # ask git now, so that the lock is not held meanwhile
     return findings, tree
+
+
+def _find_gaps(ws: Workspace, mission: Mission, findings: list[Finding], tree: Tree) -> list[Gap]:
+    """``findings`` are the checks' results. All else is read from the records and the files."""
+    tasks = ws.store.linked(Task, "task", mission.key)
+    gaps = [
+        *(gap for finding in findings for gap in _of_check(finding)),
+        *(gap for task in tasks for gap in _of_task(ws, task)),
+        *_of_evidence(ws, mission),
+        *_of_mission(ws, mission, tree),
+    ]
+    if (
+        not gaps
+        and not any(task.acceptance for task in tasks)
+        and not any(c.check for c in mission.criteria)
+    ):
+        message = "Nothing shows that the goal was met: no task is accepted, and it has no check"
+        return [Gap("no_proof", mission.id, message)]
+    return gaps or list(_unproven(ws, mission, tree))
+
+
+def _of_check(finding: Finding) -> Iterator[Gap]:
+    subject, receipt = finding.check.subject, finding.receipt
+    name = subject.id if isinstance(subject, Task) else "The mission"
+    if finding.breaches:
+        message = f"{name}: protected files differ: {listing(finding.breaches)}"
+        yield Gap("protected_changed", subject.id, message)
+    elif receipt and not receipt.passed:
+        code = "check_failed" if isinstance(subject, Task) else "criterion_unmet"
+        message = (
+            f"{name}: `{line(receipt.command)}` {receipt.verdict()} (waypost show {receipt.id})"
+        )
+        yield Gap(code, subject.id, message)
+    elif not finding.holds:
+        yield Gap("check_unstable", subject.id, f"{name}: {finding.trouble or 'no result'}")
+
+
+def _of_task(ws: Workspace, task: Task) -> Iterator[Gap]:
+    if not task.settled:
+        state: str = "blocked" if task.blocked else task.status
+        state += ", and not yet replaced or dropped" * (state == "rejected")
+        if state == "accepted":
+            step = "committed" if task.uncommitted else "merged"
+            state = f"done, but not {step} yet (waypost loop does that)"
+        yield Gap("task_unfinished", task.id, f"{task.id} is {state}: {line(task.title)}")
+    if not task.acceptance:
+        return
+    if task.acceptance.version != task.terms().version():
+        yield Gap("terms_changed", task.id, f"{task.id} was accepted under other terms than it has")
+    if task.submission and (changed := evidence.altered(ws.root, task.submission.evidence)):
+        message = f"{task.id}: its evidence has changed or is gone: {listing(changed)}"
+        yield Gap(
+            "evidence_changed",
+            task.id,
+            f"{message}. Restore it, or reopen the task and submit it again",
+        )
+
+
+def _of_evidence(ws: Workspace, mission: Mission) -> Iterator[Gap]:
+    for record in ws.store.linked(Record, SUSPECT, mission.key):
+        is_result = isinstance(record, Task) and record.acceptance
+        if is_result or record.KIND in ("claim", "artifact"):
+            why = invalidation.why_suspect(ws, record)
+            message = (
+                f"{record.id} is suspect, as {why}. Redo it, or: waypost note confirm {record.id}"
+            )
+            yield Gap("suspect", record.id, message)
+    freshness = Freshness(ws)
+    for artifact in ws.store.linked(Artifact, "artifact:standing", mission.key):
+        task = ws.store.lookup(artifact.task)
+        if isinstance(task, Task) and task.acceptance and (why := freshness.why_stale(artifact)):
+            message = f"{artifact.id}, which {task.id} published, is stale: {why}"
+            fix = f"Make it anew, then: waypost artifact add --id {artifact.id}"
+            yield Gap("evidence_changed", artifact.id, f"{message}. {fix}")
+
+
+def _of_mission(ws: Workspace, mission: Mission, tree: Tree) -> Iterator[Gap]:
+    if damage := ws.store.damage():
+        yield Gap("journal_damaged", mission.id, damage)
+    for number, covered in enumerate(coverage_of(ws, mission, tree), 1):
+        if not covered.met and not covered.criterion.check:
+            label = line(covered.criterion.text)
+            message = f"Criterion {number} ({label}) has no evidence: {covered.basis}"
+            fix = f". Name the task that meets it: waypost task edit ID --covers {number}"
+            yield Gap("criterion_unmet", mission.id, message + fix * (not covered.records))
+    for scope in (mission.key, WORKSPACE):
+        for friction in ws.store.linked(Record, "friction:blocking", scope):
+            message = f"The friction {friction.id} blocks a release: {line(friction.headline())}"
+            yield Gap(
+                "friction_blocking", friction.id, f"{message}. See: waypost friction settle --help"
+            )
+    for code, message in blind_review.objections(ws, mission):
+        yield Gap(code, mission.id, message)
+
+
+def _unproven(ws: Workspace, mission: Mission, tree: Tree) -> Iterator[Gap]:
+    """Whatever was added or went stale while the checks ran."""
+    for check in mission_checks(ws, mission):
+        if check.command and receipts.proof_of(ws, tree, check.command, check.paths) != "verified":
+            message = f"`{line(check.command)}` has not passed on these files"
+            yield Gap("check_stale", check.subject.id, message)
+
+
+class Coverage(Struct):
+    criterion: Criterion
+    proof: Proof
+    met: bool
+    basis: str
+    """In words: what it rests on, or what it lacks."""
+    records: list[str] = []
+    """The ids of its evidence."""
+
+
+def coverage_of(ws: Workspace, mission: Mission, tree: Tree) -> list[Coverage]:
+    return [_cover(ws, mission, tree, criterion) for criterion in mission.criteria]
+
+
+def _cover(ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion) -> Coverage:
+    if criterion.check:
+        proof = receipts.proof_of(ws, tree, criterion.check)
+        last = receipts.latest(ws, criterion.check)
+        return Coverage(
+            criterion, proof, proof == "verified", "its own check", [last.id] if last else []
+        )
+    target = f"{mission.key} {criterion.key}"
+    if ws.store.count("covers", target) > _MANY_TASKS and (
+        left := ws.store.count("covers:unfinished", target)
+    ):
+        ids = [task.id for task in ws.store.linked(Task, "covers:unfinished", target, 8)]
+        basis = f"{listing(ids, total=left)} is unfinished"
+        return Coverage(criterion, "unverified", False, basis, ids)
+    named = ws.store.linked(Task, "covers", target)
+    if tasks := [task for task in named if task.status != "dropped" and not task.replaced_by]:
+        return _by_tasks(ws, mission, tree, criterion, tasks)
+    review, outdated = blind_review.current(ws, mission)
+    if review and review.status == "accept" and not outdated:
+        return Coverage(criterion, "reviewed", True, f"the blind review {review.id}", [review.id])
+    if _plan_stands_for(ws, mission, criterion):
+        return Coverage(criterion, "unverified", True, "the plan as a whole; no task names it")
+    lack = f"{listing([task.id for task in named])} was dropped" if named else "no task covers it"
+    return Coverage(criterion, "unverified", False, lack)
+
+
+def _by_tasks(
+    ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion, tasks: list[Task]
+) -> Coverage:
+    ids = [task.id for task in tasks]
+    if unfinished := [task.id for task in tasks if not task.acceptance or ws.store.doubts(task)]:
+        return Coverage(
+            criterion, "unverified", False, f"{listing(unfinished)} is unfinished or suspect", ids
+        )
+    proofs = [progress.proof_of(ws, tree, task) or "unverified" for task in tasks]
+    proof = min(proofs, key=_WEAKEST_FIRST.index)
+    # Someone's word is evidence only where the mission itself asks for no more.
+    met = proof in ("verified", "reviewed") or (proof == "unverified" and mission.scrutiny == "low")
+    return Coverage(criterion, proof, met, f"{listing(ids)} ({proof})", ids)
+
+
+def _plan_stands_for(ws: Workspace, mission: Mission, criterion: Criterion) -> bool:
+    """A plan that names no criterion stands for those it was made for, if nothing was dropped."""
+    store, key = ws.store, mission.key
+    if store.count("task:covering", key) or store.count("task:abandoned", key):
+        return False
+    latest = store.last(Task, "task", key)
+    done = store.count("task:accepted", key) and not progress.unfinished(ws, mission)
+    return bool(done and latest and latest.clock > criterion.since)

@@ -4,19 +4,16 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from waypost.base.errors import WaypostError, usage
-from waypost.base.files import is_within
-from waypost.base.ids import digest_of
-from waypost.base.text import block, line, listing
-from waypost.memory import runs
+from waypost.checks.fingerprint import Tree, differences, folder_manifest
+from waypost.memory import evidence, runs
 from waypost.plan import missions
-from waypost.proof import evidence, manifest
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.blind import Blind, Decision
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import Blind, Decision
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.files import is_within
+from waypost.util.text import block, digest_of, line, listing
 
 LARGEST_GAP = 2.0
 _EXPORT = "waypost mission blind-review --deliverable PATH --self-rating N"
@@ -36,7 +33,7 @@ def hashes(ws: Workspace, deliverables: Sequence[str]) -> dict[str, str]:
             for path in Tree(ws.place).files
             if path.startswith(prefix) and not path.removeprefix(prefix).startswith("../")
         ]
-        inside = inside or [prefix + path for path in manifest.of_folder(full, rules=[])]
+        inside = inside or [prefix + path for path in folder_manifest(full, rules=[])]
         paths += [path for path in inside if not os.path.islink(os.path.join(ws.root, path))]
     return evidence.collect(ws.root, [os.path.join(ws.root, path) for path in sorted(paths)])
 
@@ -162,7 +159,7 @@ def _changes(ws: Workspace, review: Blind) -> list[str]:
     if not all(evidence.may_read(ws.root, name, review) for name in review.deliverables):
         return review.deliverables
     try:
-        return manifest.differences(review.files, hashes(ws, review.deliverables))
+        return differences(review.files, hashes(ws, review.deliverables))
     except WaypostError:
         return review.deliverables
 

@@ -1,17 +1,22 @@
-"""The order of work: what a task waits for, and whether tasks wait for each other in a circle."""
+"""The order of work: what a task waits for, cycles, and which tasks a worker can have."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.records.task import Task
+from waypost.records.base import READY
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import argument, digest_of, listing
 
 # A task starts after what it depends on has ended and its parent could start, and it ends after
 # its children. So a task is two moments, and a deadlock is a cycle among those.
 _Moment = tuple[str, bool]
 _START, _END = False, True
 _SHOWN = 40
+
+Capabilities = Collection[str] | None
+"""What a worker can do. None asks for no such match."""
 
 
 def children(ws: Workspace, task: Task) -> list[Task]:
@@ -108,3 +113,51 @@ def _later(ws: Workspace, moment: _Moment) -> Iterator[_Moment]:
     else:
         yield key, _END
         yield from ((task.key, _START) for task in ws.store.linked(Task, "parent", key))
+
+
+def ready_tasks(ws: Workspace, mission: Mission, can: Capabilities = None) -> Iterator[Task]:
+    """The most urgent first, and then the oldest."""
+    for task in ws.store.each(Task, READY, mission.key):
+        if not lacking(task, can) and not missing_inputs(ws, task):
+            yield task
+
+
+def urgent_task(ws: Workspace, mission: Mission, can: Capabilities = None) -> Task | None:
+    """An interrupted one-way step, else a regression."""
+    for flag in ("task:begun", "task:regressed"):
+        for task in ws.store.each(Task, flag, mission.key):
+            if not lacking(task, can) and is_ready(ws, task):
+                return task
+    return None
+
+
+def best_task(ws: Workspace, mission: Mission, can: Capabilities = None) -> Task | None:
+    return urgent_task(ws, mission, can) or next(ready_tasks(ws, mission, can), None)
+
+
+def lacking(task: Task, can: Capabilities) -> list[str]:
+    return [] if can is None else [need for need in task.needs if need not in can]
+
+
+def require_capable(task: Task, can: Capabilities) -> None:
+    if missing := lacking(task, can):
+        message = f"{task.id} needs a worker that can: {listing(missing)}."
+        raise WaypostError("not_capable", message, f"If you can: {take_command(task)}")
+
+
+def take_command(task: Task) -> str:
+    return f"waypost task take {task.id}" + "".join(f" --can {argument(n)}" for n in task.needs)
+
+
+def inputs(ws: Workspace, task: Task) -> list[Artifact]:
+    """What stands of the types that a task needs, and of what the tasks before it published."""
+    links = [("artifact:type", digest_of(task.mission, kind)) for kind in task.inputs]
+    links += [("artifact:standing", key) for key in task.after]
+    found = {one.key: one for link in links for one in ws.store.linked(Artifact, *link)}
+    return [artifact for artifact in found.values() if artifact.task != task.key]
+
+
+def awaiting_inputs(ws: Workspace, mission: Mission) -> tuple[Task, list[str]] | None:
+    """The first task that nothing but a missing artifact holds up, with the missing types."""
+    waiting = ((one, missing_inputs(ws, one)) for one in ws.store.each(Task, READY, mission.key))
+    return next(((task, kinds) for task, kinds in waiting if kinds), None)

@@ -3,17 +3,18 @@
 A lease ends by itself, so whether it still holds is worked out when asked.
 """
 
+import os
+
 import msgspec
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import argument, line, listing
-from waypost.base.times import ago
 from waypost.memory import runs
-from waypost.plan import graph, missions, renewal
-from waypost.records.mission import Mission
-from waypost.records.run import Run
-from waypost.records.task import Lease, Task
+from waypost.plan import graph, missions
+from waypost.records.plan import Lease, Mission, Task
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.sessions import HOSTS
+from waypost.util.text import ago, argument, epoch, line, listing
 
 DEFAULT_SECONDS = 2 * 3600.0
 EXPIRED = "its lease expired"
@@ -35,7 +36,7 @@ def why_ended(ws: Workspace, task: Task) -> str:
             return f"run {run.id} {'ended' if state == 'closed' else 'was interrupted'}"
         if runs.is_alive(ws, run):
             return ""
-    if task.waiting or not renewal.has_expired(ws, task):
+    if task.waiting or not has_expired(ws, task):
         return ""
     beat = ws.store.last_beat(run.loop) if isinstance(run, Run) and run.loop else 0.0
     return EXPIRED if beat + task.lease.seconds <= ws.store.now() else ""
@@ -144,8 +145,6 @@ def held(ws: Workspace, task: Task, lease: Lease) -> WaypostError:
 
 def require_status(task: Task, *allowed: str) -> None:
     if task.status not in allowed:
-        from waypost.base.agents import review_command
-
         hints = {
             "open": f"Take it first: waypost task take {task.id}",
             "needs_review": f"Have it reviewed: {review_command(task.id)}",
@@ -179,3 +178,43 @@ def step_advice(task: Task) -> str:
     if task.step == "applied":
         return f"Do not repeat it. Finish with: {done}. {rest}"
     return f"If it happened: {done}. If not: {unblock}. {rest}"
+
+
+def beat_name(task: Task) -> str:
+    return f"{task.key} {task.lease.since if task.lease else ''}"
+
+
+def expires_at(ws: Workspace, task: Task) -> float:
+    if task.lease is None:
+        return 0.0
+    if task.waiting:
+        return ws.store.now() + task.lease.seconds
+    began = epoch(max(task.lease.since, task.lease.woken))
+    return max(began, ws.store.last_beat(beat_name(task))) + task.lease.seconds
+
+
+def has_expired(ws: Workspace, task: Task) -> bool:
+    """While a lease is young its beats do not matter, and a database is not asked for them."""
+    now = ws.store.now()
+    if task.lease and epoch(task.lease.since) + task.lease.seconds > now:
+        return False
+    return expires_at(ws, task) <= now
+
+
+def renew(ws: Workspace) -> None:
+    """A lease that has expired stays so, whether or not anyone has noticed yet."""
+    for task in ws.store.linked(Task, "held-by", ws.actor):
+        if not has_expired(ws, task):
+            ws.store.beat(beat_name(task))
+
+
+def review_command(task_id: str, actor: str = "") -> str:
+    """With an agent on PATH, the actor's own host first. Importing shutil would cost more."""
+    host = actor.partition(":")[0]
+    found = (
+        f"--agent {name}"
+        for name in sorted(HOSTS, key=lambda name: name != host)
+        for folder in os.get_exec_path()
+        if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.X_OK)
+    )
+    return f"waypost task review {task_id} {next(found, '--agent-cmd CMD')}"

@@ -1,13 +1,13 @@
-"""Finding the mission in hand, and switching between missions."""
+"""Finding the mission in hand, switching between missions, and a mission's own budget."""
 
 from collections.abc import Sequence
 
-from waypost.base.errors import WaypostError, usage
-from waypost.records.binding import Binding
-from waypost.records.mission import Criterion, Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.task import Task
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Criterion, Mission, Task
+from waypost.records.workspace import Binding
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import duration, epoch, plural
 
 
 def current_or_none(ws: Workspace) -> Mission | None:
@@ -116,3 +116,36 @@ def reopen(ws: Workspace, mission: Mission) -> Mission:
         mission = ws.reread(mission)
         mission.status, mission.completed_at, mission.shortfalls = "active", "", []
         return ws.store.save(mission, "reopened")
+
+
+def rounds_used(ws: Workspace, mission: Mission) -> int:
+    """Each verdict on a task is a round, and so is each replan that changed the plan."""
+    return ws.store.count("review", mission.key) + mission.replans
+
+
+def budget_spent(ws: Workspace, mission: Mission) -> str:
+    """Which limit has been reached; nothing while none has."""
+    if mission.max_rounds and rounds_used(ws, mission) >= mission.max_rounds:
+        return f"The mission's budget of {plural(mission.max_rounds, 'round')} is spent."
+    if (
+        mission.max_hours
+        and ws.store.now() >= epoch(mission.created_at) + mission.max_hours * 3_600
+    ):
+        return f"The mission's budget of {duration(mission.max_hours * 3_600)} is spent."
+    return ""
+
+
+def allows_partial(ws: Workspace, mission: Mission) -> bool:
+    return mission.policy == "budget-or-success" and bool(budget_spent(ws, mission))
+
+
+def open_replan(ws: Workspace, mission: Mission) -> None:
+    mission.replanning = True
+    ws.store.save(mission, "replanning")
+
+
+def note_plan_change(ws: Workspace, mission: Mission) -> None:
+    """A replan costs its round only now, so an empty one costs nothing."""
+    if mission.replanning:
+        mission.replanning, mission.replans = False, mission.replans + 1
+        ws.store.save(mission, "replanned")

@@ -2,14 +2,16 @@
 
 from msgspec import Struct
 
-from waypost.base.text import argument, line, listing
-from waypost.memory import corrections, runs
-from waypost.plan import allowance, graph, leases, pool, progress
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.record import SUSPECT, Record
-from waypost.records.task import Task
+from waypost.checks.fingerprint import Tree
+from waypost.memory import invalidation, runs
+from waypost.plan import graph, leases, missions, progress, steering
+from waypost.plan.leases import review_command
+from waypost.plan.steering import LIFT, MEANINGS, latest_directive
+from waypost.records.base import SUSPECT, Record
+from waypost.records.plan import Mission, Task
+from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
+from waypost.util.text import argument, line, listing
 
 
 class Action(Struct):
@@ -23,9 +25,8 @@ NO_MISSION = Action("start", "There is no mission yet.", 'waypost mission start 
 
 
 def choose(ws: Workspace, mission: Mission) -> Action:
-    from waypost.plan.directives import steered
 
-    return steered(ws, mission, _planned(ws, mission))
+    return _steered(ws, mission, _planned(ws, mission))
 
 
 def _planned(ws: Workspace, mission: Mission) -> Action:
@@ -104,16 +105,16 @@ def _one_way(ws: Workspace, mission: Mission) -> Action | None:
         text = f"The one-way step {_named(task)} was interrupted. Do not repeat it."
         if task.applied_check and task.step == "begun":
             text += " Taking it runs its applied-check, which tells whether it happened."
-            return Action("one-way", text, pool.take_command(task), task)
+            return Action("one-way", text, graph.take_command(task), task)
         text += f" A person decides whether it happened. {leases.step_advice(task)}"
         return Action("one-way", text, f"waypost show {task.id}", task)
     return None
 
 
 def _out_of_budget(ws: Workspace, mission: Mission) -> Action | None:
-    if not (spent := allowance.spent(ws, mission)) or not progress.unfinished(ws, mission):
+    if not (spent := missions.budget_spent(ws, mission)) or not progress.unfinished(ws, mission):
         return None
-    if allowance.allows_partial(ws, mission):
+    if missions.allows_partial(ws, mission):
         return Action("audit", f"{spent} Close it as it stands.", "waypost mission complete")
     text = f"{spent} A person decides whether to give it more."
     return Action("budget", text, "waypost mission amend --max-rounds N --max-hours H")
@@ -129,7 +130,7 @@ def _regression(ws: Workspace, mission: Mission) -> Action | None:
             if not progress.is_failing(ws, Tree(ws.place), task):
                 text = f"Finish {_named(task)}: it had regressed, and its check passes again."
                 return Action("regression", text, f"waypost task done {task.id}", task)
-            return Action("regression", text, pool.take_command(task), task)
+            return Action("regression", text, graph.take_command(task), task)
         if leases.is_mine(ws, task):
             return _work_on(task)
     return None
@@ -144,12 +145,12 @@ def _in_hand(ws: Workspace, mission: Mission) -> Action | None:
             ws, leases.as_it_stands(ws, task)
         ):
             text = f"Pick up {_named(task)}, left unfinished when {why}.{_step(task)}"
-            return Action("take", text, pool.take_command(task), task)
+            return Action("take", text, graph.take_command(task), task)
     return None
 
 
 def _doubt(ws: Workspace, task: Task) -> str:
-    why = corrections.why_suspect(ws, task)
+    why = invalidation.why_suspect(ws, task)
     return f" It is SUSPECT, as {why}: drop it if it no longer makes sense." * bool(why)
 
 
@@ -179,8 +180,6 @@ def _landing(ws: Workspace, mission: Mission) -> Action | None:
 def _review(ws: Workspace, mission: Mission) -> Action | None:
     task = ws.store.first(Task, "task:needs_review", mission.key)
     if task and ws.actor in task.workers:
-        from waypost.base.agents import review_command
-
         text = f"Get {_named(task)} reviewed by a fresh agent, or by anyone who did not work on it."
         return Action("review", text, review_command(task.id, ws.actor), task)
     return _review_of(task) if task else None
@@ -203,12 +202,12 @@ def _replacement_of(task: Task) -> Action:
 
 
 def _ready(ws: Workspace, mission: Mission) -> Action | None:
-    if task := next(pool.ready(ws, mission), None):
+    if task := next(graph.ready_tasks(ws, mission), None):
         needs = f" It needs a worker that can: {listing(task.needs)}." * bool(task.needs)
         return Action(
             "take",
             f"Take {_named(task)}.{needs}{_doubt(ws, task)}{_step(task)}",
-            pool.take_command(task),
+            graph.take_command(task),
             task,
         )
     return None
@@ -224,7 +223,7 @@ def _waiting(ws: Workspace, mission: Mission) -> Action | None:
     if task := ws.store.first(Task, "task:blocked", mission.key) or next(lapsed, None):
         text = f"Settle what blocks {_named(task)}: {line(task.blocked, 300)}"
         return Action("unblock", text, f"waypost task unblock {task.id}", task)
-    if awaiting := pool.awaiting_inputs(ws, mission):
+    if awaiting := graph.awaiting_inputs(ws, mission):
         task, kinds = awaiting
         text = f"Supply what {_named(task)} waits for, an artifact: {listing(kinds)}."
         command = f"waypost artifact publish --path PATH --kind {argument(kinds[0])}"
@@ -275,11 +274,34 @@ def _uncovered(ws: Workspace, mission: Mission) -> int:
     """The number of the first criterion in words that nothing stands for; 0 if there is none."""
     if all(criterion.check for criterion in mission.criteria):
         return 0
-    from waypost.plan import coverage
+    from waypost.plan import audit
 
-    covered = enumerate(coverage.of(ws, mission, Tree(ws.place)), 1)
+    covered = enumerate(audit.coverage_of(ws, mission, Tree(ws.place)), 1)
     return next((n for n, one in covered if not (one.criterion.check or one.met or one.records)), 0)
 
 
 def _plan(text: str) -> Action:
     return Action("plan", text, 'waypost task add "TITLE" --check "CMD"')
+
+
+def _steered(ws: Workspace, mission: Mission, action: Action) -> Action:
+    """The next action, once a person has had their say."""
+    last = latest_directive(ws)
+    if last and last.directive != "RESUME" and mission.status != "completed" and not ws.role:
+        action = _directed(ws, mission, last, action)
+    if not (unread := steering.unread(ws)):
+        return action
+    if all(one.bare for one in unread) and action.action in ("stop", "pause", "finalize"):
+        return action
+    ids = listing([one.id for one in unread], 3, steering.count_unread(ws))
+    text = f"Act on the new steering ({ids}). Unless it says otherwise, then: {action.text}"
+    return Action("steering", text, "waypost next", action.task)
+
+
+def _directed(ws: Workspace, mission: Mission, last: Steering, action: Action) -> Action:
+    task = leases.in_hand(ws, mission)
+    text = f"A person said {last.directive}. {MEANINGS[last.directive]} {LIFT}"
+    name = last.directive.split()[0].lower()
+    if name == "finalize" and task:
+        return Action(name, text, f"waypost task done {task.id}", task)
+    return Action(name, text, "waypost status", task or action.task)

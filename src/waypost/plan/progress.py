@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from waypost.base import git
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.receipts import Proof
 from waypost.plan import leases
-from waypost.proof import receipts
-from waypost.proof.receipts import Proof
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.task import LANDING, STATUSES, Task
+from waypost.records.plan import LANDING, STATUSES, Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util import git
 
 _EXAMINED = 2_000
 _RECENT = 20

@@ -1,18 +1,114 @@
-"""Waiting for reminders, as the loop and ``remind wait`` do.
+"""Reminders: setting one, firing and delivering it, what that does to its task, and its words."""
 
-``reminding`` sets one, ``waking`` fires and cancels it, and ``reminder_text`` words it.
-``long_jobs`` and ``conditions`` run its ``--run`` and ``--until``.
-"""
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-from waypost.plan import conditions, long_jobs, waking
-from waypost.plan.reminder_text import describe, note
-from waypost.plan.waking import has_job, mark_delivered
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.reminder import Reminder
+from waypost.memory import runs
+from waypost.plan import background, graph, leases, missions
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
+from waypost.records.steering import BackgroundCommand, Reminder
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.masking import mask
+from waypost.util.text import ago, block, clip, duration, epoch, fenced, inert, iso, line, tail
 
-__all__ = ["describe", "fired", "has_job", "mark_delivered", "note", "pending", "tick"]
+_LATE_SECONDS = 5.0
+_TEXT_BYTES = 3_000
+_OUTPUT_BYTES = 1_500
+
+
+def add(ws: Workspace, new: Reminder) -> tuple[Reminder, bool]:
+    """Returns the reminder, and whether it is new: asking again joins the one that there is."""
+    with ws.transaction():
+        notice(ws)
+        if new.mission:
+            leases.sweep(ws, missions.editable(ws, new.mission))
+        if new.task:
+            leases.require_status(ws.store.get(Task, new.task), "open", "active")
+            _put_away_notes_in_prompt(ws, new.task)
+        others = [one for one in live(ws, new.task or new.mission) if one.task == new.task]
+        if same := next((one for one in others if _is_same(ws, one, new)), None):
+            return same, False
+        if new.job:
+            _require_room_for_job(ws, new)
+        new.by_loop = bool(ws.role)
+        new.clone = ws.clone if new.job or new.until else ""
+        ws.store.add(new, "set")
+        if new.task:
+            task = ws.store.get(Task, new.task)
+            if task.step == "begun" and leases.is_mine(ws, task):
+                task.step = "waited"
+                ws.store.save(task, "waiting")
+            update_task(ws, new.task)
+        return new, True
+
+
+def _is_same(ws: Workspace, old: Reminder, new: Reminder) -> bool:
+    if old.job or new.job:  # also one that has ended, if nobody has been told how
+        return bool(old.job and new.job and old.job.command == new.job.command)
+    if old.until or new.until:
+        return old.pending and ws.is_here(old) and old.until == new.until
+    return old.pending and old.text == mask(new.text)
+
+
+def _put_away_notes_in_prompt(ws: Workspace, task: str) -> None:
+    """A loop's agent that asks to wait again has read the notes that it was started with."""
+    if (run := runs.launched(ws)) and run.task == task:
+        found = live(ws, task)
+        mark_delivered(ws, [one for one in found if one.fired_at <= run.created_at])
+
+
+def _require_room_for_job(ws: Workspace, new: Reminder) -> None:
+    assert new.job
+    task = ws.store.get(Task, new.task)
+    leases.refuse_if_held_by_another(ws, task)
+    leases.require_unhindered(ws, task)
+    refuse_while_job_runs(ws, task)
+    if not task.one_way:
+        return
+    if not task.lease:
+        hint = f"Take it first: {graph.take_command(task)}"
+        raise WaypostError("wrong_status", f"{task.id} is a one-way step that nobody holds.", hint)
+    for old in ws.store.linked(Reminder, "reminder:on", task.key):
+        if old.job and old.job.exit_code == 0 and old.job.command == new.job.command:
+            raise WaypostError(
+                "already_applied",
+                f"{task.id} is a one-way step, and this job has already succeeded ({old.id}).",
+                f"Do not repeat it. Finish with: waypost task done {task.id}",
+            )
+
+
+def in_view(ws: Workspace, mission: Mission) -> list[Reminder]:
+    """The mission's live reminders, and those that were set when there was no mission."""
+    return [one for key in dict.fromkeys((mission.key, WORKSPACE)) for one in live(ws, key)]
+
+
+def notes_for_me(ws: Workspace, mission: Mission) -> list[Reminder]:
+    return [one for one in in_view(ws, mission) if one.unread and _is_for_me(ws, one)]
+
+
+def _is_for_me(ws: Workspace, one: Reminder) -> bool:
+    """A note is given once, so nobody may take one that another will need."""
+    if run := runs.launched(ws):  # what fired before the run began is in its prompt
+        own = run.role == "worker" and one.task and one.task == run.task
+        return bool(own) and one.fired_at > run.created_at
+    task = ws.store.get(Task, one.task) if one.task else None
+    if task and task.lease and not leases.why_ended(ws, task):
+        return leases.is_mine(ws, task)
+    if task is None and one.created_by == ws.actor and not ws.is_person:
+        return True
+    loops = ws.store.linked(Run, "loop:open", WORKSPACE)
+    if one.by_loop or any(_is_running(ws, loop) and loop.mission == one.mission for loop in loops):
+        return False
+    setters = ws.store.linked(Run, "run:by", one.created_by)
+    return one.created_by == ws.actor or not any(_is_running(ws, run) for run in setters)
+
+
+def _is_running(ws: Workspace, run: Run) -> bool:
+    return runs.state_of(ws, run) == "running"
 
 
 def tick(ws: Workspace, mission: Mission) -> None:
@@ -20,22 +116,238 @@ def tick(ws: Workspace, mission: Mission) -> None:
     ws.store.refresh()
     if not ws.store.count("reminder:watched", WORKSPACE):
         return
-    waking.catch_up(ws)
+    catch_up(ws)
     awaited = [one for one in pending(ws, mission) if ws.is_here(one)]
     for one in awaited:
-        long_jobs.start(ws, one)
-    for one in conditions.passed(ws, [one for one in awaited if not one.unfinished_job]):
+        background.start(ws, one)
+    for one in background.passed_conditions(ws, [one for one in awaited if not one.unfinished_job]):
         with ws.transaction():
             if (one := ws.reread(one)).pending:
-                waking.fire(ws, one, ws.timestamp())
+                fire(ws, one, ws.timestamp())
 
 
 def pending(ws: Workspace, mission: Mission) -> list[Reminder]:
     """Those that have not fired yet, or that repeat."""
-    return [one for one in waking.live(ws, mission.key) if one.pending]
+    return [one for one in live(ws, mission.key) if one.pending]
 
 
 def fired(ws: Workspace, mission: Mission, task_key: str) -> list[Reminder]:
     """Those of a task whose note nobody has been given; with no key, those of no task."""
-    found = waking.live(ws, task_key or mission.key)
+    found = live(ws, task_key or mission.key)
     return [one for one in found if one.unread and one.task == task_key]
+
+
+def live(ws: Workspace, key: str) -> list[Reminder]:
+    """A mission's or a task's reminders that are pending, or have a note to deliver."""
+    found = ws.store.linked(Reminder, "reminder:live", key)
+    return [one for one in found if not _why_moot(ws, one)]
+
+
+def tied(ws: Workspace, task: Task) -> Reminder | None:
+    """A job or a condition that keeps a task with another clone of the database."""
+    peers = (one for one in live(ws, task.key) if not one.outside)
+    return next((one for one in peers if not ws.is_here(one)), None)
+
+
+def has_job(ws: Workspace, task: Task) -> bool:
+    """Whether a job of this task is recorded or running."""
+    return any(one.unfinished_job for one in live(ws, task.key))
+
+
+def refuse_while_job_runs(ws: Workspace, task: Task) -> None:
+    for one in live(ws, task.key):
+        if job := one.unfinished_job:
+            hint = f"Wait for it, or end it: waypost remind cancel {one.id}"
+            message = f"The job of {task.id} has not ended: `{line(job.command)}`."
+            raise WaypostError("job_running", message, hint)
+
+
+def catch_up(ws: Workspace) -> None:
+    """Record what has come due, ended or become moot, and end the jobs that were cancelled."""
+    notice(ws)
+    for one in _watched(ws):
+        if one.stopping and one.job and ws.is_here(one):
+            background.stop(ws, one)
+
+
+def notice(ws: Workspace) -> None:
+    if _has_news(ws):
+        with ws.transaction():
+            for one in _watched(ws):
+                _bring_up_to_date(ws, one)
+
+
+class _UndoError(Exception):
+    pass
+
+
+@contextmanager
+def as_if_noticed(ws: Workspace) -> Iterator[None]:
+    """For a reader that must write nothing: what is due shows as fired, and is then undone."""
+    if not _has_news(ws):
+        yield
+        return
+    writes = ws.store.writes
+    with suppress(_UndoError), ws.transaction():
+        notice(ws)
+        yield
+        raise _UndoError
+    ws.store.writes = writes
+
+
+def _watched(ws: Workspace) -> list[Reminder]:
+    return ws.store.linked(Reminder, "reminder:watched", WORKSPACE)
+
+
+def _has_news(ws: Workspace) -> bool:
+    return any(
+        one.live and (_why_moot(ws, one) or _is_due(ws, one) or _job_is_over(ws, one))
+        for one in _watched(ws)
+    )
+
+
+def _why_moot(ws: Workspace, one: Reminder) -> str:
+    task = ws.store.lookup(one.task) if one.task else None
+    if isinstance(task, Task) and (task.settled or task.status == "rejected"):
+        return f"{task.id} was {task.status}"
+    mission = ws.store.lookup(one.mission) if one.mission else None
+    completed = isinstance(mission, Mission) and mission.status == "completed"
+    return "the mission was completed" * completed
+
+
+def _is_due(ws: Workspace, one: Reminder) -> bool:
+    return bool(one.pending and one.due and not one.unread) and epoch(one.due) <= ws.store.now()
+
+
+def _job_is_over(ws: Workspace, one: Reminder) -> bool:
+    if not (job := one.unfinished_job) or not job.keeper or not ws.is_here(one):
+        return False
+
+    return background.is_over(ws, one)
+
+
+def _bring_up_to_date(ws: Workspace, one: Reminder) -> None:
+    if one.live and (because := _why_moot(ws, one)):
+        cancel(ws, one, because)
+    elif _is_due(ws, one):
+        fire(ws, one, one.due)
+    elif one.job and _job_is_over(ws, one):
+        background.take_result(ws, one, one.job)
+        if one.until and one.job.exit_code == 0:
+            ws.store.save(one, "job ended")  # the condition is awaited next
+        else:
+            fire(ws, one, one.job.ended_at)
+        if one.job.exit_code is None:
+            _doubt_step(ws, one)
+
+
+def fire(ws: Workspace, one: Reminder, moment: str) -> None:
+    """Like ``cancel``, this takes a reminder that was read in the current transaction."""
+    one.pending, one.unread = bool(one.due and one.every), True
+    one.fired_at, one.fired_for = ws.timestamp(), moment
+    ws.store.save(one, "fired")
+    update_task(ws, one.task)
+
+
+def cancel(ws: Workspace, one: Reminder, because: str) -> Reminder:
+    """Its job is ended by the next ``catch_up``, since the transaction may yet be undone."""
+    cut_short = bool((job := one.unfinished_job) and job.keeper)
+    one.pending, one.unread, one.because = False, False, because
+    one.stopping = one.stopping or cut_short
+    ws.store.save(one, "cancelled")
+    update_task(ws, one.task)
+    if cut_short:
+        _doubt_step(ws, one)
+    return one
+
+
+def mark_delivered(ws: Workspace, reminders: Iterable[Reminder]) -> None:
+    if not (reminders := list(reminders)):
+        return
+    with ws.transaction():
+        for told in reminders:
+            one = ws.reread(told)
+            if not one.unread or one.fired_at != told.fired_at:
+                continue
+            one.unread = False
+            if one.pending:  # the turns that went by meanwhile are not made up for
+                turns = max(0, (ws.store.now() - epoch(one.due)) // one.every) + 1
+                one.due = iso(epoch(one.due) + turns * one.every)
+            ws.store.save(one, "delivered")
+            update_task(ws, one.task)
+
+
+def update_task(ws: Workspace, key: str) -> None:
+    """A task waits while a reminder is pending, unless there is a note for it to act on."""
+    if not key:
+        return
+    task, reminders = ws.store.get(Task, key), live(ws, key)
+    waiting = bool(reminders) and not any(one.unread for one in reminders)
+    if task.lease and task.waiting and not waiting:
+        task.lease.woken = ws.timestamp()
+    if task.step == "waited" and not reminders and task.lease and not leases.why_ended(ws, task):
+        task.step, task.resumed = "begun", True
+    task.waiting = waiting
+    ws.store.save(task, "waiting" if waiting else "woken")
+
+
+def _doubt_step(ws: Workspace, one: Reminder) -> None:
+    """A one-way step whose job was cut off is as uncertain as any that was interrupted."""
+    task = ws.store.get(Task, one.task)
+    if task.step == "waited" and task.status in ("open", "active"):
+        task.step = "begun"
+        ws.store.save(task if task.lease else leases.free(task), "interrupted")
+
+
+def describe(ws: Workspace, one: Reminder) -> str:
+    """One line: what is awaited, and when."""
+    task = f" for {ws.id_of(one.task)}" * bool(one.task)
+    return f"{one.id}{task}, {state(ws, one)}: {line(one.text)}"
+
+
+def state(ws: Workspace, one: Reminder) -> str:
+    now = ws.store.now()
+    repeats = f", every {duration(one.every)}" * bool(one.due and one.every)
+    if one.because:
+        return f"cancelled, as {line(one.because)}"
+    if one.unread or not one.pending:
+        return f"{'due' if one.unread else 'fired'} {ago(one.fired_for, now)}{repeats}"
+    if one.due:
+        return f"in {duration(round(epoch(one.due) - now))} (at {line(one.due[:19])}Z){repeats}"
+    if not ws.is_here(one):
+        return f"awaited in another clone (to stop waiting: waypost remind cancel {one.id})"
+    condition = f"`{line(one.until)}` passes"
+    if job := one.unfinished_job:
+        since = f"started {ago(job.started_at, now)}" if job.keeper else "not started yet"
+        return f"when `{line(job.command)}` ({since}) ends" + f" and {condition}" * bool(one.until)
+    return f"when {condition}"
+
+
+def note(ws: Workspace, one: Reminder) -> str:
+    """What the agent is told when it has fired."""
+    task = f" for {ws.id_of(one.task)}" * bool(one.task)
+    text = clip(block(one.text), _TEXT_BYTES, f"… Read the rest: waypost show {one.id}")
+    rows = [f"Reminder {one.id}{task}: {text}"]
+    late = ws.store.now() - epoch(one.fired_for)
+    if one.unread and late > _LATE_SECONDS:
+        rows.append(f"It was due at {line(one.fired_for[:19])}Z, and comes {duration(late)} late.")
+    if one.due and one.pending:
+        rows.append(
+            f"It repeats every {duration(one.every)}. To end: waypost remind cancel {one.id}"
+        )
+    if one.until and (one.job is None or one.job.exit_code == 0):
+        rows.append(f"Its condition passed: `{line(one.until, 300)}`")
+    return "\n".join(rows + (_ending(ws, one.job) if one.job else []))
+
+
+def _ending(ws: Workspace, job: BackgroundCommand) -> list[str]:
+    if job.exit_code is None:
+        how = "vanished without a result: it was killed, or the machine restarted"
+    else:
+        cause = f"signal {-job.exit_code}" if job.exit_code < 0 else f"exit code {job.exit_code}"
+        how = f"ended with {cause} after {duration(job.seconds)}"
+    log = line(os.path.join(ws.place.local, "logs", job.log), 1_000)
+    rows = [f"The job `{line(job.command, 300)}` {how}.", f"Log: {log}"]
+    if job.output.strip():
+        rows += ["Its output ends:", fenced(tail(inert(job.output), _OUTPUT_BYTES))]
+    return rows

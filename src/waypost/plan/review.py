@@ -1,15 +1,14 @@
 """A second actor's verdict on a task."""
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import listing
-from waypost.memory import runs
-from waypost.plan import acceptance, leases, method, missions, transitions
-from waypost.proof import checks, evidence
-from waypost.proof.protection import Protector
-from waypost.records.artifact import Artifact
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.checks.protected import Protector
+from waypost.checks.run import run_check
+from waypost.memory import evidence, runs
+from waypost.plan import acceptance, leases, missions, transitions
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import listing
 
 
 def require_reviewable(ws: Workspace, task: Task) -> None:
@@ -59,12 +58,12 @@ def approve(ws: Workspace, task: Task, summary: str) -> Task:
     _require_independent(ws, task)
     _require_evidence_unchanged(ws, task)
     submitted = _evidence(task)
-    method.require_evidence(task, submitted)
-    if fault := method.card_fault(ws, task, submitted):
-        raise method.card_refusal(task, fault, f"The worker must: {method.CARD_ADVICE}")
+    acceptance.require_evidence(task, submitted)
+    if fault := acceptance.card_fault(ws, task, submitted):
+        raise acceptance.card_refusal(task, fault, f"The worker must: {acceptance.CARD_ADVICE}")
     _guards_to_renew(ws, task)  # refuse now, or the check's pass on those files could be reused
     _require_breaches_shown(ws, task)
-    if task.check and not (receipt := checks.run(ws, acceptance.check_of(task))).passed:
+    if task.check and not (receipt := run_check(ws, acceptance.check_of(task))).passed:
         raise acceptance.failure(task, receipt, _rejection(task))
     _require_evidence_unchanged(ws, task)  # the check may have written it anew
     with ws.transaction():

@@ -1,23 +1,41 @@
-"""Recording what a person tells the agents, and keeping track of who has been told."""
+"""What a person tells the agents, who has been told, and the directives such as STOP and PAUSE."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import get_args
+from typing import Literal, get_args
 
-from waypost.base.errors import WaypostError
-from waypost.base.times import iso
 from waypost.memory import inbox, runs
 from waypost.plan import leases, missions
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.run import Run
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
 from waypost.records.steering import Directive, Steering
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.text import iso
 
 FILE_ACTOR = "live.md"
 _WORDS: list[Directive] = sorted(get_args(Directive), key=len, reverse=True)
 _RECENT_EVENTS = 200
+
+WorkState = Literal["running", "paused", "stopped", "finalizing"]
+
+LIFT = "A person lifts it with: waypost steer RESUME"
+_STATES: dict[str, WorkState] = {
+    "STOP": "stopped",
+    "PAUSE": "paused",
+    "FINALIZE": "finalizing",
+    "FINALIZE AND STOP": "finalizing",
+}
+MEANINGS = {
+    "STOP": "Start nothing more. Record where you are, and end your run.",
+    "PAUSE": "Start nothing more. Record where you are, and wait for RESUME.",
+    "RESUME": "Carry on.",
+    "FINALIZE": "Finish the task in hand, start no other, say where things stand, and wait.",
+    "FINALIZE AND STOP": "Finish the task in hand, start no other, say where things stand, "
+    "and end your run.",
+}
 
 
 def parse(text: str) -> Steering:
@@ -110,3 +128,56 @@ def mark_told(ws: Workspace, records: Sequence[Steering]) -> None:
                 record.delivered = True
                 record.awaited = [actor for actor in record.awaited if actor != ws.actor]
             ws.store.save(record, "shown" if ws.is_person else "delivered")
+
+
+def latest_directive(ws: Workspace) -> Steering | None:
+    return ws.store.last(Steering, "steering:directive", WORKSPACE)
+
+
+def work_state(ws: Workspace) -> WorkState:
+    last = latest_directive(ws)
+    return _STATES.get(last.directive, "running") if last else "running"
+
+
+def is_stopped(ws: Workspace) -> bool:
+    return work_state(ws) == "stopped"
+
+
+def give_directive(
+    ws: Workspace, word: Directive, remark: str = "", quiet: bool = False
+) -> Steering:
+    """Give a directive. A quiet one changes the state and is delivered to nobody."""
+    text = f"{word}: {remark}" if remark else word
+    if not quiet:
+        return add(ws, [text])[0]
+    with ws.transaction():
+        # Whoever starts afterwards must not be told of a word that no longer holds.
+        for old in ws.store.linked(Steering, "steering:unread", WORKSPACE):
+            if old.bare:
+                old.delivered = old.shown = True
+                ws.store.save(old, "overtaken")
+        given = Steering(text=text, directive=word, bare=True, delivered=True, shown=True)
+        return ws.store.add(given, "given")
+
+
+def meaning(ws: Workspace, given: Steering) -> str:
+    """What a directive now asks of this actor."""
+    if not given.directive:
+        return ""
+    if (last := latest_directive(ws)) and last.key != given.key:
+        return f"A later {last.directive} has replaced it."
+    if ws.role and given.directive != "RESUME":
+        return "Finish this run's job. The loop then acts on it."
+    return MEANINGS[given.directive]
+
+
+def require_leave_to_take(ws: Workspace, mission: Mission, task: Task | None) -> None:
+    now = work_state(ws)
+    if now == "running":
+        return
+    mine = leases.in_hand(ws, mission)
+    if mine and ws.role and (task is None or task.key == mine.key):
+        return  # the loop took it for this run
+    if now == "finalizing" and task and task.status == "active":
+        return
+    raise WaypostError(now, f"Work is {now} at a person's word, so no task can be taken.", LIFT)

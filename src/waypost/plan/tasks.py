@@ -1,25 +1,26 @@
-"""Adding and editing tasks."""
+"""Adding, editing and replacing tasks."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from waypost.base import globs
-from waypost.base.errors import WaypostError, usage
-from waypost.base.ids import is_id, random_hex
-from waypost.base.times import parse_duration
-from waypost.plan import graph, missions
-from waypost.records.mission import Mission, Scrutiny
-from waypost.records.record import WORKSPACE, Record
-from waypost.records.task import MOST_ROLLOUT, Submission, Task, Terms
+from waypost.memory import notes
+from waypost.plan import graph, leases, missions
+from waypost.plan.missions import note_plan_change
+from waypost.records.base import WORKSPACE, Record
+from waypost.records.memory import Note
+from waypost.records.plan import MOST_ROLLOUT, Mission, Scrutiny, Submission, Task, Terms
 from waypost.store.workspace import Workspace
+from waypost.util import globs
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import is_id, parse_duration, random_hex
 
 if TYPE_CHECKING:
-    from waypost.proof.protection import Protector
+    from waypost.checks.protected import Protector
 
 
-class Wishes(Struct, kw_only=True):
+class TaskFields(Struct, kw_only=True):
     """A task's fields as someone typed them. None leaves a field as it is."""
 
     title: str | None = None
@@ -46,7 +47,7 @@ class Wishes(Struct, kw_only=True):
     applied_check: str | None = None
 
 
-def add(ws: Workspace, mission: Mission, wishes: Sequence[Wishes]) -> list[Task]:
+def add(ws: Workspace, mission: Mission, wishes: Sequence[TaskFields]) -> list[Task]:
     """All or none. A task may name any other of the batch by its id."""
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
@@ -68,8 +69,6 @@ def add(ws: Workspace, mission: Mission, wishes: Sequence[Wishes]) -> list[Task]
             ws.store.add_all(tasks)
         graph.refuse_cycle(ws, might_close_cycle(tasks))
         if mission.replanning:
-            from waypost.plan.allowance import note_plan_change
-
             note_plan_change(ws, mission)
         return tasks
 
@@ -85,20 +84,19 @@ def might_close_cycle(new: Sequence[Task]) -> list[Task]:
 
 
 def _add_with_replacements(
-    ws: Workspace, tasks: list[Task], wishes: Sequence[Wishes], resolve: Callable[[str], Task]
+    ws: Workspace, tasks: list[Task], wishes: Sequence[TaskFields], resolve: Callable[[str], Task]
 ) -> None:
-    from waypost.plan import replacing
 
     for task, one in zip(tasks, wishes, strict=True):
         if one.replaces:
-            replacing.inherit(ws, task, resolve(one.replaces))
+            _inherit(ws, task, resolve(one.replaces))
     for task in ws.store.add_all(tasks):
         if task.replaces:
-            replacing.hand_over(ws, task)
+            _hand_over(ws, task)
     tasks[:] = map(ws.reread, tasks)
 
 
-def edit(ws: Workspace, task: Task, wishes: Wishes, pin_first: bool = False) -> Task:
+def edit(ws: Workspace, task: Task, wishes: TaskFields, pin_first: bool = False) -> Task:
     """With ``pin_first``, a change of terms needs a review even if no work has begun."""
     with ws.transaction():
         task = ws.reread(task)
@@ -128,7 +126,7 @@ def edit(ws: Workspace, task: Task, wishes: Wishes, pin_first: bool = False) -> 
 
 def _drops_breached_guard(ws: Workspace, before: Terms, task: Task) -> bool:
     """Protection holds from when it was declared, so lifting it must not approve a change."""
-    from waypost.proof.protection import Protector
+    from waypost.checks.protected import Protector
 
     lifted = {pattern: key for pattern, key in before.guards.items() if pattern not in task.guards}
     return bool(Protector(ws).breaches(lifted))
@@ -180,7 +178,7 @@ class _Writer:
     def resolve(self, name: str) -> Task:
         return self._batch.get(name) or self._ws.find(Task, name, self._mission.key)
 
-    def fill(self, task: Task, wishes: Wishes) -> None:
+    def fill(self, task: Task, wishes: TaskFields) -> None:
         for name in ("title", "details", "check", "applied_check", "priority", "scrutiny"):
             if (value := getattr(wishes, name)) is not None:
                 setattr(task, name, value.strip() if isinstance(value, str) else value)
@@ -203,7 +201,7 @@ class _Writer:
         self._fill_demands(task, wishes)
         self._fill_files(task, wishes)
 
-    def _fill_demands(self, task: Task, wishes: Wishes) -> None:
+    def _fill_demands(self, task: Task, wishes: TaskFields) -> None:
         if wishes.needs is not None:
             task.needs = _words(wishes.needs, "--needs")
         if wishes.needs_artifact is not None:
@@ -221,7 +219,7 @@ class _Writer:
             hint = "If it is wrong, have the task rejected or blocked, and replace it."
             raise WaypostError("plan_fixed", message, hint)
 
-    def _fill_order(self, task: Task, wishes: Wishes) -> None:
+    def _fill_order(self, task: Task, wishes: TaskFields) -> None:
         if wishes.after is not None:
             keys = (self._successor(name).key for name in wishes.after if name)
             task.after = list(dict.fromkeys(keys))
@@ -238,7 +236,7 @@ class _Writer:
             task.parent = parent.key if parent else ""
 
     def _fill_bases(self, task: Task, names: list[str]) -> None:
-        from waypost.memory import corrections
+        from waypost.memory import invalidation
 
         near = (self._mission.key, WORKSPACE, None)
         found = [
@@ -249,7 +247,7 @@ class _Writer:
             hint = f"Redo it, or confirm it first: waypost note confirm {task.id}"
             raise WaypostError("suspect", f"{task.id} is suspect, so its bases stay.", hint)
         task.rests_on = [key for key in task.rests_on if key in keys]
-        corrections.rest_on(self._ws, task, keys)
+        invalidation.rest_on(self._ws, task, keys)
 
     def _successor(self, name: str) -> Task:
         task = self.resolve(name)
@@ -257,11 +255,11 @@ class _Writer:
             task = self._ws.store.get(Task, task.replaced_by)
         return task
 
-    def _fill_files(self, task: Task, wishes: Wishes) -> None:
+    def _fill_files(self, task: Task, wishes: TaskFields) -> None:
         if wishes.paths is not None:
             task.paths = self._patterns(wishes.paths, "--paths", in_a_list=True)
         if wishes.protect is not None:
-            from waypost.proof.protection import Protector
+            from waypost.checks.protected import Protector
 
             self._protector = self._protector or Protector(self._ws)
             patterns = [globs.protected(one, self._ws.root) for one in wishes.protect if one]
@@ -271,3 +269,63 @@ class _Writer:
 
     def _patterns(self, typed: list[str], flag: str, in_a_list: bool = False) -> list[str]:
         return [globs.normalise(one, self._ws.root, flag, in_a_list) for one in typed if one]
+
+
+def _inherit(ws: Workspace, new: Task, old: Task) -> None:
+    """A replacement takes over the old task's place and every safeguard that it had."""
+    if ws.role in ("worker", "reviewer"):
+        hint = f"Say what is wrong instead: waypost task block {old.id} --because TEXT"
+        raise WaypostError("not_your_role", "In a loop, only the planner replaces tasks.", hint)
+    old = leases.as_it_stands(ws, old)  # its last expiry may not be on record yet
+    if old.status not in ("rejected", "dropped") and not old.blocked:
+        raise WaypostError(
+            "wrong_status",
+            f"{old.id} is {old.status}; only a rejected, dropped or blocked task is replaced.",
+            f"Change it instead: waypost task edit {old.id}",
+        )
+    new.replaces = old.key
+    new.after = [key for key in dict.fromkeys([*old.after, *new.after]) if key != old.key]
+    new.parent, new.instructions = new.parent or old.parent, new.instructions or old.instructions
+    new.covers = list(dict.fromkeys([*old.covers, *new.covers]))
+    new.requires = new.requires or old.requires
+    new.guards |= old.guards | (old.pinned.guards if old.pinned else {})
+    if old.has_high_scrutiny:
+        new.scrutiny = "high"
+    # Once the old task has turned the check green, its earlier failure shows nothing of new work.
+    new.seen_to_fail = old.seen_to_fail and new.check == old.check and not old.submission
+    if old.step:
+        new.one_way, new.step = True, "begun"
+        new.applied_check = new.applied_check or old.applied_check
+        leases.free(new)
+
+
+def _hand_over(ws: Workspace, new: Task) -> None:
+    """Move what waited for the old task to the new one, and pass on why the old one failed."""
+    old = leases.as_it_stands(ws, ws.store.get(Task, new.replaces))
+    if old.replaced_by:
+        successor = ws.id_of(old.replaced_by)
+        hint = f"Replace that one instead: --replaces {successor}"
+        raise WaypostError("wrong_status", f"{successor} has already replaced {old.id}.", hint)
+    if old.blocked:
+        old.status, old.because, old.blocked = "dropped", old.blocked, ""
+    old.replaced_by = new.key
+    ws.store.save(old, "replaced")
+    for task in graph.dependents(ws, old):
+        task.after = list(dict.fromkeys(new.key if key == old.key else key for key in task.after))
+        ws.store.save(task, "moved")
+    for task in graph.children(ws, old):
+        task.parent = new.key
+        ws.store.save(task, "moved")
+    text = f"Tried as {old.id}: {old.title}"
+    notes.add(
+        ws, Note(mission=new.mission, kind="dead-end", text=text, because=old.because, task=new.key)
+    )
+
+
+def predecessors(ws: Workspace, task: Task) -> list[Task]:
+    """The tasks that this one stands in for, the latest first."""
+    earlier: list[Task] = []
+    while task.replaces:
+        task = ws.store.get(Task, task.replaces)
+        earlier.append(task)
+    return earlier

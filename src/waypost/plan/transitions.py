@@ -1,16 +1,15 @@
-"""Blocking, dropping, rejecting and reopening tasks, and noting the next step of one."""
+"""Blocking, dropping, rejecting and reopening tasks, and parking a mission."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base.errors import WaypostError, usage
-from waypost.memory import notes
-from waypost.plan import allowance, graph, leases, missions
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.review import Review
-from waypost.records.task import Task
+from waypost.memory import notes, runs
+from waypost.plan import graph, leases, missions
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Review, Task
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
 
 
 @contextmanager
@@ -61,7 +60,7 @@ def drop(ws: Workspace, task: Task, because: str) -> list[Task]:
         if ws.reread(task).status == "rejected":
             text = f"Drop the rejected {task.id}, and do not replace it"
             notes.add(ws, Note(mission=task.mission, kind="decision", text=text, because=because))
-        allowance.note_plan_change(ws, missions.editable(ws, task.mission))
+        missions.note_plan_change(ws, missions.editable(ws, task.mission))
         pending = [task]
         for one in pending:
             with changing(ws, one, "dropped", "open", "active", "needs_review", "rejected") as one:
@@ -132,3 +131,19 @@ def note_merged(ws: Workspace, task: Task) -> Task:
         task.unmerged = task.checkout = task.landing = ""
         task.uncommitted = False
         return ws.store.save(task, "merged")
+
+
+def park(ws: Workspace, mission: Mission) -> Mission:
+    """No hook renews a lease from now on, so each is paused. A loop ends its own."""
+    with ws.transaction():
+        mission = missions.editable(ws, mission.key)
+        for task in leases.active(ws, mission):
+            run = ws.store.lookup(task.lease.run) if task.lease else None
+            if task.lease and not (isinstance(run, Run) and run.owner):
+                task.lease.paused = True
+                ws.store.save(task, "paused")
+        for run in ws.store.linked(Run, "run:open", mission.key):
+            if run.by_hook:
+                runs.close(ws, run, "the mission was parked")
+        mission.status = "parked"
+        return ws.store.save(mission, "parked")

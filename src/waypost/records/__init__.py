@@ -1,4 +1,4 @@
-"""The shapes of everything that is stored, one module for each kind of record.
+"""The shapes of everything that is stored.
 
 These classes are the storage format. Events leave out values that equal a field's default, so a
 field's name, type and default never change once released; add a new field instead.
@@ -6,33 +6,17 @@ field's name, type and default never change once released; add a new field inste
 
 from functools import cache
 
-from waypost.records.record import Record
+from waypost.records.base import Record
 
-KINDS = (
-    "artifact",
-    "binding",
-    "blind",
-    "checkpoint",
-    "claim",
-    "document",
-    "friction",
-    "judgement",
-    "mailbox",
-    "mission",
-    "note",
-    "origin",
-    "receipt",
-    "redaction",
-    "relation",
-    "reminder",
-    "review",
-    "run",
-    "snapshot",
-    "steering",
-    "task",
-    "trust",
-    "workspace",
-)
+_KINDS_BY_MODULE = {
+    "memory": ("artifact", "claim", "friction", "note", "origin", "relation"),
+    "plan": ("document", "mission", "review", "task"),
+    "runs": ("checkpoint", "judgement", "receipt", "run", "snapshot"),
+    "steering": ("blind", "reminder", "steering"),
+    "workspace": ("binding", "mailbox", "redaction", "trust", "workspace"),
+}
+_MODULE_OF = {kind: module for module, kinds in _KINDS_BY_MODULE.items() for kind in kinds}
+KINDS = tuple(sorted(_MODULE_OF))
 PRIVATE_KINDS = ("binding", "mailbox", "trust", "workspace")
 """These speak of one clone. They are never shared, nor taken in."""
 
@@ -42,6 +26,6 @@ def shape_of(kind: str) -> type[Record]:
     """A kind's class, loaded on first use. A kind from a later release is a plain record."""
     if kind not in KINDS:
         return Record
-    name = kind.capitalize()
-    shape: type[Record] = getattr(__import__(f"{__name__}.{kind}", fromlist=[name]), name)
+    module, name = f"{__name__}.{_MODULE_OF[kind]}", kind.capitalize()
+    shape: type[Record] = getattr(__import__(module, fromlist=[name]), name)
     return shape

@@ -6,10 +6,10 @@ import shlex
 
 import msgspec
 
-from waypost.base.errors import WaypostError
-from waypost.base.masking import refuse_secrets
-from waypost.base.text import line
-from waypost.store.place import STATE, Place
+from waypost.store.paths import STATE, Paths, git_tracks, publish_file
+from waypost.util.errors import WaypostError
+from waypost.util.masking import refuse_secrets
+from waypost.util.text import line
 
 # Overrides the file. A loop sets it for its agents, whose checks must not follow their own edits.
 WRAPPER_VARIABLE = "WAYPOST_CHECK_WRAPPER"
@@ -31,11 +31,11 @@ _pinned: dict[str, Config] = {}
 _pinned_tracked: dict[str, dict[str, str]] = {}
 
 
-def of(place: Place) -> Config:
+def of(place: Paths) -> Config:
     return _pinned.get(place.local) or _read(place)
 
 
-def pin(place: Place) -> Config:
+def pin(place: Paths) -> Config:
     """From now on this process sees these settings, in every worktree of the workspace."""
     _pinned[place.local] = _read(place)
     _pinned_tracked[place.local] = _tracked(place, _pinned[place.local])
@@ -48,20 +48,19 @@ def carry_over(old: str, new: str) -> None:
         _pinned[new], _pinned_tracked[new] = _pinned[old], _pinned_tracked[old]
 
 
-def tracked_settings(place: Place) -> dict[str, str]:
+def tracked_settings(place: Paths) -> dict[str, str]:
     """Those in force that come from a file which git tracks, and so may be anyone's."""
     return _pinned_tracked[place.local] if place.local in _pinned else _tracked(place, _read(place))
 
 
-def _tracked(place: Place, config: Config) -> dict[str, str]:
+def _tracked(place: Paths, config: Config) -> dict[str, str]:
     values = {name: value for name in RUNNABLE if (value := getattr(config, name))}
     if WRAPPER_VARIABLE in os.environ:
         values.pop("check_wrapper", None)
     if not values:
         return {}
-    from waypost.store.tracked import is_tracked
 
-    return values if is_tracked(place.config_root(), "config.toml") else {}
+    return values if git_tracks(place.config_root(), "config.toml") else {}
 
 
 def handed_down(local: str) -> dict[str, str]:
@@ -70,29 +69,28 @@ def handed_down(local: str) -> dict[str, str]:
     return {WRAPPER_VARIABLE: pinned.check_wrapper} if pinned else {}
 
 
-def workspace_name(place: Place) -> str:
+def workspace_name(place: Paths) -> str:
     return _from_file(place).workspace
 
 
-def set_workspace_name(place: Place, name: str) -> None:
+def set_workspace_name(place: Paths, name: str) -> None:
     """The rest of the file stays as it is."""
     if workspace_name(place) == name:
         return
     import tomlkit
 
-    from waypost.base import files
-    from waypost.base.decoding import read_text
-    from waypost.store import publishing
+    from waypost.util import files
+    from waypost.util.files import read_user_text
 
     path = os.path.join(place.config_root() or place.root, STATE, "config.toml")
     is_blank = not files.read_text(path).strip("\ufeff \t\r\n")
-    settings = tomlkit.parse("" if is_blank else read_text(path))
+    settings = tomlkit.parse("" if is_blank else read_user_text(path))
     settings["workspace"] = name
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    publishing.replace(place, path, [tomlkit.dumps(settings).encode()])
+    publish_file(place, path, [tomlkit.dumps(settings).encode()])
 
 
-def _read(place: Place) -> Config:
+def _read(place: Paths) -> Config:
     config = _from_file(place)
     if (wrapper := os.environ.get(WRAPPER_VARIABLE)) is None:
         return config
@@ -101,7 +99,7 @@ def _read(place: Place) -> Config:
     return msgspec.structs.replace(config, check_wrapper=wrapper.strip())
 
 
-def _from_file(place: Place) -> Config:
+def _from_file(place: Paths) -> Config:
     root = place.config_root()
     return _parse(os.path.join(root, STATE, "config.toml")) if root else Config()
 
@@ -109,10 +107,10 @@ def _from_file(place: Place) -> Config:
 def _parse(path: str) -> Config:
     import tomllib
 
-    from waypost.base.decoding import read_text
+    from waypost.util.files import read_user_text
 
     try:
-        text = read_text(path)
+        text = read_user_text(path)
         values = tomllib.loads(text)
     except WaypostError as error:
         if error.code == "empty_file":

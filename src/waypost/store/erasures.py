@@ -1,19 +1,24 @@
-"""Which texts redactions have erased, and carrying that out on events and journals."""
+"""Which texts redactions have erased, and taking those out of events, journals and logs."""
 
+import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
 
-from waypost.records.record import WORKSPACE
-from waypost.records.redaction import Redaction
-from waypost.store import journal, prose, scrubbing
-from waypost.store.events import Event
+from waypost.records.base import WORKSPACE
+from waypost.records.workspace import Redaction
+from waypost.store import journal
+from waypost.store.events import ERASED, BodyPath, Event, erase, texts_at
 from waypost.store.interface import Store
 from waypost.store.journal import Entry, Transaction
+from waypost.util import files
 
-Erasures = dict[str, list[prose.Path]]
+Erasures = dict[str, list[BodyPath]]
 """For each event's id, the places in its body."""
+
+_SHORTEST = 4
 
 
 def combined(many: Iterable[Erasures]) -> Erasures:
@@ -41,11 +46,11 @@ def among(events: Iterable[Event]) -> Erasures:
 
 def texts_left(events: Iterable[Event], erased: Erasures) -> set[str]:
     """The erased texts that these copies of the events still hold."""
-    return {text for e in events if e.id in erased for text in prose.texts_at(e, erased[e.id])}
+    return {text for e in events if e.id in erased for text in texts_at(e, erased[e.id])}
 
 
 def applied(events: Iterable[Event], erased: Erasures) -> list[Event]:
-    return [prose.erase(one, erased[one.id]) if one.id in erased else one for one in events]
+    return [erase(one, erased[one.id]) if one.id in erased else one for one in events]
 
 
 def redacted(entries: Sequence[Entry]) -> Iterator[bytes]:
@@ -68,4 +73,31 @@ def lines_without(entries: Iterable[Entry], erased: Erasures) -> Iterator[bytes]
 def scrub_logs(folder: str, entries: Iterable[Entry]) -> None:
     """A journal that has redactions still to carry out shows what to erase from its logs."""
     events = journal.events_in(entries)
-    scrubbing.scrub_folder(folder, scrubbing.with_lines(texts_left(events, among(events))))
+    scrub_folder(folder, with_lines(texts_left(events, among(events))))
+
+
+def with_lines(values: Iterable[str]) -> set[str]:
+    """Texts and each of their lines, since a log may hold only a part."""
+    return {part for value in values for part in (value, *value.splitlines())}
+
+
+def scrub_folder(folder: str, leaks: set[str]) -> None:
+    """Clean the logs and damaged lines in ``local``, or in an archive of it."""
+    paths = [os.path.join(folder, n) for n in files.names_in(folder) if n.startswith("damaged-")]
+    for inner in (os.path.join(folder, name) for name in ("logs", "checks", "conditions")):
+        paths += [os.path.join(inner, name) for name in files.names_in(inner)]
+    for path in filter(os.path.isfile, paths) if leaks else ():
+        with suppress(FileNotFoundError):  # a check may finish and tidy up at any moment
+            with open(path, "rb") as file:
+                data = file.read()
+            if (clean := scrub(data, leaks)) != data:
+                files.replace(path, [clean])
+
+
+def scrub(data: bytes, leaks: set[str]) -> bytes:
+    for leak in sorted((leak.strip() for leak in leaks), key=len, reverse=True):
+        if len(leak) >= _SHORTEST:
+            # An agent's transcript is JSON, where the text is escaped in one of two ways.
+            for form in {leak, json.dumps(leak)[1:-1], json.dumps(leak, ensure_ascii=False)[1:-1]}:
+                data = data.replace(form.encode(), ERASED.encode())
+    return data

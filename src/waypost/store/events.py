@@ -4,23 +4,30 @@ An event's body is a patch to one record, so any release can fold any event. The
 envelope and a salted digest of the body: erasing the body's text leaves the id valid.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
-from waypost.base.errors import Json
-from waypost.base.ids import digest, random_hex
 from waypost.records import KINDS, shape_of
-from waypost.records.record import DERIVED, Record
+from waypost.records.base import DECIDED, DERIVED, PROSE, Record
+from waypost.util.errors import Json
+from waypost.util.masking import mask
+from waypost.util.text import digest, random_hex
 
 FORMAT = 1
 LARGEST_NUMBER = 2**53
 Via = Literal["", "shared", "import", "merge", "copy"]
 """A ``copy`` was written here, but repeats a command from outside that is not trusted yet."""
 Folded = tuple[Json, Record]
+
+ERASED = "[redacted]"
+BodyPath = list[str | int]
+# These map file names to digests. A file may well be called "output", and its digest is no prose.
+_BY_FILE_NAME = frozenset({"evidence", "files", "foreign", "guards", "made"})
 
 
 class Event(Struct, kw_only=True, omit_defaults=True):
@@ -164,9 +171,8 @@ def fold(events: Iterable[Event]) -> Folded | None:
             applied.append(event)
     if not folded or not forked:
         return folded
-    from waypost.store.forks import reconcile
 
-    return reconcile(folded, applied)
+    return _reconcile_forks(folded, applied)
 
 
 def is_valid(event: Event) -> bool:
@@ -187,3 +193,111 @@ def is_understood(event: Event) -> bool:
     except msgspec.DecodeError:
         return False
     return fields.keys() <= set(shape.__struct_fields__)
+
+
+class _Write(Struct):
+    bit: int
+    event: Event
+    patch: Patch
+
+    def value(self, name: str) -> Any:
+        return self.patch.add[name] if name in self.patch.add else self.patch.set.get(name)
+
+
+def _reconcile_forks(folded: Folded, events: Sequence[Event]) -> Folded:
+    """``folded`` is these events applied in order, so that the last write to a field has won."""
+    shape = type(folded[1])
+    heads, standing = _frontier(events)
+    state = {**folded[0], "head": " ".join(heads), "clashes": {}}
+    if rivals := standing.get("status") if shape.TOGETHER else None:
+        standing["status"] = _settle_status(shape, state, rivals)
+    for name, writes in standing.items():
+        if shape.SHOWS_CLASHES and name in DECIDED and _disagree(name, writes):
+            state["clashes"][name] = [
+                {"actor": one.event.actor, "at": one.event.at, "value": one.value(name)}
+                for one in writes
+            ]
+    with suppress(msgspec.ValidationError):
+        return state, msgspec.convert(state, shape)
+    return folded
+
+
+def _frontier(events: Sequence[Event]) -> tuple[list[str], dict[str, list[_Write]]]:
+    """The events that nothing follows, and for each field the writes that nothing replaced."""
+    pasts: dict[str, int] = {}  # for each event, a bit for itself and for all that it knew of
+    heads: dict[str, int] = {}
+    standing: dict[str, list[_Write]] = {}
+    for number, event in enumerate(events):
+        bit, past = 1 << number, 0
+        for parent in event.follows.split():
+            past |= pasts.get(parent, bit - 1)  # of one that has not arrived, assume no fork
+        pasts[event.id] = past | bit
+        heads = {name: one for name, one in heads.items() if not one & past} | {event.id: bit}
+        write = _Write(bit, event, msgspec.json.decode(event.body, type=Patch))
+        for name in (*write.patch.set, *write.patch.add, *write.patch.unset):
+            standing[name] = [*(one for one in standing.get(name, ()) if not one.bit & past), write]
+    return list(heads), standing
+
+
+def _settle_status(shape: type[Record], state: Json, rivals: list[_Write]) -> list[_Write]:
+    """A lease that lapses in one clone must not undo an acceptance in another."""
+    highest = max(shape.precedence(one.value("status")) for one in rivals)
+    foremost = [one for one in rivals if shape.precedence(one.value("status")) == highest]
+    winner = foremost[-1].patch
+    for name in shape.TOGETHER if len(rivals) > 1 else ():
+        state.pop(name, None)
+        if name in winner.set:
+            state[name] = winner.set[name]
+    return foremost
+
+
+def _disagree(name: str, writes: list[_Write]) -> bool:
+    """Additions to a list are all kept, so they never disagree with each other."""
+    if all(name in one.patch.add for one in writes):
+        return False
+    return any(one.value(name) != writes[0].value(name) for one in writes)
+
+
+def strings_in(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[BodyPath, str]]:
+    """Every string in a JSON value, with its place."""
+    if isinstance(value, str):
+        yield list(path), value
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from strings_in(item, (*path, step))
+
+
+def is_prose(path: BodyPath) -> bool:
+    deciding = (step in PROSE for step in path if step in PROSE or step in _BY_FILE_NAME)
+    return path[0] != "unset" and next(deciding, False)
+
+
+def mask_prose(value: Any, secrets: list[str], prose: bool = False) -> Any:
+    """With ``prose``, every string in it counts as prose."""
+    if isinstance(value, str):
+        return mask(value, secrets) if prose else value
+    if isinstance(value, list):
+        return [mask_prose(item, secrets, prose) for item in value]
+    if isinstance(value, dict):
+        return {
+            name: mask_prose(item, secrets, prose or name in PROSE) for name, item in value.items()
+        }
+    return value
+
+
+def texts_at(event: Event, paths: list[BodyPath]) -> list[str]:
+    found = strings_in(msgspec.json.decode(event.body))
+    return [value for path, value in found if path in paths and value != ERASED]
+
+
+def erase(event: Event, paths: list[BodyPath]) -> Event:
+    """The same event without these texts. Dropping the salt stops anyone from guessing them."""
+    body = msgspec.json.decode(event.body)
+    for path in paths:
+        with suppress(LookupError, TypeError):
+            holder = body
+            for step in path[:-1]:
+                holder = holder[step]
+            holder[path[-1]] = ERASED
+    erased = msgspec.Raw(msgspec.json.encode(body))
+    return msgspec.structs.replace(event, salt="", digest=event.body_digest(), body=erased)

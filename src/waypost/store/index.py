@@ -1,7 +1,17 @@
-"""The SQLite index: records, links and search, all derived from the journal."""
+"""The SQLite index: records, links and search, all derived from the journal.
+
+It also keeps two kinds of link that depend on other records, so that asking needs no search.
+
+A record is *held* while something that it, or an ancestor, comes after is unsettled. It is *ready*
+when it is wanted, not held, and all of its children are settled.
+
+An invalidation is inherited by all that rests on the invalidated record, however far down. A record
+is *suspect* while it has inherited one that it has not cleared. That depends on the records alone,
+never on the order in which their events arrived.
+"""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,9 +19,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from waypost.records import shape_of
-from waypost.records.record import Record
-from waypost.store import doubts, fulltext, readiness
+from waypost.records.base import READY, RESTS_ON, SUSPECT, Record
 from waypost.store.events import Event
+from waypost.store.search import SEARCH_SCHEMA, Tier, related_advice, search_rows
 
 VERSION = 17
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
@@ -27,6 +37,29 @@ RECORD_INDEXES = {
     "records_by_key": "CREATE UNIQUE INDEX records_by_key ON records (key)",
     "records_by_id": "CREATE INDEX records_by_id ON records (id, mission)",
 }
+
+_encode = msgspec.json.encode
+
+Entry = tuple[str, str, int, int, str]
+"""A row of the links table: relation, target, rank, clock and source."""
+
+_GATES = """
+CREATE TABLE gates (key TEXT PRIMARY KEY, mission TEXT, clock INTEGER, after TEXT, parent TEXT,
+    rank INTEGER, wanted INTEGER, settled INTEGER, held INTEGER, listed_rank INTEGER) WITHOUT ROWID;
+CREATE INDEX gates_by_parent ON gates (parent, settled) WHERE parent != '';
+"""
+_CHILDREN = "SELECT key FROM gates WHERE parent = ? AND parent != ''"
+_STANDING = """
+SELECT mission, clock, after, rank, held, listed_rank,
+    (SELECT held FROM gates WHERE key = own.parent),
+    wanted AND NOT EXISTS (
+        SELECT 1 FROM gates WHERE parent = own.key AND parent != '' AND settled = 0),
+    EXISTS (SELECT 1 FROM gates WHERE parent = own.key AND parent != '')
+FROM gates own WHERE key = ?
+"""
+
+_SUSPECTS = "CREATE TABLE doubts (key TEXT PRIMARY KEY, causes TEXT, listed INTEGER) WITHOUT ROWID;"
+
 _SCHEMA = f"""
 CREATE TABLE position (state BLOB);
 CREATE TABLE events (n INTEGER PRIMARY KEY, record TEXT, clock INTEGER, id TEXT, scope TEXT,
@@ -41,9 +74,9 @@ CREATE TABLE tallies (rel TEXT, target TEXT, n INTEGER, PRIMARY KEY (rel, target
 CREATE TABLE seen (folder TEXT, name TEXT, mark TEXT, trouble TEXT, incomplete INTEGER,
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX seen_troubled ON seen (folder) WHERE trouble != '';
-{fulltext.SCHEMA}
-{readiness.SCHEMA}
-{doubts.SCHEMA}
+{SEARCH_SCHEMA}
+{_GATES}
+{_SUSPECTS}
 """
 
 
@@ -189,16 +222,15 @@ class Index:
 
     def search(
         self, query: str, kinds: Sequence[str], limit: int
-    ) -> tuple[list[tuple[fulltext.Tier, Record]], int]:
-        hits, total = fulltext.search(self.db, query, kinds, limit)
+    ) -> tuple[list[tuple[Tier, Record]], int]:
+        hits, total = search_rows(self.db, query, kinds, limit)
         return [(tier, self._numbered(number)) for tier, number in hits], total
 
     def advice(self, title: str, more: str, limit: int) -> list[Record]:
         if not self.db.execute("SELECT 1 FROM advice_docsize LIMIT 1").fetchone():
             return []
-        from waypost.store.relevance import related
 
-        return list(map(self._numbered, related(self.db, title, more, limit)))
+        return list(map(self._numbered, related_advice(self.db, title, more, limit)))
 
     def _numbered(self, number: int) -> Record:
         return self._records("FROM records WHERE n = ?", number)[0]
@@ -235,9 +267,6 @@ class Index:
         return [msgspec.json.decode(data, type=Event) for (data,) in rows]
 
 
-_encode = msgspec.json.encode
-
-
 def decode_record(kind: str, state: bytes) -> Record:
     return msgspec.json.decode(state, type=shape_of(kind))
 
@@ -262,3 +291,119 @@ def insert_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[
         parts = ([*chain.from_iterable(rows[n : n + step])] for n in range(0, whole, step))
         db.executemany(f"{statement} VALUES {','.join([one] * step)}", parts)
     db.executemany(f"{statement} VALUES {one}", rows[whole:])
+
+
+def note_gates(db: sqlite3.Connection, changes: list[tuple[Record | None, Record]]) -> list[str]:
+    """Store the gates that changed. Returns the records whose readiness may have with them."""
+    rows, affected = [], []
+    for before, record in changes:
+        old, new = before.gate() if before else None, record.gate()
+        if new is None or new == old:
+            continue
+        gate = (" ".join(new.after), new.parent, new.rank, new.wanted, new.settled)
+        rows.append((record.key, record.mission, record.clock, *gate))
+        affected += [record.key, new.parent, old.parent if old else ""]
+        if new.settled != bool(old and old.settled):
+            dependents = "SELECT source FROM links WHERE rel = 'after' AND target = ?"
+            affected += [key for (key,) in db.execute(dependents, (record.key,))]
+    if rows:
+        db.executemany(
+            "INSERT INTO gates VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, NULL) ON CONFLICT"
+            " DO UPDATE SET after = ?4, parent = ?5, rank = ?6, wanted = ?7, settled = ?8",
+            rows,
+        )
+    return [key for key in affected if key]
+
+
+def refresh_readiness(db: sqlite3.Connection, keys: list[str]) -> tuple[list[Entry], list[Entry]]:
+    """Work out readiness again. Returns the links to remove and those to add."""
+    moved: dict[str, tuple[str, int, int | None, int | None]] = {}
+    pending = list(dict.fromkeys(keys))[::-1]
+    while pending:
+        key = pending.pop()
+        row = db.execute(_STANDING, (key,)).fetchone()
+        if row is None:
+            continue
+        mission, clock, after, rank, was_held, was_listed, parent_held, is_due, has_children = row
+        held = bool(parent_held or (after and not _are_settled(db, after.split())))
+        listed = rank if is_due and not held else None
+        if (held, listed) != (was_held, was_listed):
+            update = "UPDATE gates SET held = ?, listed_rank = ? WHERE key = ?"
+            db.execute(update, (held, listed, key))
+            moved[key] = (mission, clock, moved[key][2] if key in moved else was_listed, listed)
+        if held != was_held and has_children:
+            pending += [child for (child,) in db.execute(_CHILDREN, (key,))]
+    removed: list[Entry] = []
+    added: list[Entry] = []
+    for key, (mission, clock, first, last) in moved.items():
+        for entries, at in ((removed, first), (added, last)):
+            if at is not None:
+                entries.append((READY, mission, at, clock, key))
+    return removed, added
+
+
+def _are_settled(db: sqlite3.Connection, keys: list[str]) -> bool:
+    query = "SELECT 1 FROM gates WHERE key = ? AND settled"
+    return all(db.execute(query, (key,)).fetchone() for key in keys)
+
+
+def affects_suspects(old: Record | None, new: Record) -> bool:
+    return (old and _support(old)) != _support(new)
+
+
+def _support(record: Record) -> object:
+    if record.rests_on or record.falls:
+        return record.rests_on, record.falls, record.cleared, record.can_be_suspect()
+    return None
+
+
+def inherited_invalidations(db: sqlite3.Connection, key: str) -> set[str]:
+    row = db.execute("SELECT causes FROM doubts WHERE key = ?", (key,)).fetchone()
+    return set(row[0].split()) if row else set()
+
+
+def refresh_suspects(
+    db: sqlite3.Connection, keys: list[str], get: Callable[[str], Record | None]
+) -> tuple[list[Entry], list[Entry]]:
+    """Work out these records and all above them again. Returns the links to remove and to add."""
+    dependents = _reach(db, keys)
+    records = {key: record for key in dependents if (record := get(key))}
+    causes: dict[str, set[str]] = {key: set() for key in dependents}
+    for key, record in records.items():
+        for basis in record.rests_on:
+            if below := records.get(basis) or get(basis):
+                causes[key] |= below.fall_ids()
+            if basis not in dependents:
+                causes[key] |= inherited_invalidations(db, basis)
+    pending = [key for key in reversed(causes) if causes[key]]
+    while pending:
+        key = pending.pop()
+        for dependent in dependents[key]:
+            if not causes[key] <= causes[dependent]:
+                causes[dependent] |= causes[key]
+                pending.append(dependent)
+    removed: list[Entry] = []
+    added: list[Entry] = []
+    for key, record in records.items():
+        entry = (SUSPECT, record.mission, 0, record.clock, key)
+        deleted = db.execute("DELETE FROM doubts WHERE key = ? RETURNING listed", (key,))
+        removed += [entry for (was_listed,) in deleted.fetchall() if was_listed]
+        if causes[key]:
+            listed = bool(record.uncleared(causes[key]))
+            db.execute("INSERT INTO doubts VALUES (?, ?, ?)", (key, " ".join(causes[key]), listed))
+            added += [entry] * listed
+    return removed, added
+
+
+def _reach(db: sqlite3.Connection, keys: list[str]) -> dict[str, list[str]]:
+    """These records and all that rests on them, each with what rests on it directly."""
+    dependents: dict[str, list[str]] = {}
+    pending = list(keys)
+    for key in pending:
+        if key not in dependents:
+            rows = db.execute(
+                "SELECT source FROM links WHERE rel = ? AND target = ?", (RESTS_ON, key)
+            )
+            dependents[key] = [source for (source,) in rows]
+            pending += dependents[key]
+    return dependents

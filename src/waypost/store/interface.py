@@ -5,22 +5,25 @@ A backend supplies the abstract methods. Turning changed records into events is 
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import msgspec
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import check_id, digest_of, random_hex, short_id
-from waypost.base.masking import may_hold_secret, secrets_in
-from waypost.base.times import iso
-from waypost.records.record import OWN_COMMAND, STRANGE_COMMAND, TRUSTED, WORKSPACE, Record
-from waypost.store import prose
+from waypost.records.base import OWN_COMMAND, STRANGE_COMMAND, TRUSTED, WORKSPACE, Record
+from waypost.store import events
 from waypost.store.events import FORMAT, Event, Patch, Via, diff, restate
-from waypost.store.fulltext import Tier
+from waypost.store.search import Tier
+from waypost.util.errors import WaypostError
+from waypost.util.masking import may_hold_secret, secrets_in
+from waypost.util.text import check_id, digest_of, iso, random_hex, short_id
 
 R = TypeVar("R", bound=Record)
+
+T = TypeVar("T")
+
+_RETRIES = 5
 
 
 class Draft:
@@ -229,7 +232,7 @@ class Store(ABC):
         held = {command for command in record.commands() if command} - self.typed
         if not held or not self.count(STRANGE_COMMAND, WORKSPACE):
             return ""
-        written = (text for _, text in prose.texts([patch.set, patch.add]))
+        written = (text for _, text in events.strings_in([patch.set, patch.add]))
         return "copy" if any(map(self.distrusts, held.intersection(written))) else ""
 
     def _emit(self, record: Record, action: str, patch: Patch) -> Event:
@@ -262,11 +265,28 @@ class Store(ABC):
 
 def _mask(record: Record, patch: Patch, secrets: list[str]) -> None:
     for fields in (patch.set, patch.add):
-        if (masked := prose.masked(fields, secrets)) != fields:
+        if (masked := events.mask_prose(fields, secrets)) != fields:
             fields.update(masked)
             # The caller goes on to show its copy, which must not hold the secret either.
             clean = msgspec.convert(
-                prose.masked(msgspec.to_builtins(record), secrets), type(record)
+                events.mask_prose(msgspec.to_builtins(record), secrets), type(record)
             )
             for name in fields:
                 setattr(record, name, getattr(clean, name))
+
+
+def is_transient(error: BaseException) -> bool:
+    """The store itself sits out a database that is down. These it cannot decide for us."""
+    codes = ("database_interrupted", "database_busy", "outcome_unknown")
+    return isinstance(error, WaypostError) and error.code in codes
+
+
+def retry(work: Callable[[], T]) -> T:
+    """For work that reads afresh what it changes, and so can be repeated."""
+    for _ in range(_RETRIES - 1):
+        try:
+            return work()
+        except WaypostError as error:
+            if not is_transient(error):
+                raise
+    return work()

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from waypost.base import files
-from waypost.base.ids import digest, random_hex
-from waypost.store.events import Event
+from waypost.records.workspace import Workspace
+from waypost.store.events import FORMAT, Event, Patch
+from waypost.util import files
+from waypost.util.text import digest, iso, random_hex, short_id
 
 _SEAL_BYTES = len(b',"sum":"0123456789abcdef"}\n')
 
@@ -185,3 +186,18 @@ def set_aside(path: str, damaged: list[bytes]) -> str:
     aside = os.path.join(os.path.dirname(path), f"damaged-{random_hex(4)}.txt")
     files.replace(aside, damaged)
     return aside
+
+
+def first_line(epoch: int, actor: str, now: float) -> bytes:
+    body = msgspec.json.encode(Patch(set={"id": short_id(Workspace.PREFIX)}))
+    event = Event(
+        v=FORMAT,
+        epoch=epoch,
+        clock=1,
+        at=iso(now),
+        actor=actor,
+        record=random_hex(),
+        type="workspace.started",
+        body=msgspec.Raw(body),
+    )
+    return encode(Transaction(1, random_hex(), [event.seal()]))

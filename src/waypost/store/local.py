@@ -3,22 +3,23 @@
 import errno
 import os
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from waypost.base import files
-from waypost.base.errors import NOTHING_RECORDED, WaypostError
-from waypost.base.ids import digest_of, random_hex
-from waypost.records.record import WORKSPACE, Record
-from waypost.store import doubts, journal, recovery
+from waypost.records.base import Record
+from waypost.store import journal, recovery
 from waypost.store.events import Event
-from waypost.store.follower import BROKEN_INDEX, Follower
-from waypost.store.fulltext import Tier
-from waypost.store.index import Index, Seen
+from waypost.store.index import Index, Seen, inherited_invalidations
+from waypost.store.indexer import BROKEN_INDEX, Indexer
 from waypost.store.interface import Draft, Store
-from waypost.store.place import DATABASE_URL, Place, signature
+from waypost.store.paths import DATABASE_URL, Paths, signature
+from waypost.store.search import Tier
+from waypost.util import files
+from waypost.util.errors import NOTHING_RECORDED, WaypostError
+from waypost.util.text import digest_of, random_hex
 
 T = TypeVar("T")
 
@@ -26,18 +27,17 @@ _TRIES = 5
 
 
 class LocalStore(Store):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Paths) -> None:
         super().__init__()
         self.place = place
         self.path = ""
         """The journal."""
-        self.follower = Follower()
+        self.follower = Indexer()
         self.commits = 0
         self.patience = 30.0
         """For how many seconds a database that was reached, and then lost, is tried again."""
         self._locked = False
         self._unflushed: list[int] | None = None
-        self._taking_in = False
         self._obstacle: OSError | None = None
         """Why the journal could not be put in order. Until it is, a new line may be lost."""
 
@@ -74,7 +74,7 @@ class LocalStore(Store):
     def relocate(self) -> None:
         """Notice a repository that was made after this store was opened."""
         if not self.place.top:
-            self.place = Place(self.place.root)
+            self.place = Paths(self.place.root)
 
     def has_state(self) -> bool:
         return self.place.has_state()
@@ -108,11 +108,6 @@ class LocalStore(Store):
             if not self._is_current():
                 self._settle_and(self._catch_up)
             self._follow()
-            self._take_in_shared()
-            if self.place.abandoned and self.count("redaction", WORKSPACE):
-                from waypost.store.disowning import clear_abandoned
-
-                clear_abandoned(self)  # git may have put an older journal back
 
     def _is_current(self) -> bool:
         """Whether all is as a finished write leaves it. That takes no lock to see."""
@@ -124,32 +119,6 @@ class LocalStore(Store):
                 and self.follower.is_current()
             )
         return False
-
-    def _take_in_shared(self) -> None:
-        """With nothing new this costs one ``stat``, and one query if there is such a folder."""
-        folder = self.place.shared
-        if self._taking_in or not signature(folder):
-            return
-        seen = self.ask(lambda index: index.seen(folder, only_notable=True))
-        if "" in seen and all(signature(os.path.join(folder, n)) == seen[n].mark for n in seen):
-            return
-        from waypost.store import arrivals
-
-        self._taking_in = True
-        try:
-            with self.lock():
-                self.refresh()
-                arrivals.take_in(self)
-        except WaypostError as error:
-            if error.code not in ("not_writable", "disk_full", "outcome_unknown"):
-                raise
-            self._settle_and(self._catch_up)  # a rewrite that failed has closed the index
-            if self.follower.position.seq <= 1:  # without those files it would look empty
-                raise
-            if (notice := f"New shared files are not read yet. {error}") not in self.notices:
-                self.notices.append(notice)
-        finally:
-            self._taking_in = False
 
     def shared_troubles(self) -> dict[str, Seen]:
         if not signature(self.place.shared):
@@ -170,19 +139,9 @@ class LocalStore(Store):
             self._draft.clock = max([self._draft.clock, *(event.clock for event in new)])
         return len(new)
 
+    @abstractmethod
     def disown_tracked_state(self) -> None:
         """Stop believing ``local`` if git tracks anything in it."""
-        local = self.place.local
-        is_there = os.path.lexists(local) or os.path.islink(os.path.dirname(local))
-        if self._draft or not self.place.is_exposed or not is_there:
-            return
-        from waypost.store.tracked import is_tracked
-
-        if is_tracked(self.place.home, "local"):
-            from waypost.store.disowning import move_to_vault
-
-            with self.lock():
-                move_to_vault(self)
 
     def _settle_and(self, then: Callable[[], None]) -> None:
         with self.lock():
@@ -234,14 +193,12 @@ class LocalStore(Store):
         """Rebuild the index, after taking from it what the journal has lost."""
         self.disown_tracked_state()  # the index may be a stranger's
         if self.follower.index:
-            from waypost.store import merging
-
             try:
                 if self._obstacle:
                     raise self._obstacle
                 indexed = self.follower.index.all_events()
                 self.close()
-                merging.salvage(self.place, self.path, indexed, self.notices)
+                recovery.salvage(self.place, self.path, indexed, self.notices)
             except (FileNotFoundError, *BROKEN_INDEX):
                 pass
             except OSError:  # the old index may be their only copy, until the disk has room again
@@ -262,13 +219,13 @@ class LocalStore(Store):
             self.refresh()
         # On a full disk a new index may fail as the old one did.
         drafted = self._draft.events if self._draft else []
-        for remedy in (Follower.rebuild, Follower.rebuild_in_memory):
+        for remedy in (Indexer.rebuild, Indexer.rebuild_in_memory):
             with suppress(*BROKEN_INDEX):
                 return question(self.follower.including(drafted))
             self._settle_and(partial(self._mend, remedy))
         return question(self.follower.including(drafted))
 
-    def _mend(self, remedy: Callable[[Follower, str], None]) -> None:
+    def _mend(self, remedy: Callable[[Indexer, str], None]) -> None:
         remedy(self.follower, self.path)
 
     @contextmanager
@@ -379,7 +336,7 @@ class LocalStore(Store):
             self.follower.including([]).dismiss(hint)
 
     def _inherited_falls(self, key: str) -> set[str]:
-        return self.ask(lambda index: doubts.inherited(index.db, key))
+        return self.ask(lambda index: inherited_invalidations(index.db, key))
 
     def search(
         self, query: str, kinds: Sequence[str] = (), limit: int = 20
@@ -437,7 +394,7 @@ class LocalStore(Store):
         self.follower.close()
 
 
-def cannot_write(place: Place, error: OSError, outcome: str = NOTHING_RECORDED) -> WaypostError:
+def cannot_write(place: Paths, error: OSError, outcome: str = NOTHING_RECORDED) -> WaypostError:
     message = f"{outcome}: {place.local} cannot be written ({error.strerror})."
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return WaypostError("disk_full", message, "Free some space and run the command again.")

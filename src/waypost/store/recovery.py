@@ -1,18 +1,21 @@
 """Keeping one whole journal, whatever git or an agent does to the files. Call under the lock."""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from os.path import basename, dirname, exists, getsize, join
 
-from waypost.base import files
-from waypost.base.errors import WaypostError
-from waypost.base.ids import random_hex
-from waypost.store import journal
-from waypost.store.place import JOURNAL, STATE, Place
+from waypost.store import erasures, journal
+from waypost.store.events import Event
+from waypost.store.journal import Entry, Transaction, first_line, whole
+from waypost.store.paths import JOURNAL, STATE, Paths
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.text import random_hex
 
 
-def settle(place: Place, notices: list[str], thorough: bool = False) -> str:
+def settle(place: Paths, notices: list[str], thorough: bool = False) -> str:
     """The path of the journal, after bringing back and merging in whatever it lacks.
 
     Unless ``thorough``, a mirror that begins and ends like the journal is not read.
@@ -20,9 +23,7 @@ def settle(place: Place, notices: list[str], thorough: bool = False) -> str:
     found = place.journals() or [_bring_back(place, notices)]
     live = found[0]
     if thorough or len(found) > 1 or not _mirror_is_covered(place, live):
-        from waypost.store import merging
-
-        live = merging.unite(place, found, notices)
+        live = unite(place, found, notices)
     if aside := journal.mend_tail(live):
         notices.append(f"A write that never finished was set aside in {aside}.")
     update_mirror(place, live)
@@ -31,26 +32,26 @@ def settle(place: Place, notices: list[str], thorough: bool = False) -> str:
     return live
 
 
-def is_as_left(place: Place) -> bool:
+def is_as_left(place: Paths) -> bool:
     """Whether the one journal is the one that this clone has been writing."""
     found = place.journals()
     return len(found) == 1 and exists(place.mirror) and _mirror_is_covered(place, found[0])
 
 
-def is_settled(place: Place, live: str) -> bool:
+def is_settled(place: Paths, live: str) -> bool:
     """Whether ``settle`` would find nothing to do, leaving aside a torn write."""
     names = [name for name in os.listdir(place.local) if name.startswith(("journal", ".gitignore"))]
     is_tidy = sorted(names) == [".gitignore", basename(live)] and dirname(live) == place.local
     return is_tidy and (not place.mirror or os.path.samefile(place.mirror, live))
 
 
-def begin(place: Place, lines: Iterable[bytes]) -> str:
+def begin(place: Paths, lines: Iterable[bytes]) -> str:
     """Make the journal of a clone that has none. Returns its path."""
     rewrite(place, live := join(place.folder(), JOURNAL), lines)
     return live
 
 
-def begin_from_mirror(place: Place) -> None:
+def begin_from_mirror(place: Paths) -> None:
     """Give a new ``local`` folder a journal: all that this clone has written, if anything."""
     if not exists(place.mirror):
         begin(place, [_first_line()])
@@ -58,7 +59,7 @@ def begin_from_mirror(place: Place) -> None:
         _link_or_copy(place.mirror, join(place.folder(), JOURNAL))
 
 
-def missing(place: Place) -> WaypostError:
+def missing(place: Paths) -> WaypostError:
     if exists(join(place.root, STATE)):
         message = f"{join(place.root, STATE)} holds no journal: its state is missing."
         hint = f"Restore {place.local} from a backup, or start afresh with: waypost init"
@@ -72,7 +73,7 @@ def index_files(live: str) -> list[str]:
     return [join(dirname(live), name + ending) for ending in ("", "-wal", "-shm")]
 
 
-def rewrite(place: Place, live: str, lines: Iterable[bytes]) -> None:
+def rewrite(place: Paths, live: str, lines: Iterable[bytes]) -> None:
     """Replace the journal. If we die before the mirror follows, the next command unites them."""
     files.replace(live, lines)
     update_mirror(place, live, anew=True)
@@ -84,11 +85,11 @@ def rewrite(place: Place, live: str, lines: Iterable[bytes]) -> None:
                     files.remove(join(folder, name))
 
 
-def mirror_is_read_only(place: Place) -> bool:
+def mirror_is_read_only(place: Paths) -> bool:
     return exists(place.mirror) and not os.access(place.vault, os.W_OK)
 
 
-def update_mirror(place: Place, live: str, anew: bool = False) -> bool:
+def update_mirror(place: Paths, live: str, anew: bool = False) -> bool:
     """Whether the mirror now holds all of the journal. A read-only ``.git`` is no error."""
     if not place.mirror:
         return False
@@ -115,7 +116,7 @@ def _link_or_copy(source: str, target: str) -> None:
         files.sync_directory(dirname(target))
 
 
-def _bring_back(place: Place, notices: list[str]) -> str:
+def _bring_back(place: Paths, notices: list[str]) -> str:
     if not exists(place.mirror):
         if not place.shared_names():
             raise missing(place)
@@ -131,16 +132,74 @@ def _bring_back(place: Place, notices: list[str]) -> str:
 
 
 def _first_line() -> bytes:
-    import time
-
-    from waypost.store.epochs import first_line
-
     return first_line(1, "waypost", time.time())
 
 
-def _mirror_is_covered(place: Place, live: str) -> bool:
+def _mirror_is_covered(place: Paths, live: str) -> bool:
     if not exists(place.mirror) or os.path.samefile(place.mirror, live):
         return True
     size = getsize(place.mirror)
     marks = {(journal.opening(path), journal.ending(path, size)) for path in (place.mirror, live)}
     return len(marks) == 1
+
+
+def unite(place: Paths, found: list[str], notices: list[str]) -> str:
+    """Leave one of these journals, holding all that they and the mirror have. Returns its path."""
+    copies = [*found, place.mirror] if os.path.exists(place.mirror) else found
+    epochs = {path: journal.epoch_of(path) for path in copies}
+    newest = max(epochs.values())
+    current = {path: list(journal.entries(path)) for path in copies if epochs[path] == newest}
+    writes = {path: len(whole(entries)) for path, entries in current.items()}
+    fullest = sorted(current, key=lambda path: (-writes[path], len(current[path])))
+    # Of equals, keep the recovered one: the other's name may still be in a stash.
+    live = min(
+        (path for path in found if path in current),
+        key=lambda path: (-writes[path], not _is_mirrored(place, path)),
+        default=found[0],
+    )
+    if len(found) > 1:  # an old journal comes back with old logs
+        erasures.scrub_logs(place.local, (entry for copy in current.values() for entry in copy))
+    merged = _union([current[path] for path in fullest])
+    lines = list(erasures.redacted(merged))
+    if len(found) > 1 or lines != list(journal.lines(live)):
+        rewrite(place, live, lines)
+    else:  # only the mirror is behind. If it is read-only it stays so, and the index must survive
+        update_mirror(place, live, anew=True)
+    files.remove(*(path for path in found if path != live))
+    if gained := len(whole(merged)) - writes.get(live, 0):
+        notices.append(f"The journal was out of date; {gained} of its writes were recovered.")
+    return live
+
+
+def salvage(place: Paths, live: str, indexed: list[Event], notices: list[str]) -> None:
+    """Write back the events that the index took in and the journal has lost since."""
+    entries = list(journal.entries(live))
+    present = {event.id for event in journal.events_in(entries)}
+    lost = [e for e in indexed if e.id not in present and e.id == e.expected_id()]
+    # With no event in common, the index belongs to another epoch or another workspace.
+    if lost and (not present or any(event.id in present for event in indexed)):
+        seq = kept[-1].seq if (kept := whole(entries)) else 0
+        entries.append(Transaction(seq + 1, random_hex(), lost))
+        rewrite(place, live, erasures.redacted(entries))
+        notices.append(f"{live} had lost {len(lost)} of its events; the index gave them back.")
+
+
+def _is_mirrored(place: Paths, path: str) -> bool:
+    return os.path.exists(place.mirror) and os.path.samefile(place.mirror, path)
+
+
+def _union(copies: list[list[Entry]]) -> list[Entry]:
+    """The first journal as it stands, followed by what only the others have."""
+    merged = [entry for entry in copies[0] if not _is_torn(entry)]
+    known = {entry.tx: entry.seq for entry in whole(merged)}
+    seq = max(known.values(), default=0)
+    for copy in copies[1:]:
+        for entry in whole(copy):
+            if entry.tx not in known:
+                seq = entry.seq = known[entry.tx] = seq + 1
+                merged.append(entry)
+    return merged
+
+
+def _is_torn(entry: Entry) -> bool:
+    return isinstance(entry, bytes) and not entry.endswith(b"\n")

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from waypost.base import sessions
-from waypost.base.errors import WaypostError
-from waypost.base.text import line, listing
-from waypost.base.times import iso
-from waypost.records.record import WORKSPACE, Record
+from waypost.records.base import WORKSPACE, Record
+from waypost.store.clone import CloneStore
 from waypost.store.local import LocalStore
-from waypost.store.place import DATABASE_URL, Place, locate
+from waypost.store.paths import DATABASE_URL, Paths, clone_id, locate
+from waypost.util import sessions
+from waypost.util.errors import WaypostError
+from waypost.util.text import iso, line, listing
 
 if TYPE_CHECKING:
-    from waypost.records.reminder import Reminder
-    from waypost.records.run import Run
+    from waypost.records.runs import Run
+    from waypost.records.steering import Reminder
 
 R = TypeVar("R", bound=Record)
 
@@ -64,13 +64,13 @@ class Workspace:
 
     def at(self, root: str) -> "Workspace":
         """The same view with a store of its own, for another thread or another worktree."""
-        other = Workspace(open_store(Place(root)), self.actor, self.mission_name, self.run_name)
+        other = Workspace(open_store(Paths(root)), self.actor, self.mission_name, self.run_name)
         other.store.patience = self.store.patience
         other.say, other.pulse, other.loop_key = self.say, self.pulse, self.loop_key
         return other
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Paths:
         return self.store.place
 
     @property
@@ -98,9 +98,8 @@ class Workspace:
         return not record.outside and (not record.clone or record.clone == self._identity())
 
     def _identity(self) -> str:
-        from waypost.store import identity
 
-        return identity.of_clone(self.place)
+        return clone_id(self.place)
 
     def transaction(self) -> AbstractContextManager[None]:
         if self.run_name or self.loop_key:
@@ -150,13 +149,13 @@ class Workspace:
         raise WaypostError("not_found", f"No {kind} has the id {line(name, 80)!r}.", hint)
 
 
-def open_store(place: Place) -> LocalStore:
+def open_store(place: Paths) -> LocalStore:
     """Every store is made here. Nothing is read, and no connection is made, until it is used."""
     if url := os.environ.get(DATABASE_URL, "").strip():
         from waypost.store.postgres.store import PostgresStore
 
         return PostgresStore(place, url)
-    return LocalStore(place)
+    return CloneStore(place)
 
 
 def session_actor(host: str, session: str) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from waypost import operations
-from waypost.base.errors import Json, usage
 from waypost.operations.operation import build, execute
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, usage
 
 # The operation, the argument that takes the typed text, and the arguments that are fixed.
 _FORMS: dict[str, tuple[str, str, Json]] = {

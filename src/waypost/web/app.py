@@ -12,13 +12,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.ids import random_hex
-from waypost.base.text import inert
 from waypost.display import overview, rendering, runs
 from waypost.display.visit import Page, Visit
 from waypost.operations.operation import as_error
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.text import inert, random_hex
 from waypost.web import actions
 from waypost.web.pages import board, briefing, evidence, missions, record, search, wiki
 

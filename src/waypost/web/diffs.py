@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from waypost.base import git
-from waypost.base.masking import mask
-from waypost.base.text import clip
 from waypost.briefing import review_package
 from waypost.display.visit import Visit
-from waypost.records.task import Task
+from waypost.records.plan import Task
+from waypost.util import git
+from waypost.util.masking import mask
+from waypost.util.text import clip
 
 _BYTES = 24_000
 _MOST = 3

@@ -5,8 +5,8 @@ import os
 import secrets
 import socket
 
-from waypost.base.errors import WaypostError, usage
 from waypost.store.workspace import Workspace, user_name
+from waypost.util.errors import WaypostError, usage
 
 _LAST_PORT = 65_535
 

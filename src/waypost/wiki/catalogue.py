@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import msgspec
 
-from waypost.base import files
-from waypost.base.ids import digest_of
-from waypost.store import fulltext
 from waypost.store.index import VERSION
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.store.search import SEARCH_SCHEMA, Tier, Wording, reword, search_rows
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.text import digest_of
 from waypost.wiki import folder
 from waypost.wiki.page import Page
 
@@ -25,7 +25,7 @@ SETTLED_SECONDS = 2.0
 _SCHEMA = f"""
 CREATE TABLE pages (n INTEGER PRIMARY KEY, page BLOB);
 CREATE TABLE source (signature TEXT);
-{fulltext.SCHEMA}
+{SEARCH_SCHEMA}
 """
 
 
@@ -53,11 +53,11 @@ def ask(ws: Workspace, question: Callable[[sqlite3.Connection], T]) -> T:
 
 def search(
     ws: Workspace, query: str, domain: str, limit: int
-) -> tuple[list[tuple[fulltext.Tier, Page]], int]:
+) -> tuple[list[tuple[Tier, Page]], int]:
     tags = [f"domain:{domain.lower().removeprefix('domain:').strip()}"] if domain else []
 
-    def pages(db: sqlite3.Connection) -> tuple[list[tuple[fulltext.Tier, Page]], int]:
-        hits, total = fulltext.search(db, query, tags, limit)
+    def pages(db: sqlite3.Connection) -> tuple[list[tuple[Tier, Page]], int]:
+        hits, total = search_rows(db, query, tags, limit)
         return [(tier, page(db, number)) for tier, number in hits], total
 
     return ask(ws, pages)
@@ -68,7 +68,7 @@ def page(db: sqlite3.Connection, number: int) -> Page:
     return msgspec.json.decode(data, type=Page)
 
 
-def forget(place: Place) -> None:
+def forget(place: Paths) -> None:
     names = [name for name in files.names_in(place.local) if name.startswith("wiki-")]
     files.remove(*(os.path.join(place.local, name) for name in names))
 
@@ -84,18 +84,18 @@ def _build(pages: list[Page], signature: str) -> sqlite3.Connection:
     db.execute("INSERT INTO source VALUES (?)", (signature,))
     for number, one in enumerate(pages):
         db.execute("INSERT INTO pages VALUES (?, ?)", (number, msgspec.json.encode(one)))
-        fulltext.reword(db, [(number, None, _wording(one))])
+        reword(db, [(number, None, _wording(one))])
     db.commit()
     return db
 
 
-def _wording(one: Page) -> fulltext.Wording:
+def _wording(one: Page) -> Wording:
     # The title is given twice, to weigh more. Names of fields are left out: every page has them.
     fields = [value for name, value in one.fields.items() if name != "updated"]
     text = "\n".join([one.title, one.title, *fields, *one.body()])
     domains = tuple(f"domain:{domain}" for domain in one.domains)
     advises = not one.is_special and one.category != "workers"
-    return fulltext.Wording(text, one.id, domains, not one.is_retired, advises)
+    return Wording(text, one.id, domains, not one.is_retired, advises)
 
 
 def _report(ws: Workspace, troubles: folder.Troubles) -> None:

@@ -2,9 +2,9 @@
 
 import os
 
-from waypost.records.record import Record
-from waypost.store import publishing
-from waypost.store.prose import ERASED
+from waypost.records.base import Record
+from waypost.store.events import ERASED
+from waypost.store.paths import publish_file
 from waypost.store.workspace import Workspace
 from waypost.wiki import catalogue, folder, writing
 from waypost.wiki.page import one_line, slug
@@ -45,7 +45,7 @@ def _scrub(ws: Workspace, file: str, leaks: list[str], mark: str) -> bool:
         for leak in sorted(leaks, key=len, reverse=True):
             clean = clean.replace(leak.encode(encoding), ERASED.encode(encoding))
     if clean != data:
-        publishing.replace(ws.place, file, [clean])
+        publish_file(ws.place, file, [clean])
     return clean != data
 
 

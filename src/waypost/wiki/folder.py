@@ -3,10 +3,8 @@
 import os
 from contextlib import suppress
 
-from waypost.base import limits
-from waypost.base.errors import WaypostError
-from waypost.store import publishing
-from waypost.store.place import STATE, Place
+from waypost.store.paths import STATE, Paths, git_tracks, publish_file
+from waypost.util.errors import WaypostError, enforce_limit
 from waypost.wiki.page import Page, parse
 
 PAGE_BYTES = 2_000_000
@@ -14,7 +12,7 @@ Troubles = dict[str, str]
 """For each path that could not be read, the reason."""
 
 
-def location(place: Place, path: str = "") -> str:
+def location(place: Paths, path: str = "") -> str:
     root = place.home if place.is_workers_tree else place.root  # a worker's worktree does not last
     return os.path.join(root, STATE, "wiki", *filter(None, path.split("/")))
 
@@ -24,7 +22,7 @@ def shown(path: str) -> str:
     return f"{STATE}/wiki/{path}"
 
 
-def scan(place: Place) -> tuple[dict[str, os.stat_result], Troubles]:
+def scan(place: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
     found: dict[str, os.stat_result] = {}
     troubles: Troubles = {}
     if os.path.islink(location(place)) or _came_linked(place):
@@ -53,20 +51,20 @@ def scan(place: Place) -> tuple[dict[str, os.stat_result], Troubles]:
     return dict(sorted(found.items())), troubles
 
 
-def read(place: Place, path: str) -> Page:
-    from waypost.base.decoding import read_text
+def read(place: Paths, path: str) -> Page:
+    from waypost.util.files import read_user_text
 
     file = unlinked(place, path)
-    limits.enforce(shown(path), os.path.getsize(file), PAGE_BYTES, "Split the page.")
+    enforce_limit(shown(path), os.path.getsize(file), PAGE_BYTES, "Split the page.")
     try:
-        return parse(path, read_text(file))
+        return parse(path, read_user_text(file))
     except WaypostError as error:
         if error.code != "empty_file":
             raise
         return parse(path, "")
 
 
-def read_all(place: Place) -> tuple[list[Page], Troubles]:
+def read_all(place: Paths) -> tuple[list[Page], Troubles]:
     found, troubles = scan(place)
     pages = []
     for path in found:
@@ -77,16 +75,16 @@ def read_all(place: Place) -> tuple[list[Page], Troubles]:
     return pages, troubles
 
 
-def save(place: Place, path: str, text: str) -> Page:
+def save(place: Paths, path: str, text: str) -> Page:
     data = f"{text.rstrip()}\n".encode()
-    limits.enforce(shown(path), len(data), PAGE_BYTES, "Split the page.")
+    enforce_limit(shown(path), len(data), PAGE_BYTES, "Split the page.")
     file = unlinked(place, path)
     os.makedirs(os.path.dirname(file), exist_ok=True)
-    publishing.replace(place, file, [data])
+    publish_file(place, file, [data])
     return parse(path, data.decode())
 
 
-def unlinked(place: Place, path: str) -> str:
+def unlinked(place: Paths, path: str) -> str:
     """A page's file. A link that came with a clone could point at any of the user's files."""
     if _came_linked(place):
         raise _linked("")
@@ -97,13 +95,12 @@ def unlinked(place: Place, path: str) -> str:
     return location(place, path)
 
 
-def _came_linked(place: Place) -> bool:
+def _came_linked(place: Paths) -> bool:
     """Whether the folder above is a link that git brought, and not one that the user made."""
     if not os.path.islink(state := os.path.dirname(location(place))):
         return False
-    from waypost.store.tracked import is_tracked
 
-    return is_tracked(os.path.dirname(state), "wiki")
+    return git_tracks(os.path.dirname(state), "wiki")
 
 
 def _linked(path: str) -> WaypostError:

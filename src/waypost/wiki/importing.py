@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base import files, limits
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.base.masking import mask
-from waypost.base.text import line, size
 from waypost.formats.storing.merging import ACTION
 from waypost.formats.storing.writing import Report
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import WaypostError, enforce_limit
+from waypost.util.masking import mask
+from waypost.util.text import digest_of, line, size
 from waypost.wiki import folder
 
 
@@ -21,7 +20,7 @@ def check(pages: dict[str, str]) -> None:
         if not path.lower().endswith(".md") or any(step[:1] in ("", ".") for step in steps):
             message = f"{line(path)} cannot be the path of a wiki page."
             raise WaypostError("bad_page", message, "Rename the file.")
-        limits.enforce(path, size(text) + 1, folder.PAGE_BYTES, "Split the page.")
+        enforce_limit(path, size(text) + 1, folder.PAGE_BYTES, "Split the page.")
 
 
 def changes(ws: Workspace, report: Report) -> dict[str, str]:

@@ -2,11 +2,11 @@
 
 import re
 
-from waypost.base.errors import WaypostError
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.record import status_of
+from waypost.records.base import status_of
+from waypost.records.memory import Note
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
 from waypost.wiki import folder, writing
 from waypost.wiki.page import Page, one_line, with_fields
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from waypost.base import git
-from waypost.base.text import line
-from waypost.base.times import epoch
-from waypost.records.record import status_of
+from waypost.records.base import status_of
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.text import epoch, line
 from waypost.wiki import folder, lessons
 from waypost.wiki.page import VOCABULARY, Page, slug
 

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from waypost.base.masking import mask
-from waypost.base.text import line
-from waypost.records.record import Record
-from waypost.store import words
-from waypost.store.fulltext import Tier
+from waypost.records.base import Record
+from waypost.store.search import Tier, fold_case, query_terms, stem
 from waypost.store.workspace import Workspace
+from waypost.util.masking import mask
+from waypost.util.text import line
 from waypost.wiki import folder
 from waypost.wiki.page import Page
 
@@ -30,7 +29,7 @@ def search(
         from waypost.wiki import catalogue
 
         pages, page_count = catalogue.search(ws, query, domain, reach)
-    stems = [words.stem(term) for term in words.terms(query)]
+    stems = [stem(term) for term in query_terms(query)]
 
     def merit(hit: tuple[Tier, Record | Page]) -> tuple[Tier, int, int]:
         # Scores from two indexes cannot be compared, but the words that each hit holds can.
@@ -52,7 +51,7 @@ def preview(found: Record | Page, query: str) -> str:
         rows = [found.summary, *(found.body() if found.category != "missions" else ())]
     else:
         rows = _texts(found)[1].splitlines()
-    stems = [words.stem(term) for term in words.terms(query)]
+    stems = [stem(term) for term in query_terms(query)]
     best = mask(max(filter(str.strip, rows), key=lambda row: _held(stems, row), default=""))
     lowered = best.lower()
     start = min((lowered.index(stem) for stem in stems if stem in lowered), default=0)
@@ -66,5 +65,5 @@ def _texts(found: Record | Page) -> tuple[str, str]:
 
 
 def _held(stems: list[str], text: str) -> int:
-    folded = words.fold(text)
+    folded = fold_case(text)
     return sum(stem in folded for stem in stems)

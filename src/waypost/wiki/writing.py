@@ -5,10 +5,10 @@ from itertools import count
 
 from msgspec import Struct
 
-from waypost.base import files
-from waypost.base.errors import usage
-from waypost.base.masking import mask
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import usage
+from waypost.util.masking import mask
 from waypost.wiki import folder
 from waypost.wiki.page import VOCABULARY, Page, one_line, parse, slug, with_fields
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line, listing
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import Entry, Fields, prose, scalar
 from waypost.formats.spelling import fold_key
 from waypost.formats.vocabulary import STATUSES
+from waypost.util.errors import WaypostError
+from waypost.util.text import line, listing
 
 _LISTS = ("items", "tests", "test_cases", "tasks", "requirements", "entries")
 _GROUPS = ("categories", "groups", "phases", "milestones", "epics", "modules", "sections")

@@ -2,9 +2,6 @@
 
 from collections import Counter
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import is_id, slug
-from waypost.base.text import line, listing
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.containers import unrelated
 from waypost.formats.features.fields import Entry, Fields, prose, scalar
@@ -12,6 +9,8 @@ from waypost.formats.features.order import set_dependencies, set_priorities
 from waypost.formats.features.states import read_state
 from waypost.formats.plan import Item
 from waypost.formats.spelling import fold_key
+from waypost.util.errors import WaypostError
+from waypost.util.text import is_id, line, listing, slug
 
 _CHILDREN = ("subtasks", "sub_tasks", "subfeatures", "sub_features", "children", "tasks", "items")
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import NOTHING, Entry, prose, scalar
 from waypost.formats.plan import Item
 from waypost.formats.spelling import fold_word
 from waypost.formats.vocabulary import PRIORITIES
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 
 _NUMBER = re.compile(r"[+-]?\d{1,30}(?:\.\d+)?")
 _LARGEST_RANK = 1_000_000

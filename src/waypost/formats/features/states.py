@@ -1,11 +1,11 @@
 """Whether a feature is done. In doubt it is not: redoing work costs less than skipping it."""
 
-from waypost.base.text import line
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import NOTHING, Entry, prose, scalar
 from waypost.formats.plan import State
 from waypost.formats.spelling import as_bool, fold_key, fold_word
 from waypost.formats.vocabulary import STATUSES, UNKNOWN_STATUS
+from waypost.util.text import line
 
 
 def read_state(entry: Entry, doubts: Doubts) -> tuple[State, str]:

@@ -3,14 +3,14 @@
 import re
 from functools import lru_cache
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line, listing
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import Entry, Fields, prose
 from waypost.formats.features.items import criteria, title_and_details
 from waypost.formats.features.states import read_state
 from waypost.formats.plan import Item, State
 from waypost.formats.spelling import fold_key, fold_word
+from waypost.util.errors import WaypostError
+from waypost.util.text import line, listing
 
 # In a feature list "review" is only work in progress. A tracker means that it was submitted.
 _OWN_STATES: dict[str, State] = {

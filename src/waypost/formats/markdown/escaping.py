@@ -3,7 +3,7 @@
 import re
 import sys
 
-from waypost.records.note import NoteKind
+from waypost.records.memory import NoteKind
 
 MARK = "<!-- waypost export 1 -->"
 NOTE_HEADINGS: dict[NoteKind, str] = {

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of, slug
-from waypost.base.text import line as one_line
 from waypost.formats.doubts import Doubts
 from waypost.formats.markdown.line import REFERENCE, reference_key
 from waypost.formats.markdown.outline import Outline
@@ -16,6 +13,9 @@ from waypost.formats.markdown.tasks import Work
 from waypost.formats.markdown.words import words
 from waypost.formats.plan import Item
 from waypost.formats.vocabulary import ON_HOLD
+from waypost.util.errors import WaypostError
+from waypost.util.text import digest_of, slug
+from waypost.util.text import line as one_line
 
 _ARROW = re.compile(r"→|--?>|⇒")
 _BETWEEN = re.compile(r"(?i)(?:[\s,\uff0c、&+*`]|\band\b|\btasks\b|\([^()]*+\))*+")

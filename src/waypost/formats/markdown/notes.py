@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from waypost.base.ids import digest_of
 from waypost.formats.markdown.outline import Node
 from waypost.formats.markdown.words import is_placeholder, labelled, meaning, words
 from waypost.formats.plan import Item, Plan
-from waypost.records.note import Note, NoteKind
-from waypost.records.task import DEFAULT_PRIORITY
+from waypost.records.memory import Note, NoteKind
+from waypost.records.plan import DEFAULT_PRIORITY
+from waypost.util.text import digest_of
 
 _KINDS: dict[str, NoteKind] = {
     "decision": "decision",

@@ -10,9 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from waypost.base.errors import WaypostError
-from waypost.base.limits import NESTING
 from waypost.formats.conflicts import refuse_conflict
+from waypost.util.errors import NESTING, WaypostError
 
 _LEAD = re.compile(r"[\s>]*+")
 _ITEM = re.compile(

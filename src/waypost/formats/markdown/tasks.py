@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
-from waypost.base.text import line as one_line
 from waypost.formats.doubts import Doubts
 from waypost.formats.markdown.line import Line, read_line
 from waypost.formats.markdown.outline import Node, Outline
@@ -21,6 +20,7 @@ from waypost.formats.markdown.words import (
     words,
 )
 from waypost.formats.vocabulary import UNKNOWN_STATUS, Stage
+from waypost.util.text import line as one_line
 
 _PHASE = re.compile(r"(?:phase|stage|milestone|sprint|week|阶段) ?\d")
 _TITLE_COLUMNS = ("task", "任务", "title", "item", "step", "feature", "name", "description")

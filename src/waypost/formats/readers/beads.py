@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import Entry, prose, scalar
 from waypost.formats.features.order import set_priorities
@@ -16,6 +14,8 @@ from waypost.formats.plan import Item, Plan
 from waypost.formats.source import Source
 from waypost.formats.spelling import fold_word
 from waypost.formats.strict_json import parse_json
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 
 PLACES = (".beads/issues.jsonl", ".beads/beads.jsonl", "issues.jsonl")
 

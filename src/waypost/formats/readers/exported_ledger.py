@@ -15,8 +15,8 @@ from waypost.formats.markdown.words import MARKS, stage_in
 from waypost.formats.plan import Item, Plan, State
 from waypost.formats.source import Source
 from waypost.formats.vocabulary import ON_HOLD, UNKNOWN_STATUS
-from waypost.records.mission import Criterion
-from waypost.records.note import Note, NoteKind
+from waypost.records.memory import Note, NoteKind
+from waypost.records.plan import Criterion
 
 PLACES = ()
 

@@ -3,7 +3,6 @@
 import os
 import re
 
-from waypost.base.errors import WaypostError
 from waypost.formats.doubts import Doubts
 from waypost.formats.markdown import notes, outline, tasks
 from waypost.formats.markdown.charter import finish, take_charter, take_next_step
@@ -12,8 +11,9 @@ from waypost.formats.markdown.outline import Node, Outline
 from waypost.formats.markdown.words import heading_words, is_placeholder, labelled, stage_in, words
 from waypost.formats.plan import Item, Plan
 from waypost.formats.source import Source
-from waypost.records.artifact import Artifact
-from waypost.records.checkpoint import Checkpoint
+from waypost.records.memory import Artifact
+from waypost.records.runs import Checkpoint
+from waypost.util.errors import WaypostError
 
 PLACES = ("notes/ledger.md", "ledger.md")
 

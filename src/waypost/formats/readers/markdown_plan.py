@@ -3,7 +3,6 @@
 import os
 import re
 
-from waypost.base.errors import WaypostError
 from waypost.formats.doubts import Doubts
 from waypost.formats.markdown import notes, outline, tasks
 from waypost.formats.markdown.charter import finish, take_charter, take_next_step
@@ -12,6 +11,7 @@ from waypost.formats.markdown.outline import Node, Outline
 from waypost.formats.markdown.words import is_placeholder, labelled, meaning, words
 from waypost.formats.plan import Plan
 from waypost.formats.source import Source
+from waypost.util.errors import WaypostError
 
 PLACES = (
     "task_plan.md",

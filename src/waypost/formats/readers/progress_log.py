@@ -2,12 +2,11 @@
 
 import re
 
-from waypost.base.ids import digest_of
-from waypost.base.masking import mask
-from waypost.base.text import clip, tail
 from waypost.formats.plan import Plan
 from waypost.formats.source import Source
-from waypost.records.checkpoint import Checkpoint
+from waypost.records.runs import Checkpoint
+from waypost.util.masking import mask
+from waypost.util.text import clip, digest_of, tail
 
 PLACES = (
     "*-progress.txt",

@@ -1,6 +1,5 @@
 """Reading Ralph's ``prd.json``: user stories, in a file that is replaced for each piece of work."""
 
-from waypost.base.errors import WaypostError
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.containers import entries_in
 from waypost.formats.features.fields import Fields, scalar
@@ -9,6 +8,7 @@ from waypost.formats.json_limits import check_sizes
 from waypost.formats.plan import Plan
 from waypost.formats.source import Source
 from waypost.formats.spelling import fold_key
+from waypost.util.errors import WaypostError
 
 PLACES = ("prd.json", "ralph/prd.json", ".ralph/prd.json", "scripts/ralph/prd.json")
 

@@ -2,8 +2,6 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import line
 from waypost.formats.doubts import Doubts
 from waypost.formats.features.fields import Entry, Fields, prose, scalar
 from waypost.formats.features.order import set_priorities
@@ -12,6 +10,8 @@ from waypost.formats.json_limits import check_sizes
 from waypost.formats.plan import Item, Plan
 from waypost.formats.source import Source
 from waypost.formats.spelling import fold_key
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 
 PLACES = (
     ".taskmaster/tasks/tasks.json",

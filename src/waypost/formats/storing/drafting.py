@@ -9,10 +9,9 @@ import msgspec
 from waypost.formats.doubts import Doubts
 from waypost.formats.plan import REFERENCE, Item, Plan
 from waypost.formats.storing.matching import Keys, usual_key
-from waypost.records.mission import Criterion, Mission
-from waypost.records.origin import Origin
-from waypost.records.record import Record
-from waypost.records.task import DEFAULT_PRIORITY, Acceptance, Submission, Task
+from waypost.records.base import Record
+from waypost.records.memory import Origin
+from waypost.records.plan import DEFAULT_PRIORITY, Acceptance, Criterion, Mission, Submission, Task
 
 R = TypeVar("R", bound=Record)
 

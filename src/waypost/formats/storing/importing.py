@@ -2,18 +2,17 @@
 
 import os
 
-from waypost.base.ids import random_hex
 from waypost.formats.plan import Plan
 from waypost.formats.storing import origins
 from waypost.formats.storing.matching import Keys, keys_of
 from waypost.formats.storing.merging import ACTION
 from waypost.formats.storing.writing import Meter, Report, Writer
 from waypost.plan import missions
-from waypost.records.mission import Mission
-from waypost.records.origin import Origin
-from waypost.records.record import READY, WORKSPACE
-from waypost.records.task import Task
+from waypost.records.base import READY, WORKSPACE
+from waypost.records.memory import Origin
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import random_hex
 
 
 def bring_in(ws: Workspace, plans: list[Plan]) -> list[Report]:

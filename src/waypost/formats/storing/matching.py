@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Hashable, Mapping
 
-from waypost.base.ids import digest_of, random_hex
-from waypost.base.masking import mask
 from waypost.formats.doubts import Doubts
 from waypost.formats.plan import Item, Plan
 from waypost.formats.storing import rewording
 from waypost.formats.storing.merging import as_imported
-from waypost.records.origin import Origin
-from waypost.records.task import Task
+from waypost.records.memory import Origin
+from waypost.records.plan import Task
 from waypost.store.interface import Store
+from waypost.util.masking import mask
+from waypost.util.text import digest_of, random_hex
 
 Keys = dict[str, str]
 """The key for each identity of a plan. The empty identity is its mission."""

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import msgspec
 
-from waypost.base.errors import Json
-from waypost.base.masking import secrets_in
-from waypost.records.record import DERIVED, Record
-from waypost.store import prose
+from waypost.records.base import DERIVED, Record
+from waypost.store import events
 from waypost.store.events import Patch
 from waypost.store.interface import Store
+from waypost.util.errors import Json
+from waypost.util.masking import secrets_in
 
 R = TypeVar("R", bound=Record)
 
@@ -30,7 +30,7 @@ def merge(store: Store, stored: R, wanted: R) -> tuple[R, list[str]]:
     current, new = _fields(stored), _fields(wanted)
     if current == new:
         return stored, []
-    new = prose.masked(new, secrets_in(os.environ))
+    new = events.mask_prose(new, secrets_in(os.environ))
     imported, ours = _past(store, stored)
     kept = []
     for name in sorted(imported.keys() | new.keys()):
@@ -38,7 +38,7 @@ def merge(store: Store, stored: R, wanted: R) -> tuple[R, list[str]]:
             continue
         if name in ours:
             kept.append(name)
-        elif prose.ERASED.encode() not in msgspec.json.encode(current.get(name)):
+        elif events.ERASED.encode() not in msgspec.json.encode(current.get(name)):
             current[name] = new.get(name)
     place = {name: getattr(stored, name) for name in _PLACE if hasattr(stored, name)}
     fields = {name: value for name, value in current.items() if value is not None}

@@ -4,11 +4,11 @@ import filecmp
 import heapq
 import os
 
-from waypost.base.ids import digest_of
 from waypost.formats.paths import is_inside
 from waypost.formats.plan import Plan
-from waypost.records.origin import Origin
+from waypost.records.memory import Origin
 from waypost.store.workspace import Workspace
+from waypost.util.text import digest_of
 
 _SAMPLE = 64
 

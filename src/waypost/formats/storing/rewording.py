@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from waypost.formats.plan import Item
-from waypost.records.task import Task
+from waypost.records.plan import Task
 
 _MOST_COMPARISONS = 100_000
 _FILLERS = frozenset({"a", "an", "the"})

@@ -6,19 +6,17 @@ from typing import TypeVar
 
 import msgspec
 
-from waypost.base.ids import is_id, short_id, slug
 from waypost.formats.doubts import Doubts
 from waypost.formats.plan import Plan
 from waypost.formats.storing.drafting import Drafter
 from waypost.formats.storing.matching import Keys
 from waypost.formats.storing.merging import ACTION, has_progress, merge
 from waypost.plan import graph, missions
-from waypost.records.artifact import Artifact
-from waypost.records.mission import Mission
-from waypost.records.origin import Origin
-from waypost.records.record import WORKSPACE, Fall, Record
-from waypost.records.task import Task
+from waypost.records.base import WORKSPACE, Invalidation, Record
+from waypost.records.memory import Artifact, Origin
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util.text import is_id, short_id, slug
 
 R = TypeVar("R", bound=Record)
 
@@ -73,7 +71,10 @@ class Writer:
         for record in (self._store.lookup(key) for key in origin.fleeting if key not in present):
             if record and not record.void and not has_progress(self._store, record):
                 self._doubts.add("no longer there, and so retracted", record.headline())
-                record.falls = [*record.falls, Fall(id="gone", how="retracted", because=_VANISHED)]
+                record.falls = [
+                    *record.falls,
+                    Invalidation(id="gone", how="retracted", because=_VANISHED),
+                ]
                 record.void = "retracted"
                 self._store.save(record, ACTION)
                 self._report.vanished += 1

@@ -3,25 +3,24 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.base.errors import WaypostError
-from waypost.base.git import GitError
-from waypost.base.text import line, plural
+from waypost.checks.protected import Protector
+from waypost.checks.run import Unstable, run_check
+from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
 from waypost.hosts.agent import CANNOT_START, last_line
 from waypost.loop import committable
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn
 from waypost.loop.invocation import Invocation
-from waypost.loop.outages import is_transient, persistently
 from waypost.loop.safeguard import Safeguard
 from waypost.plan import acceptance, leases, reminders, transitions
-from waypost.proof import checks
-from waypost.proof.protection import Protector
-from waypost.proof.server import SetupFailed
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.task import LANDING, Task
+from waypost.records.plan import LANDING, Mission, Task
+from waypost.records.runs import Receipt
+from waypost.store.interface import is_transient, retry
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
+from waypost.util.git import GitError
+from waypost.util.text import line, plural
 
 Finish = Callable[[Workspace, Task, str], object]
 """Gets a task accepted or sent to review, given the worker's summary, or raises the refusal."""
@@ -85,7 +84,7 @@ class Assessor:
             failed = not self._invocation.may_continue(task.key)
             if not failed:
                 turn.report("It stopped midway and left a next step, at no cost in attempts.")
-        persistently(lambda: self._let_go(turn, task, failed and turn.fair))
+        retry(lambda: self._let_go(turn, task, failed and turn.fair))
 
     def still_holds(self, task: Task) -> bool:
         """Assessing anew withdraws an acceptance, and a kill just then has the work redone."""
@@ -100,8 +99,8 @@ class Assessor:
             return True
         try:
             self._setup.prepare()
-            return checks.run(ws, acceptance.check_of(task)).passed
-        except (SetupFailed, checks.Unstable):
+            return run_check(ws, acceptance.check_of(task)).passed
+        except (SetupFailed, Unstable):
             return False
 
     def settle_applied_step(self, turn: Turn, task: Task) -> None:
@@ -129,7 +128,7 @@ class Assessor:
                 self._setup.prepare()
             if self._committable:
                 self._committable.require_of_task(task)
-            persistently(lambda: self._finish(turn.ws, task, summary))
+            retry(lambda: self._finish(turn.ws, task, summary))
         except WaypostError as refusal:
             if (
                 refusal.code in _NO_VERDICT

@@ -8,23 +8,21 @@ from functools import partial
 
 from msgspec import Struct
 
-from waypost.base import git, jobs, processes
-from waypost.base.ids import short_id
 from waypost.briefing import status_page
+from waypost.checks import trust
+from waypost.checks.launch import new_log, own_code
 from waypost.hosts import Agent, Launch, Outcome
 from waypost.loop.agents import launcher, prompts
-from waypost.loop.outages import persistently
 from waypost.loop.safeguard import Safeguard
 from waypost.memory import runs
-from waypost.plan import waking
-from waypost.proof import trust
-from waypost.proof.launch import new_log, own_code
-from waypost.records.mission import Mission
-from waypost.records.run import Role, Run
-from waypost.records.task import Task
-from waypost.store import identity
-from waypost.store.place import DATABASE_URL
+from waypost.plan import reminders
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Role, Run
+from waypost.store.interface import retry
+from waypost.store.paths import DATABASE_URL, checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util import git, processes, shell
+from waypost.util.text import short_id
 
 DEFAULT_RUN_SECONDS = 3_600.0
 _TRANSCRIPT_TAIL = 1_000_000
@@ -46,7 +44,7 @@ class RunSpec(Struct):
 class Dispatch:
     """An open run. ``ws`` acts as its agent would."""
 
-    def __init__(self, ws: Workspace, mission: Mission, run: Run, keeper: jobs.KeeperProcess):
+    def __init__(self, ws: Workspace, mission: Mission, run: Run, keeper: shell.Watchdog):
         self.ws = Workspace(ws.store, run.actor, mission.id, run.id)
         self.ws.say, self.ws.pulse = ws.say, ws.pulse
         self.run = run
@@ -75,12 +73,12 @@ class Dispatch:
         if spec.safeguard:
             variables |= spec.safeguard.begin(self.run.id, read_only=role.endswith("reviewer"))
         launch = Launch(role, spec.folder or ws.root, ws.place.local)
-        job = jobs.Job(
+        job = shell.Command(
             agent.command(launch),
             launch.cwd,
             seconds,
             log=os.path.join(ws.place.folder("logs"), self.run.log),
-            env=jobs.environment(agent.environment(launch) | variables),
+            env=shell.environment(agent.environment(launch) | variables),
             input=self._prompt(spec, preset),
             tail_bytes=_TRANSCRIPT_TAIL,
             keep=agent.keep,
@@ -89,7 +87,7 @@ class Dispatch:
         try:
             pulse = partial(ws.pulse, role) if ws.pulse else None
             self.outcome = agent.outcome(self._keeper.result(pulse))
-        except jobs.ResultLost:
+        except shell.ResultLost:
             end_leftovers(self.run)
             self.outcome = Outcome("crashed", "The agent was stopped from outside.")
         try:
@@ -100,7 +98,7 @@ class Dispatch:
         return self.outcome
 
     def _has_jobs(self, ws: Workspace) -> bool:
-        jobs = (reminder.job for reminder in waking.live(ws, self._mission.key))
+        jobs = (reminder.job for reminder in reminders.live(ws, self._mission.key))
         return any(job and job.folder == ws.root for job in jobs)
 
     def _prompt(self, spec: RunSpec, preset: str) -> str:
@@ -131,17 +129,17 @@ def dispatch(
         clone=ws.clone,
     )
     loop = ws.store.get(Run, ws.loop_key) if ws.loop_key else None
-    run.tree, run.loop = (loop.tree, loop.loop) if loop else (identity.of_checkout(ws.place), "")
+    run.tree, run.loop = (loop.tree, loop.loop) if loop else (checkout_id(ws.place), "")
     run.commits = bool(loop and loop.commits and not run.in_worktree)
     current = None
     try:
-        with jobs.KeeperProcess() as keeper:
+        with shell.Watchdog() as keeper:
             run.keeper = keeper.identity
             current = Dispatch(ws, mission, runs.start(ws, run), keeper)
             yield current
     finally:
         if current:
-            persistently(partial(_close, ws, current))
+            retry(partial(_close, ws, current))
 
 
 def _close(ws: Workspace, current: Dispatch) -> None:
@@ -167,7 +165,7 @@ def end_leftovers(run: Run) -> int:
     deadline = time.monotonic() + _KEEPER_GRACE_SECONDS
     while processes.is_running(run.keeper) and time.monotonic() < deadline:
         time.sleep(0.02)  # it has seen its owner die, and is ending the agent
-    from waypost.base import process_trees
+    from waypost.util import process_trees
 
     leader = processes.pid_of(run.keeper)
     find = partial(process_trees.orphans, leader, "WAYPOST_RUN", run.id)

@@ -5,14 +5,14 @@ import shlex
 import sys
 import threading
 
-from waypost.base import files
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.util import files
 
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
 _WRITING = threading.Lock()
 
 
-def folder(place: Place) -> str:
+def folder(place: Paths) -> str:
     """It holds only ``waypost``: the installation's own would shadow the project's ``python``."""
     vault = place.vault
     home = os.path.join(vault, "bin") if os.access(vault, os.W_OK) else place.folder("bin")

@@ -1,10 +1,10 @@
 """The mission's set-up command and development server, as the loop keeps them up for its agents."""
 
-from waypost.base.text import line
-from waypost.proof import ports, serving
-from waypost.proof.server import Commands, Server, SetupFailed, log_of
-from waypost.records.mission import Mission
+from waypost.checks import ports
+from waypost.checks.server import App, Commands, Host, Server, SetupFailed, log_of, pulse_of
+from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 
 class ProjectSetup:
@@ -12,7 +12,7 @@ class ProjectSetup:
         self._ws = ws
         self._mission = mission
         self._set_up_only = Server(ws)
-        self._host: serving.Host | None = None
+        self._host: Host | None = None
         self._down: SetupFailed | None = None
 
     def prepare(self) -> None:
@@ -31,15 +31,15 @@ class ProjectSetup:
         if commands.setup:
             if not self._set_up_only.instance:
                 self._set_up_only.stop()
-                self._set_up_only.choose_port(serving.pulse_of(ws))
-            self._set_up_only.ensure(commands, serving.pulse_of(ws))
+                self._set_up_only.choose_port(pulse_of(ws))
+            self._set_up_only.ensure(commands, pulse_of(ws))
 
     def _serve(self, commands: Commands) -> None:
         self._down = None
-        with serving.App(self._ws) as app:
+        with App(self._ws) as app:
             app.take_turn()
             if not self._host or not self._host.is_open:
-                self._host = serving.Host(self._ws)
+                self._host = Host(self._ws)
             try:
                 app.ensure(commands)
             except SetupFailed as failure:

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 
-from waypost.base.text import block, line, listing
 from waypost.briefing import live, recall, review_package, steering_rows, task_inputs
 from waypost.briefing.resume import briefing
 from waypost.hosts import role_cards
 from waypost.plan import leases, reminders, steering
-from waypost.plan.gaps import Gap
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.reminder import Reminder
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.plan.audit import Gap
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
+from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
+from waypost.util.text import block, line, listing
 
 FIRST_PLAN = "This mission has no plan yet. Make one."
 UNFINISHED_PLAN = (

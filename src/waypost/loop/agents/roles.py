@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from waypost.base.errors import WaypostError
+from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
 from waypost.loop.agents import assessment, prompts
 from waypost.loop.agents.dispatch import RunSpec
@@ -12,12 +12,12 @@ from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn, take_turn
 from waypost.loop.invocation import TRIES, Invocation
 from waypost.loop.safeguard import Safeguard
-from waypost.plan import blind_review, one_way, reminders, review, taking
-from waypost.proof.server import SetupFailed
-from waypost.records.mission import Mission
-from waypost.records.run import Role
-from waypost.records.task import Task
+from waypost.plan import blind_review, reminders, review
+from waypost.plan.take import take, take_back_step
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Role
 from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError
 
 TAKEN_MEANWHILE = ("task_blocked", "task_held", "wrong_status", "not_ready")
 """The refusals of a take that mean only that the task has changed since it was chosen."""
@@ -90,7 +90,7 @@ class Roles:
         with self._turn("worker", task, restore_point) as turn:
             ws, before = turn.ws, turn.ws.reread(task)
             try:
-                taking.take(ws, self._mission, task)
+                take(ws, self._mission, task)
             except WaypostError as refusal:
                 turn.report(refusal.message)
                 if refusal.code == "already_applied":
@@ -101,7 +101,7 @@ class Roles:
             spec = self._served("worker", prompts.for_worker(ws, task) + more)
             outcome = self._launch_with_notes(turn, spec, task.key)
             if task.one_way and outcome.idle:
-                one_way.take_back(ws, before)
+                take_back_step(ws, before)
             self.setup.clear()  # the agent may have stopped a server, or removed what was installed
             self._assessor.assess(turn, ws.reread(task), outcome, before)
 

@@ -4,16 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base.text import line
+from waypost.checks.fingerprint import Tree
 from waypost.hosts import Outcome
 from waypost.loop.agents.dispatch import Dispatch, RunSpec, dispatch
 from waypost.loop.invocation import Invocation
 from waypost.plan import progress, reminders
-from waypost.proof.tree import Tree
-from waypost.records.mission import Mission
-from waypost.records.run import Role
-from waypost.records.task import Task
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Role
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost cannot stop it."
 

@@ -7,9 +7,9 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from waypost.base.errors import WaypostError, usage
-from waypost.base.text import fenced
 from waypost.loop.demo import scripted_agent
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import fenced
 
 
 def run(folder: str, say: Callable[[str], None]) -> str:

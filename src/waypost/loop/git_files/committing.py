@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from waypost.base import git
-from waypost.base.git import GitError
-from waypost.base.text import fenced
 from waypost.loop.git_files import exclusions
 from waypost.loop.git_files.repository import Leave, Repository, Status, split
+from waypost.util import git
+from waypost.util.git import GitError
+from waypost.util.text import fenced
 
 
 class CommitRefused(GitError):

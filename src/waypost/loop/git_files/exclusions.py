@@ -6,10 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from waypost.base import git
-from waypost.base.git import GitError
-from waypost.base.globs import Globs
-from waypost.base.masking import keys_in, secrets_in
 from waypost.loop.git_files import nested
 from waypost.loop.git_files.repository import (
     NO_FILE,
@@ -21,6 +17,10 @@ from waypost.loop.git_files.repository import (
     parents_of,
     split,
 )
+from waypost.util import git
+from waypost.util.git import GitError
+from waypost.util.globs import Globs
+from waypost.util.masking import keys_in, secrets_in
 
 LARGE = 10_000_000
 WAS_IGNORED = "git ignored it when the job began"

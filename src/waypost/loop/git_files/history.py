@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from waypost.base import git
-from waypost.base.git import GitError, Guard
 from waypost.loop.git_files.repository import Entries, Repository, run_of, split
+from waypost.util import git
+from waypost.util.git import GitError, Guard
 
 STASH = "refs/stash"
 _LOG_ENTRIES = 500

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from waypost.base import git, ignored
 from waypost.loop.git_files.exclusions import is_secret_file, was_ignored
 from waypost.loop.git_files.repository import Repository, is_folder, parents_of, split
+from waypost.util import git, globs
 
 # No repository holds these, and every clone gets them from a tool.
 _INSTALLED = {
-    *ignored.FOLDERS,
+    *globs.CACHE_FOLDERS,
     *("vendor", "deps", "Pods", "bower_components", "site-packages", "_build"),
     *(".bundle", ".dart_tool", ".pnpm-store", ".terraform", ".yarn", ".idea", ".vscode"),
 }
@@ -81,7 +81,7 @@ def is_source(path: bytes) -> bool:
 
 
 def is_transient(path: bytes) -> bool:
-    return git.decode(path).endswith(_TRANSIENT) or ignored.is_ignored(git.decode(path))
+    return git.decode(path).endswith(_TRANSIENT) or globs.is_cache(git.decode(path))
 
 
 def _walk(files: Repository, path: bytes) -> Iterator[bytes]:

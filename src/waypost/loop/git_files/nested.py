@@ -3,8 +3,6 @@
 import os
 import shutil
 
-from waypost.base import git, ignored
-from waypost.base.ids import random_hex
 from waypost.loop.git_files.repository import (
     NO_FILE,
     SUBMODULE,
@@ -14,7 +12,9 @@ from waypost.loop.git_files.repository import (
     is_folder,
     run_of,
 )
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.util import git, globs
+from waypost.util.text import random_hex
 
 UNTRACKED = "repository"
 """The signature of an untracked one. What changes inside it has signatures of its own."""
@@ -34,9 +34,7 @@ def untracked(files: Repository, raw: Status | None = None) -> list[bytes]:
     status = files.raw_status() if raw is None else raw
     new = (path.rstrip(b"/") for path, change in status.items() if change.new)
     found = (path for path in new if _is_repository(files, path))
-    return [
-        p for p in found if not is_registered(files, p) and not ignored.is_ignored(git.decode(p))
-    ]
+    return [p for p in found if not is_registered(files, p) and not globs.is_cache(git.decode(p))]
 
 
 def is_registered(files: Repository, path: bytes) -> bool:
@@ -48,7 +46,7 @@ def _is_repository(files: Repository, path: bytes) -> bool:
     folder = os.fsdecode(files.on_disk(path))
     if not is_folder(folder):
         return False
-    place = Place(folder)
+    place = Paths(folder)
     return place.top == folder and place.common == place.git_dir
 
 

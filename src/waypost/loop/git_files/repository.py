@@ -19,11 +19,11 @@ from typing import NamedTuple, Self, TypeVar
 
 from msgspec import Struct
 
-from waypost.base import git, ignored
-from waypost.base.files import names_in
-from waypost.base.git import Env, GitError, Guard
-from waypost.base.text import line
-from waypost.store.place import STATE, Place
+from waypost.store.paths import STATE, Paths
+from waypost.util import git, globs
+from waypost.util.files import names_in
+from waypost.util.git import Env, GitError, Guard
+from waypost.util.text import line
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ class Policy(Struct):
 class Repository:
     def __init__(self, root: str, branch: str | None = None, policy: Policy | None = None) -> None:
         """It changes nothing unless ``branch`` is checked out. See ``Guard``."""
-        self.place = place = Place(root)
+        self.place = place = Paths(root)
         self.root, self.top, self.git_directory = root, place.top, place.git_dir
         self.guard = Guard(self.top, branch)
         self.policy = policy or Policy()
@@ -194,7 +194,7 @@ class Repository:
                 return False
             if folder := _cache_folder(path):
                 return folder in tracked and not path.endswith(b".pyc")
-            return change.staged or not ignored.is_ignored(git.decode(path))
+            return change.staged or not globs.is_cache(git.decode(path))
 
         return {path: change for path, change in paths.items() if is_content(path, change)}
 
@@ -395,7 +395,9 @@ def describe(reasons: Mapping[str, str]) -> str:
 
 def _cache_folder(path: bytes) -> bytes:
     """The outermost that it is in, if any."""
-    folders = (p for p in parents_of(path) if git.decode(os.path.basename(p)) in ignored.FOLDERS)
+    folders = (
+        p for p in parents_of(path) if git.decode(os.path.basename(p)) in globs.CACHE_FOLDERS
+    )
     return next(folders, b"")
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
-from waypost.base import git
-from waypost.base.git import GitError
 from waypost.loop.git_files import exclusions
 from waypost.loop.git_files.repository import Repository, is_folder, parents_of
+from waypost.util import git
+from waypost.util.git import GitError
 
 Fate = Literal["intact", "edited", "erased", "overwritten"]
 """An erased file can be put back. One that was overwritten holds something else by now."""

@@ -7,11 +7,6 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
-from waypost.base import git
-from waypost.base.git import Env, GitError
-from waypost.base.ignored import PATTERNS, is_ignored
-from waypost.base.masking import mask
-from waypost.base.text import line
 from waypost.loop.git_files import exclusions, history, ignored_files, nested
 from waypost.loop.git_files.repository import (
     NO_FILE,
@@ -26,6 +21,11 @@ from waypost.loop.git_files.repository import (
     resolve,
     split,
 )
+from waypost.util import git
+from waypost.util.git import Env, GitError
+from waypost.util.globs import CACHE_PATTERNS, is_cache
+from waypost.util.masking import mask
+from waypost.util.text import line
 
 # The committer's name tells a snapshot from a commit that was on the branch.
 _SNAPSHOT_NAME = "Waypost snapshot"
@@ -216,9 +216,9 @@ class Shelving(Repository):
 
     def _untracked(self) -> set[bytes]:
         """Ignored files too."""
-        caches = (f"--exclude={pattern}" for pattern in PATTERNS)
+        caches = (f"--exclude={pattern}" for pattern in CACHE_PATTERNS)
         listed = split(self.read("ls-files", "--others", "-z", *caches))
-        return {p for p in listed if not p.endswith(b"/") and not is_ignored(git.decode(p))}
+        return {p for p in listed if not p.endswith(b"/") and not is_cache(git.decode(p))}
 
 
 def _ignored(folder: str, paths: set[bytes], env: Env) -> set[bytes]:

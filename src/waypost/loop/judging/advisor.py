@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from waypost.base.text import line
 from waypost.judge import advice, material
 from waypost.judge.backend import JudgeFailed
 from waypost.judge.verifier import Verifier, is_stalled
 from waypost.loop.budget import Budget
-from waypost.records.judgement import Judgement
-from waypost.records.task import MOST_ROLLOUT, Task
+from waypost.records.plan import MOST_ROLLOUT, Task
+from waypost.records.runs import Judgement
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 OpenJudge = Callable[[Workspace], AbstractContextManager[Verifier]]
 

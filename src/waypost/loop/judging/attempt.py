@@ -2,8 +2,9 @@
 
 import msgspec
 
-from waypost.base import git
-from waypost.base.text import line, listing
+from waypost.checks.protected import Protector
+from waypost.checks.run import Unstable, run_check
+from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
 from waypost.judge import material
 from waypost.loop.agents.dispatch import RunSpec
@@ -13,15 +14,11 @@ from waypost.loop.invocation import Invocation
 from waypost.loop.parallel.worktree import Worktree
 from waypost.loop.parallel.worktree_pool import SAVED
 from waypost.plan import acceptance
-from waypost.proof import checks
-from waypost.proof.protection import Protector
-from waypost.proof.server import SetupFailed
-from waypost.records.judgement import Entry
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Entry, Receipt, Run
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.text import line, listing
 
 NOTE = (
     "\nThis is one of several independent attempts at it, of which the best is kept. This folder "
@@ -90,8 +87,8 @@ class Attempt:
             return None, "" if outcome.kind == "finished" else "its agent did not finish"
         try:
             self._setup.prepare()
-            receipt = checks.run(ws, acceptance.check_of(task))
-        except (SetupFailed, checks.Unstable) as error:
+            receipt = run_check(ws, acceptance.check_of(task))
+        except (SetupFailed, Unstable) as error:
             return None, f"it could not be checked ({line(error.message, 300)})"
         return receipt, "" if receipt.passed else f"the check {receipt.verdict()}"
 

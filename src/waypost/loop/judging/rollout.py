@@ -8,9 +8,6 @@ from functools import partial
 
 import msgspec
 
-from waypost.base import git
-from waypost.base.errors import WaypostError
-from waypost.base.text import line, plural
 from waypost.hosts import Outcome
 from waypost.judge import advice, criteria, material, tournament
 from waypost.judge.backend import JudgeFailed
@@ -25,12 +22,14 @@ from waypost.loop.judging import attempt
 from waypost.loop.judging.advisor import Advisor, latest_rollout
 from waypost.loop.parallel.worktree import Worktree
 from waypost.loop.parallel.worktree_pool import SAVED, WorktreePool
-from waypost.plan import acceptance, directives, leases, progress, reminders, taking
-from waypost.records.judgement import Entry, Judgement
-from waypost.records.mission import Mission
-from waypost.records.run import Reported, Run
-from waypost.records.task import Task
+from waypost.plan import acceptance, leases, progress, reminders, steering
+from waypost.plan.take import take
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Entry, Judgement, Reported, Run
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import WaypostError
+from waypost.util.text import line, plural
 
 
 class Rollout(msgspec.Struct):
@@ -50,7 +49,7 @@ class Rollout(msgspec.Struct):
         with dispatch(self.ws, self.mission, "worker", self.task) as current:
             turn = Turn(current, self.invocation, self.task)
             try:
-                self.task = taking.take(turn.ws, self.mission, self.task)
+                self.task = take(turn.ws, self.mission, self.task)
             except WaypostError as refusal:
                 if refusal.code not in TAKEN_MEANWHILE:
                     raise
@@ -108,7 +107,7 @@ class Rollout(msgspec.Struct):
         worktree = self.worktrees.for_task(msgspec.structs.replace(self.task, unmerged=entry.name))
         ws = self.ws.at(worktree.root)
         try:
-            directive = directives.latest(ws)
+            directive = steering.latest_directive(ws)
             heeds_person = directive is not None and directive.directive != "RESUME"
             if not heeds_person and ws.reread(self.task).lease:
                 self.copy_inputs_to(worktree.root)

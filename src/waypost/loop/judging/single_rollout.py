@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from waypost.base.text import line
 from waypost.judge.backend import JudgeFailed
 from waypost.loop.agents import assessment
 from waypost.loop.endings import Stop
@@ -10,10 +9,10 @@ from waypost.loop.invocation import POLL_SECONDS, Invocation
 from waypost.loop.judging.advisor import Advisor, OpenJudge, latest_rollout
 from waypost.loop.supervisor import Supervisor
 from waypost.plan import leases
-from waypost.records.judgement import Judgement
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Judgement
 from waypost.store.workspace import Workspace
+from waypost.util.text import line
 
 
 class Order(Advisor):

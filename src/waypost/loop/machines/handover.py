@@ -1,16 +1,15 @@
 """Work that is in one checkout only: leaving it to other loops, and taking over theirs."""
 
-from waypost.base import git
-from waypost.base.git import GitError
-from waypost.base.ids import short_id
-from waypost.base.text import line
 from waypost.loop.git_files import resolve
 from waypost.loop.machines.peers import Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
-from waypost.plan import leases, pool, waking
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.plan import graph, leases, reminders
+from waypost.records.plan import Task
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.git import GitError
+from waypost.util.text import line, short_id
 
 ON_REMOTE = "remote"
 """In place of a checkout, for work whose ref has been pushed."""
@@ -41,7 +40,7 @@ def leave(ws: Workspace, remote_branch: RemoteBranch) -> None:
     return None
 
 
-def take_over(ws: Workspace, remote_branch: RemoteBranch | None, can: pool.Capabilities) -> None:
+def take_over(ws: Workspace, remote_branch: RemoteBranch | None, can: graph.Capabilities) -> None:
     """Free the tasks whose work is in a checkout that has no loop any more."""
     peers = Peers(ws)
     own = peers.own
@@ -51,7 +50,7 @@ def take_over(ws: Workspace, remote_branch: RemoteBranch | None, can: pool.Capab
         return task.checkout not in attended and not task.lease and not _is_tied_down(ws, task)
 
     for task in ws.store.linked(Task, "task:in-checkout", own.mission):
-        if not is_abandoned(task) or (task.status == "open" and pool.lacking(task, can)):
+        if not is_abandoned(task) or (task.status == "open" and graph.lacking(task, can)):
             continue
         landed, ref = _find_work(ws, task, remote_branch)
         with ws.transaction():
@@ -65,7 +64,7 @@ def _is_tied_down(ws: Workspace, task: Task) -> bool:
     """A job's output is where it runs, and a one-way step cannot be done again elsewhere."""
     if task.one_way and task.status in ("accepted", "needs_review"):
         return True
-    return any(one.clone for one in waking.live(ws, task.key))
+    return any(one.clone for one in reminders.live(ws, task.key))
 
 
 def _commit_of(ws: Workspace, task: Task) -> str:

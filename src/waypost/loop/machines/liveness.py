@@ -5,18 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.base import processes
-from waypost.base.errors import WaypostError
-from waypost.base.times import duration
 from waypost.loop.machines import peers
 from waypost.memory import runs
 from waypost.plan import leases
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
-from waypost.records.run import Run
-from waypost.records.task import Task
-from waypost.store import identity
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util import processes
+from waypost.util.errors import WaypostError
+from waypost.util.text import duration
 
 BEAT_SECONDS = 2.0
 WITNESS_SECONDS = 20.0
@@ -26,7 +25,7 @@ _TWIN_SECONDS = 6.0
 
 def require_no_other_loop(ws: Workspace, mission: Mission | None, branch: str = "") -> None:
     """``branch`` is the one that this loop would share through a remote."""
-    tree = identity.of_checkout(ws.place)
+    tree = checkout_id(ws.place)
     for run in ws.store.linked(Run, "loop:open", WORKSPACE):
         here = run.tree == tree
         if not here and not (mission and run.mission == mission.key):

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base.ids import digest_of
 from waypost.loop.invocation import POLL_SECONDS
-from waypost.loop.outages import persistently
-from waypost.plan import waking
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.plan import reminders
+from waypost.records.plan import Task
+from waypost.records.runs import Run
+from waypost.store.interface import retry
 from waypost.store.workspace import Workspace
+from waypost.util.text import digest_of
 
 PLANNING = "desk"  # as it is stored
 """For planning and auditing. Other loops start and merge nothing meanwhile."""
@@ -49,7 +49,7 @@ class Peers:
 
     def is_here(self, task: Task) -> bool:
         """Whether no other checkout has work on it, nor a job or a condition of it."""
-        return task.checkout in ("", self.own.tree) and not waking.tied(self._ws, task)
+        return task.checkout in ("", self.own.tree) and not reminders.tied(self._ws, task)
 
     def require_membership(self) -> None:
         if self.own.given_up:
@@ -57,7 +57,7 @@ class Peers:
                 pass  # it is refused, with the reason
 
     def claim(self, name: str) -> bool:
-        return not self.own.loop or persistently(lambda: self._claim(name))
+        return not self.own.loop or retry(lambda: self._claim(name))
 
     def _claim(self, name: str) -> bool:
         with self._ws.transaction():
@@ -78,7 +78,7 @@ class Peers:
                 self._ws.store.save(own, "released")
 
         if name in self.own.claims:
-            persistently(once)
+            retry(once)
 
     @contextmanager
     def planning_turn(self) -> Iterator[bool]:

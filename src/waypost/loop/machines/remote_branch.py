@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.base import git
-from waypost.base.errors import usage
-from waypost.base.git import GitError
-from waypost.base.masking import mask
-from waypost.base.text import line, listing
 from waypost.loop.git_files import GitFiles, resolve
-from waypost.store.place import Place
+from waypost.store.paths import Paths
+from waypost.util import git
+from waypost.util.errors import usage
+from waypost.util.git import GitError
+from waypost.util.masking import mask
+from waypost.util.text import line, listing
 
 PATIENCE_SECONDS = 15 * 60.0
 _CALL_SECONDS = 15 * 60.0
@@ -42,7 +42,7 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
-def branch_for(place: Place, remote: str) -> str:
+def branch_for(place: Paths, remote: str) -> str:
     if not remote.strip() or remote.startswith("-"):
         raise usage("--remote needs a git remote's name, URL or path.", "Such as: --remote origin")
     if not place.top or not (branch := git.branch(place.top)):
@@ -57,7 +57,7 @@ class RemoteBranch:
     def __init__(
         self, files: GitFiles, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
     ) -> None:
-        self.branch = files.guard.branch or branch_for(Place(files.root), remote)
+        self.branch = files.guard.branch or branch_for(Paths(files.root), remote)
         self.name = line(mask(without_credentials(remote)), 300)
         self._files = files
         self._top = files.top

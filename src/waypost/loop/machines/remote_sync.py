@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.base import git
-from waypost.base.errors import WaypostError
 from waypost.loop.agents import assessment
 from waypost.loop.git_files import GitFiles
 from waypost.loop.invocation import POLL_SECONDS, Invocation
@@ -14,9 +12,10 @@ from waypost.loop.machines.peers import ALONE, Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
 from waypost.memory import runs
 from waypost.plan import transitions
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import WaypostError
 
 _NO_DATABASE = "No other machine can join this loop until the workspace is in a database."
 

@@ -5,21 +5,21 @@ import re
 from contextlib import suppress
 from os.path import join
 
-from waypost.base import git
-from waypost.base.files import names_in
-from waypost.base.text import line, listing
+from waypost.checks import editable
+from waypost.checks.run import Unstable, run_check
+from waypost.checks.server import SetupFailed
 from waypost.hosts.agent import CANNOT_START
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.endings import Stop
 from waypost.loop.invocation import Invocation
 from waypost.plan import acceptance
-from waypost.proof import checks, editable
-from waypost.proof.server import SetupFailed
-from waypost.records.mission import Mission
-from waypost.records.receipt import Receipt
-from waypost.records.task import Task
-from waypost.store.place import Place
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Receipt
+from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.files import names_in
+from waypost.util.text import line, listing
 
 _ONLY_COMMITTED = (
     "Workers get git worktrees, which have only committed files: the mission's --setup must "
@@ -50,7 +50,7 @@ def announce(ws: Workspace, mission: Mission, invocation: Invocation, tasks: lis
 class Fitness:
     """``ws`` is rooted in the worktree."""
 
-    def __init__(self, checkout: Place, ws: Workspace, invocation: Invocation) -> None:
+    def __init__(self, checkout: Paths, ws: Workspace, invocation: Invocation) -> None:
         self._checkout = checkout
         self._ws = ws
         self._asked = invocation.asked
@@ -75,8 +75,8 @@ class Fitness:
             raise Stop("waiting", reason)
         receipt = None
         if self._is_suspect(task):
-            with suppress(SetupFailed, checks.Unstable):
-                receipt = checks.run(self._ws, acceptance.check_of(task))
+            with suppress(SetupFailed, Unstable):
+                receipt = run_check(self._ws, acceptance.check_of(task))
             self.refuse_if_lacking(task, receipt)
             self._asked[_trial_of(task)] += 1
 
@@ -140,7 +140,7 @@ def _holds_dependencies(folder: str) -> bool:
 
 
 def _why_not_redirected(
-    checkout: Place, installs: list[editable.Install], worktree: Place | None = None
+    checkout: Paths, installs: list[editable.Install], worktree: Paths | None = None
 ) -> str:
     for one in installs:
         obstacle = one.obstacle
@@ -157,7 +157,7 @@ def _why_not_redirected(
     return ""
 
 
-def _built_files(checkout: Place, folder: str, worktree: Place | None) -> list[str]:
+def _built_files(checkout: Paths, folder: str, worktree: Paths | None) -> list[str]:
     """Extensions and generated modules, without which the worktree's package may not import."""
     options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
     listed = git.ask(checkout.top, "--literal-pathspecs", "ls-files", *options, "--", folder) or ""

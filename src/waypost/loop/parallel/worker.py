@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from waypost.base import files, git
-from waypost.base.errors import WaypostError
-from waypost.base.git import GitError
-from waypost.base.text import fenced, line, listing, tail
+from waypost.checks import receipts
+from waypost.checks.fingerprint import Tree
+from waypost.checks.run import extend_receipt, run_check
+from waypost.checks.server import SetupFailed
 from waypost.loop import regressions, set_aside
 from waypost.loop.agents import assessment, prompts
 from waypost.loop.agents.project_setup import ProjectSetup
@@ -19,18 +19,19 @@ from waypost.loop.git_files import CommitRefused, GitFiles
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines.peers import Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
-from waypost.loop.outages import persistently
 from waypost.loop.parallel.fitness import Fitness
 from waypost.loop.parallel.worktree import Worktree
 from waypost.loop.parallel.worktree_pool import SAVED, WorktreePool
-from waypost.plan import acceptance, pool, transitions, verification
-from waypost.proof import checks, receipts
-from waypost.proof.server import SetupFailed
-from waypost.proof.tree import Tree
-from waypost.records.artifact import Artifact
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import acceptance, graph, transitions
+from waypost.plan.verify import verify
+from waypost.records.memory import Artifact
+from waypost.records.plan import Mission, Task
+from waypost.store.interface import retry
 from waypost.store.workspace import Workspace
+from waypost.util import files, git
+from waypost.util.errors import WaypostError
+from waypost.util.git import GitError
+from waypost.util.text import fenced, line, listing, tail
 
 _SENT_BACK = ("merge_conflict", "hook_objects", *assessment.FAILED_CHECKS)
 
@@ -84,7 +85,7 @@ class Worker:
         conflicts = []
         if git.head(worktree.top) != head:
             conflicts = worktree.catch_up(head) + worktree.marked(head)
-        needed = [one.path for one in pool.inputs(self._ws, task)]
+        needed = [one.path for one in graph.inputs(self._ws, task)]
         _copy_missing(needed, self._main.root, worktree.root)
         self._fitness.require(task, self._roles.setup)
         try:
@@ -135,7 +136,7 @@ class Worker:
                 self._worktree.save(SAVED)
                 self._require_no_markers()
                 head, commit = self._merge(task)
-                if task.check and not (run := checks.run(ws, acceptance.check_of(task))).passed:
+                if task.check and not (run := run_check(ws, acceptance.check_of(task))).passed:
                     raise acceptance.failure(task, run, "")
             except WaypostError as refusal:
                 if refusal.code not in _SENT_BACK:
@@ -199,7 +200,7 @@ class Worker:
         )
 
     def _require_unbroken(self, other: Task) -> None:
-        receipt = checks.run(self._ws, acceptance.check_of(other), retry=True)
+        receipt = run_check(self._ws, acceptance.check_of(other), retry=True)
         if not receipt.passed and self._holds_in_checkout(other):
             raise WaypostError(
                 "breaks_other_task",
@@ -214,7 +215,7 @@ class Worker:
         setup = ProjectSetup(main, mission)
         try:
             setup.prepare()
-            (finding,) = verification.verify(main, mission, [acceptance.check_of(other)], True)
+            (finding,) = verify(main, mission, [acceptance.check_of(other)], True)
         finally:
             setup.clear()
         if finding.reopened:
@@ -261,7 +262,7 @@ class Worker:
             return  # a person has committed meanwhile
         self._keep_uncommitted(task)
         self._roles.setup.clear()
-        landed = persistently(lambda: transitions.note_merged(self._ws, task))
+        landed = retry(lambda: transitions.note_merged(self._ws, task))
         main.say(f"  {assessment.standing(landed)}")
         self._worktrees.release(ref)
         git.delete_ref(main.place.top, ref)
@@ -299,7 +300,7 @@ class Worker:
             return
         tree = Tree(ws.place)
         if known := receipts.on_content(ws, task.check, tree.fingerprint(task.paths)):
-            checks.extend(ws, known, check, tree)
+            extend_receipt(ws, known, check, tree)
 
     def _head(self) -> str:
         return self._checkout.tip()

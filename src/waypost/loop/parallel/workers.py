@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from waypost.base import git
-from waypost.base.errors import WaypostError
 from waypost.loop.backoff import BackingOff
 from waypost.loop.endings import Stop
 from waypost.loop.git_files import GitFiles, resolve
@@ -19,10 +17,11 @@ from waypost.loop.machines.remote_branch import RemoteBranch
 from waypost.loop.parallel.worker import Worker
 from waypost.loop.parallel.worktree_pool import WorktreePool
 from waypost.loop.regressions import RegressionWatch
-from waypost.plan import transitions, waking
-from waypost.records.mission import Mission
-from waypost.records.task import Task
+from waypost.plan import reminders, transitions
+from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.errors import WaypostError
 
 
 class _Report(Struct):
@@ -135,7 +134,7 @@ class Workers:
         for task in ws.store.linked(Task, "task:unmerged", self._mission.key):
             given_up = task.blocked or task.status in ("rejected", "dropped")
             if given_up and not self.carries(task) and self._peers.is_here(task):
-                waking.catch_up(ws)  # its job must not go on writing among the next task's files
+                reminders.catch_up(ws)  # its job must not go on writing among the next task's files
                 self.worktrees.give_up(ref := task.unmerged)
                 span = f"{self._checkout.tip()}...{ref}"
                 changed = git.ask(ws.place.top, "diff", "--name-only", span, "--")

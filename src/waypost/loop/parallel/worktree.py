@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from waypost.base import files, git
-from waypost.base.git import GitError, Guard
-from waypost.base.text import line
 from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested, resolve
 from waypost.loop.git_files.repository import Change
 from waypost.loop.safeguard import Safeguard
-from waypost.store.place import WORKTREES, Place
+from waypost.store.paths import WORKTREES, Paths
+from waypost.util import files, git
+from waypost.util.git import GitError, Guard
+from waypost.util.text import line
 
 _OWNER = "waypost-task"
 # Git closes a conflict with the name of what it merged, and we always name a commit in full.
@@ -21,7 +21,7 @@ _PLAIN = ("-c", "rerere.enabled=false", "-c", "submodule.recurse=false")
 
 
 class Worktree:
-    def __init__(self, main: Place, checkout: GitFiles, top: str) -> None:
+    def __init__(self, main: Paths, checkout: GitFiles, top: str) -> None:
         self._main = main
         self._checkout = checkout
         self.top = top
@@ -58,7 +58,7 @@ class Worktree:
     def is_sound(self) -> bool:
         """Without its own link to the repository, git would act on the checkout around it."""
         self.mend()
-        place = Place(self.top)
+        place = Paths(self.top)
         return (place.top, place.common) == (self.top, self._main.common)
 
     def mend(self) -> None:

@@ -4,13 +4,13 @@ import os
 import threading
 from collections.abc import Callable
 
-from waypost.base import git
-from waypost.base.ids import digest_of, random_hex
 from waypost.loop.git_files import GitFiles, resolve
 from waypost.loop.parallel.worktree import Worktree
-from waypost.records.task import Task
-from waypost.store.place import WORKTREES, Place
+from waypost.records.plan import Task
+from waypost.store.paths import WORKTREES, Paths
 from waypost.store.workspace import Workspace
+from waypost.util import git
+from waypost.util.text import digest_of, random_hex
 
 SAVED = "Work in progress"
 
@@ -21,7 +21,7 @@ class WorktreePool:
     So what a set-up command installed is there for the next task, and a job can go on running.
     """
 
-    def __init__(self, place: Place, checkout: GitFiles) -> None:
+    def __init__(self, place: Paths, checkout: GitFiles) -> None:
         self._checkout = checkout
         self._place = place
         self._prefix = os.path.join(place.local, WORKTREES, f"{digest_of(place.root)[:6]}-")

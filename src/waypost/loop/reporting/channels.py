@@ -6,10 +6,10 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from waypost import __version__
-from waypost.base import jobs
-from waypost.base.errors import Json, usage
-from waypost.base.text import clip
 from waypost.hosts.agent import last_line
+from waypost.util import shell
+from waypost.util.errors import Json, usage
+from waypost.util.text import clip
 
 SECONDS = 10.0
 _CHAT_BYTES = 1_900  # Discord refuses more than 2,000 characters
@@ -29,11 +29,13 @@ class Command:
         self._command, self._cwd = command, cwd
 
     def send(self, event: Json) -> str:
-        env = jobs.environment(
+        env = shell.environment(
             {"WAYPOST_EVENT": event["event"], "WAYPOST_MESSAGE": event["message"]}
         )
-        job = jobs.Job(self._command, self._cwd, SECONDS, os.devnull, env, json.dumps(event) + "\n")
-        with jobs.KeeperProcess() as keeper:
+        job = shell.Command(
+            self._command, self._cwd, SECONDS, os.devnull, env, json.dumps(event) + "\n"
+        )
+        with shell.Watchdog() as keeper:
             keeper.start(job)
             result = keeper.result()
         if result.timed_out:

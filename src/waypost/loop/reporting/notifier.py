@@ -10,17 +10,17 @@ from typing import Self
 
 import msgspec
 
-from waypost.base import files
-from waypost.base.errors import Json, WaypostError, usage
-from waypost.base.ids import digest_of
-from waypost.base.masking import mask
-from waypost.base.text import clip, inert, line
 from waypost.hosts import AgentUnusable
-from waypost.loop.reporting import channels, needs
+from waypost.loop.reporting import channels
 from waypost.loop.reporting.observer import Observer
-from waypost.records.mission import Mission
+from waypost.plan import needs
+from waypost.records.plan import Mission
 from waypost.store.events import Patch
 from waypost.store.workspace import Workspace
+from waypost.util import files
+from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.masking import mask
+from waypost.util.text import clip, digest_of, inert, line
 
 _ENDINGS = ("completed", "waiting", "budget_spent", "stalled", "agent_unusable", "error")
 _POLL_SECONDS = 1.0

@@ -3,10 +3,10 @@
 import os
 import time
 
-from waypost.base import processes
-from waypost.records.record import WORKSPACE
-from waypost.records.run import Run
+from waypost.records.base import WORKSPACE
+from waypost.records.runs import Run
 from waypost.store.workspace import Workspace, open_store
+from waypost.util import processes
 
 _ASKING_SECONDS = 1.0
 

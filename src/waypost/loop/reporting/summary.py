@@ -5,19 +5,17 @@ from collections.abc import Iterator
 
 import msgspec
 
-from waypost.base.errors import Json
-from waypost.base.text import line, listing, plural
-from waypost.loop.reporting import needs
-from waypost.memory import runs, spending
-from waypost.plan import reminders
-from waypost.proof import receipts
-from waypost.records.mission import Mission
-from waypost.records.run import Run
+from waypost.checks import receipts
+from waypost.memory import runs
+from waypost.plan import needs, reminders
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
 from waypost.records.steering import Steering
-from waypost.records.task import Task
-from waypost.store import identity
 from waypost.store.events import Event, Patch
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import line, listing, plural
 
 _AGENTS = ("worker:", "reviewer:", "planner:")
 _LISTED = 5
@@ -38,10 +36,10 @@ class Summary:
         self._ws, self._mission = ws, mission
         begun = (event for event in self._events(Run.KIND, since) if not event.follows)
         launches = [run for event in begun if (run := ws.store.get(Run, event.record)).log]
-        tree = identity.of_checkout(ws.place)
+        tree = checkout_id(ws.place)
         self._runs = [run for run in launches if run.tree == tree]
         own = {run.actor for run in self._runs}
-        self.spent = spending.of_runs(self._runs)
+        self.spent = runs.spent_by(self._runs)
         self.spent.runs = max(launched, self.spent.priced)
         self._failed = [run for run in self._runs if run.failed]
         self._awaited = reminders.pending(ws, mission)
@@ -149,13 +147,13 @@ class Summary:
         row = f"{run.id}, {run.role}{subject}: {line(run.outcome.partition('. ')[0], 160)}"
         return row + f"\n    Transcript: {line(path, 4_096)}" * bool(path)
 
-    def _costliest(self) -> list[tuple[str, spending.Spending]]:
+    def _costliest(self) -> list[tuple[str, runs.Spending]]:
         """By cost, and by tokens where the host reports only those."""
         by_task = defaultdict(list)
         for run in self._runs:
             if run.task:
                 by_task[run.task].append(run)
-        spent = [(key, spending.of_runs(its)) for key, its in by_task.items()]
+        spent = [(key, runs.spent_by(its)) for key, its in by_task.items()]
         spent.sort(key=lambda one: (-one[1].cost, -one[1].tokens_in - one[1].tokens_out))
         known = [(key, one) for key, one in spent[:_COSTLIEST] if one.priced or one.tokens()]
         return [(self._ws.id_of(key), one) for key, one in known]

@@ -3,16 +3,15 @@
 import os
 import re
 
-from waypost.base import git
-from waypost.base.errors import WaypostError, usage
-from waypost.base.ids import digest_of, random_hex
-from waypost.base.text import line
 from waypost.store import config
-from waypost.store.place import WORKSPACE_NAME, Place
-from waypost.store.postgres.tables import Listed
+from waypost.store.paths import WORKSPACE_NAME, Paths
+from waypost.store.postgres.database import Listed
+from waypost.util import git
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import digest_of, line, random_hex
 
 
-def wanted(place: Place) -> str:
+def wanted(place: Paths) -> str:
     """The name that the environment or the project's settings give, if either does."""
     if name := os.environ.get(WORKSPACE_NAME, ""):
         return checked(name, WORKSPACE_NAME)
@@ -27,7 +26,7 @@ def checked(name: str, source: str) -> str:
     return name
 
 
-def describe(place: Place, name: str, key: str = "") -> Listed:
+def describe(place: Paths, name: str, key: str = "") -> Listed:
     """A new workspace for this clone. A made-up name is one that no other project will choose."""
     folder = "-".join(re.findall(r"[A-Za-z0-9]+", os.path.basename(place.home)))[:40]
     name = name or f"{folder or 'workspace'}-{random_hex(4)}"
@@ -35,7 +34,7 @@ def describe(place: Place, name: str, key: str = "") -> Listed:
     return Listed(key or random_hex(), name, homes, next(iter(_root_commits(place)), ""))
 
 
-def remotes(place: Place) -> list[str]:
+def remotes(place: Paths) -> list[str]:
     """The homes that this clone was cloned from."""
     if not place.top:
         return []
@@ -43,16 +42,16 @@ def remotes(place: Place) -> list[str]:
     return [_home(place, _address(place, row.partition(" ")[2])) for row in found.splitlines()]
 
 
-def _own_home(place: Place) -> str:
+def _own_home(place: Paths) -> str:
     return _home(place, _address(place, place.common or place.root))
 
 
-def _home(place: Place, address: str) -> str:
+def _home(place: Paths, address: str) -> str:
     inner = os.path.relpath(place.root, place.top or place.root).replace(os.sep, "/")
     return digest_of(ascii(address), ascii(inner))
 
 
-def _address(place: Place, url: str) -> str:
+def _address(place: Paths, url: str) -> str:
     """One spelling for a repository, whatever the protocol and the credentials."""
     url = url.removeprefix("file://")
     found = re.fullmatch(r"[\w+]+://(?:[^/]*@)?([^/]+?)(?::\d+)?/(.*)", url)
@@ -66,14 +65,14 @@ def _address(place: Place, url: str) -> str:
     return f"{host}/{path.strip('/').removesuffix('.git').rstrip('/')}"
 
 
-def _root_commits(place: Place) -> list[str]:
+def _root_commits(place: Paths) -> list[str]:
     """Nothing where they cannot be known."""
     if not place.top or os.path.exists(os.path.join(place.common, "shallow")):
         return []
     return (git.ask(place.top, "rev-list", "--max-parents=0", "HEAD", "--") or "").split()
 
 
-def is_kin(place: Place, listed: Listed) -> bool | None:
+def is_kin(place: Paths, listed: Listed) -> bool | None:
     """Whether this clone is of the workspace's repository. None where nothing tells."""
     if set(remotes(place)) & set(listed.homes):
         return True
@@ -82,7 +81,7 @@ def is_kin(place: Place, listed: Listed) -> bool | None:
     return True if _own_home(place) in listed.homes else None
 
 
-def _has_commit(place: Place, commit: str) -> bool:
+def _has_commit(place: Paths, commit: str) -> bool:
     return git.ask(place.top, "cat-file", "-e", "--end-of-options", commit) is not None
 
 

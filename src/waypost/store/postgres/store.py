@@ -9,19 +9,28 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.base.errors import WaypostError
-from waypost.base.text import plural
-from waypost.records.record import Record
-from waypost.store import epochs, erasures, journal, recovery
+from waypost.records.base import Record
+from waypost.store import config, erasures, journal, maintenance, recovery
+from waypost.store.clone import CloneStore
 from waypost.store.local import LocalStore, cannot_write
-from waypost.store.place import DATABASE_URL, WORKSPACE_NAME, Place
-from waypost.store.postgres import binding, tables
-from waypost.store.postgres.binding import Binding
-from waypost.store.postgres.database import Database, continues
+from waypost.store.paths import DATABASE_URL, WORKSPACE_NAME, Paths
+from waypost.store.postgres import naming
+from waypost.store.postgres.connection import Binding, read_binding, remove_binding, write_binding
+from waypost.store.postgres.database import (
+    PAGE,
+    Database,
+    Listed,
+    continues,
+    create_workspace,
+    find_workspaces,
+    read_beat,
+)
+from waypost.util.errors import WaypostError
+from waypost.util.text import listing, plural
 
 
-class PostgresStore(LocalStore):
-    def __init__(self, place: Place, url: str) -> None:
+class PostgresStore(CloneStore):
+    def __init__(self, place: Paths, url: str) -> None:
         super().__init__(place)
         self.database = Database(url, lambda: self.patience)
         self.bound: Binding | None = None
@@ -31,23 +40,18 @@ class PostgresStore(LocalStore):
 
     def has_state(self) -> bool:
         if not self.place.has_journal():
-            from waypost.store.postgres import moving
-
-            moving.join(self)
+            join(self)
         return self.place.has_state()
 
     def begin(self, first_line: bytes) -> bool:
-        from waypost.store.postgres import moving
 
-        return moving.create(self, first_line)
+        return create(self, first_line)
 
     def refresh(self) -> None:
         if self._draft:
             return
         if not self.has_state():
-            from waypost.store.postgres import moving
-
-            raise moving.nothing_to_join(self)
+            raise nothing_to_join(self)
         if not self._locked and self.place.is_connected():
             # Waiting for the server with the clone's lock would hang its other commands.
             self.database.run(lambda _: None)
@@ -59,7 +63,7 @@ class PostgresStore(LocalStore):
         super().read_replica()
 
     def _follow(self) -> None:
-        self.bound = bound = binding.read(self.place)
+        self.bound = bound = read_binding(self.place)
         if bound is None:
             if not self.told_local:
                 self.told_local = True
@@ -86,7 +90,7 @@ class PostgresStore(LocalStore):
             if news.lines:
                 super()._append(b"".join(news.lines))
                 self._settle_and(self._catch_up)
-            if len(news.lines) < tables.PAGE:
+            if len(news.lines) < PAGE:
                 return
 
     def reconcile(self, bound: Binding, rewritten: bool = False) -> None:
@@ -113,7 +117,7 @@ class PostgresStore(LocalStore):
         self._settle_and(self._catch_up)
 
     def _archive(self, lines: list[bytes]) -> None:
-        folder = epochs.archive(self.place, journal.epoch_of(self.path), lines)
+        folder = maintenance.archive(self.place, journal.epoch_of(self.path), lines)
         self.notices.append(f"The workspace has been reset. What it held is archived in {folder}.")
 
     @contextmanager
@@ -177,10 +181,144 @@ class PostgresStore(LocalStore):
 
     def last_beat(self, name: str) -> float:
         if bound := self.bound:
-            return self.database.run(lambda cursor: tables.last_beat(cursor, bound.key, name))
+            return self.database.run(lambda cursor: read_beat(cursor, bound.key, name))
         return super().last_beat(name)
 
     def close(self) -> None:
         super().close()
         if not self._locked:  # under the lock it is only the index that is being mended
             self.database.close()
+
+
+def join(store: PostgresStore) -> None:
+    """Give a clone that has no journal the beginning of its workspace's, if there is one."""
+    place = store.place
+    if place.is_connected():
+        store.disown_tracked_state()  # a binding that git brought is a stranger's
+        if place.has_journal():
+            return
+    if (bound := read_binding(place)) is None:
+        if (listed := _find(store, naming.wanted(place))) is None:
+            return
+        if naming.is_kin(place, listed) is False:
+            raise naming.unrelated(listed.name)
+        bound = Binding(listed.key, listed.name)
+        store.notices.append(f"Joined the workspace {bound.name} at {store.database.link.where}.")
+    _seed(store, bound)
+
+
+def _seed(store: PostgresStore, bound: Binding) -> None:
+    place, lines = store.place, store.database.news(bound, 0).lines
+    with store.lock():
+        if not place.has_journal():
+            write_binding(place, bound)  # first, so that the journal never looks like a local one
+            try:
+                recovery.begin(place, lines)
+            except OSError as error:
+                raise cannot_write(place, error) from None
+
+
+def _find(store: PostgresStore, name: str) -> Listed | None:
+    homes = [] if name else naming.remotes(store.place)
+    if not name and not homes:
+        return None
+    found = store.database.run(lambda cursor: find_workspaces(cursor, name, homes))
+    if len(found) > 1:
+        names = listing([listed.name for listed in found])
+        message = f"The database has several workspaces of this repository: {names}."
+        raise WaypostError("ambiguous_workspace", message, f"Name one in {WORKSPACE_NAME}.")
+    return found[0] if found else None
+
+
+def nothing_to_join(store: PostgresStore) -> WaypostError:
+    if not (name := naming.wanted(store.place)):
+        return recovery.missing(store.place)
+    message = f"The database {store.database.link.where} has no workspace {name}."
+    hint = "In the clone that has it, run: waypost store connect. To start afresh: waypost init"
+    return WaypostError("no_workspace", message, hint)
+
+
+def create(store: PostgresStore, first_line: bytes) -> bool:
+    """False if another clone has just made it."""
+    new = naming.describe(store.place, naming.wanted(store.place))
+    listed = _register(store, new, first_line)
+    if listed.key != new.key and naming.is_kin(store.place, listed) is False:
+        raise naming.unrelated(listed.name)
+    _seed(store, Binding(listed.key, listed.name))
+    _write_name(store, listed.name)
+    store.notices.append(f"The workspace is {listed.name}, at {store.database.link.where}.")
+    return listed.key == new.key
+
+
+def _register(store: PostgresStore, new: Listed, first_line: bytes) -> Listed:
+    store.database.run(lambda cursor: create_workspace(cursor, new, first_line))
+    if (listed := _find(store, new.name)) is None:
+        message = f"The workspace {new.name} was renamed or deleted in the database."
+        raise WaypostError("workspace_missing", message, "Run: waypost store disconnect --force")
+    return listed
+
+
+def _write_name(store: PostgresStore, name: str) -> None:
+    """The variable is one machine's choice, which does not replace the project's."""
+    if not (os.environ.get(WORKSPACE_NAME) and config.workspace_name(store.place)):
+        config.set_workspace_name(store.place, name)
+
+
+def connect(store: PostgresStore, name: str) -> str:
+    """Unite the clone's workspace with the one of this name, which is made if need be."""
+    place = store.place
+    name = name and naming.checked(name, "--name")
+    if name and os.environ.get(WORKSPACE_NAME, name) not in ("", name):
+        message = f"--name is {name}, but {WORKSPACE_NAME} names another workspace."
+        raise WaypostError("other_workspace", message, "Unset the variable.")
+    store.database.run(lambda _: None)
+    with store.lock():
+        store.disown_tracked_state()
+        was = read_binding(place)
+        if was and name not in ("", was.name):
+            message = f"This clone is connected to the workspace {was.name}."
+            raise WaypostError("other_workspace", message, "First run: waypost store disconnect")
+        name = was.name if was else name or naming.wanted(place)
+        listed = _find(store, name)
+        if place.has_state():
+            store.read_replica()
+            if store.damage() and not (was and listed):
+                hint = "Mend it first: waypost validate"
+                raise WaypostError("damaged", "A damaged journal is not moved.", hint)
+            # With its old key, the workspace's other clones find it again in a new database.
+            new = naming.describe(place, name, was.key if was else "")
+            listed = listed or _register(store, new, next(journal.lines(store.path)))
+            if listed.key != new.key and not _belongs(store, listed):
+                raise naming.unrelated(listed.name)
+        elif listed is None:
+            message = f"There is no workspace in {place.root}, and none for it in the database."
+            raise WaypostError("no_workspace", message, "Make one in the database: waypost init")
+        elif naming.is_kin(place, listed) is False:
+            raise naming.unrelated(listed.name)
+        bound = Binding(listed.key, listed.name)
+        _write_name(store, bound.name)
+        write_binding(place, bound)  # from here on, any command finishes the move
+        store.refresh()
+    return bound.name
+
+
+def _belongs(store: PostgresStore, listed: Listed) -> bool:
+    """A union cannot be undone, so it takes some sign that the two are of one project."""
+    if (kin := naming.is_kin(store.place, listed)) is not None:
+        return kin
+    opening = store.database.news(Binding(listed.key, listed.name), 0).opening
+    is_named = listed.name == config.workspace_name(store.place)
+    return is_named or opening == journal.opening(store.path)
+
+
+def disconnect(store: LocalStore, force: bool) -> None:
+    """The replica becomes the workspace. With ``force`` it is taken as it stands."""
+    with store.lock():
+        if not force:
+            try:
+                store.refresh()
+            except WaypostError as error:
+                error.hint += "\nTo go on from this clone's copy, which may be behind: add --force"
+                raise
+        remove_binding(store.place)
+        store.read_replica()

@@ -1,10 +1,10 @@
 """A mission's tasks: by status, as a list, and in the order in which they depend on each other."""
 
-from waypost.base.errors import usage
 from waypost.display import graphs
 from waypost.display.visit import PAGE_SIZE, Card, Page, Visit
 from waypost.plan import missions, progress
-from waypost.records.task import LANDING, STATUSES, Task
+from waypost.records.plan import LANDING, STATUSES, Task
+from waypost.util.errors import usage
 
 _IN_COLUMN = 15
 _LISTS = {"all": "task"} | {

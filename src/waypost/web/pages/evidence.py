@@ -1,12 +1,12 @@
 """What is known, what it rests on, and what a correction has put in doubt."""
 
-from waypost.base.errors import usage
 from waypost.display import graphs
 from waypost.display.visit import PAGE_SIZE, Page, Visit
-from waypost.memory import corrections
+from waypost.memory import invalidation
 from waypost.operations.finding import across, find_any
 from waypost.operations.operation import Paged
-from waypost.records.record import DISCREDITED, SUSPECT, Record
+from waypost.records.base import DISCREDITED, SUSPECT, Record
+from waypost.util.errors import usage
 
 _LISTED = 10
 _LISTS = {
@@ -45,7 +45,7 @@ def evidence(visit: Visit) -> Page:
         **values,
         focus=focus,
         drawing=graphs.of_evidence(visit, focus),
-        suspects=[(visit.card(one), corrections.why_suspect(ws, one)) for one in suspects],
+        suspects=[(visit.card(one), invalidation.why_suspect(ws, one)) for one in suspects],
         lists={
             name: list(map(visit.card, visit.newest(Record, _LISTS[name], _LISTED)[0]))
             for name in ("claims", "artifacts", "notes", "reviews")

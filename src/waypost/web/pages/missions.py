@@ -2,10 +2,10 @@
 
 from waypost.display import overview
 from waypost.display.visit import PAGE_SIZE, Page, Visit
-from waypost.loop.reporting import needs
-from waypost.memory import spending
-from waypost.records.mission import Mission
-from waypost.records.record import WORKSPACE
+from waypost.memory import runs
+from waypost.plan import needs
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Mission
 
 
 def missions(visit: Visit) -> Page:
@@ -17,7 +17,7 @@ def missions(visit: Visit) -> Page:
             "accepted": ws.store.count("task:accepted", one.key),
             "wanted": overview.tasks_wanted(ws, one),
             "needs": needs.summary(needs.counts(ws, one.key)),
-            "spent": spending.total(ws, one.key),
+            "spent": runs.spent_on(ws, one.key),
         }
         for one in found
     ]

@@ -1,18 +1,17 @@
 """One record: a task or run in its own way, and any other kind by its fields."""
 
-from waypost.base.text import clip
 from waypost.display import logs, overview, runs
 from waypost.display.visit import Card, Page, Visit
-from waypost.memory import corrections, spending
+from waypost.memory import invalidation
+from waypost.memory.runs import spent_on
 from waypost.operations.finding import find_any
 from waypost.operations.lookup import view_of
 from waypost.plan import acceptance
-from waypost.records.mission import Mission
-from waypost.records.note import Note
-from waypost.records.receipt import Receipt
-from waypost.records.record import RESTS_ON, Record
-from waypost.records.run import Run
-from waypost.records.task import Task
+from waypost.records.base import RESTS_ON, Record
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Receipt, Run
+from waypost.util.text import clip
 from waypost.web import diffs
 
 _LISTED = 20
@@ -34,7 +33,7 @@ def show(visit: Visit) -> Page:
         page = _run(visit, record) if isinstance(record, Run) else _other(visit, record)
     page.values |= {
         "card": visit.card(record),
-        "doubt": corrections.why_suspect(ws, record),
+        "doubt": invalidation.why_suspect(ws, record),
         "bases": _cards(visit, record.rests_on),
         "dependents": _linked(visit, RESTS_ON, record),
         "relations": _linked(visit, "relation:of", record),
@@ -59,7 +58,7 @@ def _task(visit: Visit, task: Task) -> Page:
         receipt_count=max(store.count("receipt:of", task.key), len(receipts)),
         attempts=[runs.row(visit, run) for run in attempts],
         attempt_count=store.count("run:on", task.key),
-        spent=spending.total(ws, task.key),
+        spent=spent_on(ws, task.key),
         diffs=diffs.of_task(visit, task),
         changed_terms=[
             (label, _text(getattr(then, name)), _text(getattr(now, name)))

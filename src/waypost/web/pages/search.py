@@ -2,7 +2,7 @@
 
 from waypost.display.visit import PAGE_SIZE, Page, Visit
 from waypost.operations.searching import kinds_named, page_view
-from waypost.store.fulltext import COUNTED
+from waypost.store.search import COUNTED
 from waypost.wiki import page as pages
 from waypost.wiki import search as searching
 

@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from waypost.base.errors import WaypostError
-from waypost.base.masking import mask
 from waypost.display import rendering
 from waypost.display.visit import PAGE_SIZE, Page, Visit
 from waypost.operations.searching import page_view
+from waypost.util.errors import WaypostError
+from waypost.util.masking import mask
 from waypost.web import markdown
 from waypost.wiki import folder, lint
 from waypost.wiki import page as pages

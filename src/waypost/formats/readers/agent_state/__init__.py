@@ -4,10 +4,6 @@ import os
 import re
 from unicodedata import normalize
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.base.limits import TEXT_BYTES
-from waypost.base.text import clip, line
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.paths import Paths
@@ -19,9 +15,11 @@ from waypost.formats.source import Source
 from waypost.formats.state_folder import Folder
 from waypost.formats.strict_json import parse_json
 from waypost.plan import steering
-from waypost.records.note import Note, NoteKind
-from waypost.records.record import Record
-from waypost.records.run import Reported
+from waypost.records.base import Record
+from waypost.records.memory import Note, NoteKind
+from waypost.records.runs import Reported
+from waypost.util.errors import TEXT_BYTES, WaypostError
+from waypost.util.text import clip, digest_of, line
 
 PLACES = (".agent", "claims.json", "runs.jsonl")
 

@@ -5,7 +5,6 @@ Until they are stored, records have references for keys, such as ``ref("claim:re
 
 from typing import get_args
 
-from waypost.base.ids import digest_of
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.paths import Paths
@@ -13,10 +12,9 @@ from waypost.formats.plan import ref
 from waypost.formats.spelling import fold_word
 from waypost.formats.state_folder import require_schema
 from waypost.memory import relations
-from waypost.records.artifact import Artifact
-from waypost.records.claim import AuthorStatus, Claim, Revision
-from waypost.records.record import Fall, Record
-from waypost.records.relation import Relation, Verb
+from waypost.records.base import Invalidation, Record
+from waypost.records.memory import Artifact, AuthorStatus, Claim, Relation, Revision, Verb
+from waypost.util.text import digest_of
 
 _STATUSES: dict[str, AuthorStatus] = {word: word for word in get_args(AuthorStatus)}
 _VERBS: dict[str, Verb] = {word: word for word in get_args(Verb)}
@@ -162,7 +160,7 @@ class Evidence:
         dependent.rests_on.append(basis.key)
         revision = edge.source_revision if basis.key == edge.source else edge.target_revision
         if _has_other_words(basis, revision) and not basis.falls:
-            basis.falls.append(Fall(id="reworded", how="reworded"))
+            basis.falls.append(Invalidation(id="reworded", how="reworded"))
 
     def _settle_claim(self, claim: Claim) -> None:
         disproofs = [one for one in claim.revisions if self._is_disproof(claim, one)]
@@ -198,5 +196,5 @@ def _has_other_words(record: Record, revision: int) -> bool:
 
 
 def _fall(record: Record, how: str, because: str, by: str = "") -> None:
-    record.falls.append(Fall(id=digest_of(how, by)[:12], how=how, because=because, by=by))
+    record.falls.append(Invalidation(id=digest_of(how, by)[:12], how=how, because=because, by=by))
     record.void = how

@@ -4,16 +4,16 @@ import json
 from collections import Counter
 from typing import get_args
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.plan import ref
 from waypost.formats.state_folder import require_schema
 from waypost.memory import friction, runs
-from waypost.records.friction import Category, Friction, Settlement, Severity
-from waypost.records.record import Record
-from waypost.records.run import Reported, Run
+from waypost.records.base import Record
+from waypost.records.memory import Category, Friction, Settlement, Severity
+from waypost.records.runs import Reported, Run
+from waypost.util.errors import WaypostError
+from waypost.util.text import digest_of
 
 _CATEGORIES: dict[str, Category] = {word: word for word in get_args(Category)}
 _SEVERITIES: dict[str, Severity] = {word: word for word in get_args(Severity)}

@@ -3,9 +3,6 @@
 import os
 import re
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
-from waypost.base.text import line
 from waypost.formats.doubts import Doubts
 from waypost.formats.markdown import notes, outline
 from waypost.formats.markdown.outline import Node
@@ -21,8 +18,10 @@ from waypost.formats.readers.cca_state.entries import (
 )
 from waypost.formats.source import Source
 from waypost.formats.spelling import as_bool, fold_key
-from waypost.records.checkpoint import Checkpoint
-from waypost.records.note import Note, NoteKind
+from waypost.records.memory import Note, NoteKind
+from waypost.records.runs import Checkpoint
+from waypost.util.errors import WaypostError
+from waypost.util.text import digest_of, line
 
 PLACES = (".cca-state",)
 

@@ -14,10 +14,8 @@ from waypost.formats.plan import Plan, ref
 from waypost.formats.readers.cca_state.entries import Entry, add_fields, field, is_default
 from waypost.formats.source import Source
 from waypost.formats.spelling import fold_key
-from waypost.records.artifact import Artifact
-from waypost.records.note import Note, NoteKind
-from waypost.records.record import Record
-from waypost.records.relation import Relation, Verb
+from waypost.records.base import Record
+from waypost.records.memory import Artifact, Note, NoteKind, Relation, Verb
 
 _CONTEXT: dict[NoteKind, tuple[str, ...]] = {
     "finding": ("current route", "active route", "当前路线"),

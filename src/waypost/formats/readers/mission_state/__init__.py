@@ -3,7 +3,6 @@
 import os
 import re
 
-from waypost.base.errors import WaypostError
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.plan import Plan
@@ -12,6 +11,7 @@ from waypost.formats.source import Source, is_readable
 from waypost.formats.spelling import fold_key
 from waypost.formats.state_folder import Folder
 from waypost.formats.strict_json import parse_json
+from waypost.util.errors import WaypostError
 
 PLACES = (".mission",)
 

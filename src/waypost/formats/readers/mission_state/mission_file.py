@@ -5,17 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
-from waypost.base.errors import WaypostError
-from waypost.base.ids import digest_of
 from waypost.formats.doubts import Doubts
 from waypost.formats.entries import Entry
 from waypost.formats.paths import Paths
 from waypost.formats.plan import Item, Plan, State, ref
 from waypost.formats.vocabulary import ON_HOLD, STATUSES, UNKNOWN_STATUS
-from waypost.records.artifact import Artifact, Content
-from waypost.records.blind import Blind, Decision
-from waypost.records.mission import Criterion
-from waypost.records.note import Note
+from waypost.records.memory import Artifact, Content, Note
+from waypost.records.plan import Criterion
+from waypost.records.steering import Blind, Decision
+from waypost.util.errors import WaypostError
+from waypost.util.text import digest_of
 
 # The tool's own words. People who edit the file by hand use others, such as "cancelled".
 _STATES: dict[str, State] = {

@@ -1,0 +1,184 @@
+"""Python's editable installs, which name one checkout by its absolute path.
+
+Left alone, a check in a worker's worktree would judge that checkout's code, and not the worker's.
+They are found by reading files: starting the environment's Python would run the project's hooks.
+"""
+
+import ast
+import glob
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from os.path import basename, dirname, join, realpath
+
+from msgspec import Struct
+
+from waypost.store.paths import WORKTREES, Paths
+from waypost.util.files import names_in, read_text
+
+_SITES = ("lib/python*/site-packages", "lib/python*/dist-packages", "Lib/site-packages")
+_USER_SITES = ("~/.local", "~/Library/Python/*")
+
+
+class Install(Struct, frozen=True):
+    environment: str
+    folder: str
+    """What it makes importable, from the top of the repository."""
+    obstacle: str = ""
+    """Why no PYTHONPATH can stand in for it."""
+
+
+def variables(place: Paths, *commands: str) -> dict[str, str]:
+    """What makes these commands import the code of the tree that they run in."""
+    found = [one for one in elsewhere(place, *commands) if not one.obstacle]
+    if not found or _keeps_to_its_own(place, found, *commands):
+        return {}
+    folders = [os.path.normpath(join(place.top, one.folder)) for one in found]
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
+
+
+def elsewhere(place: Paths, *commands: str) -> list[Install]:
+    """Those that would give the commands another tree's code."""
+    return [
+        install
+        for top, install in _installs(place, commands)
+        if top != place.top and (place.is_workers_tree or _workers_top(place, top))
+    ]
+
+
+def of_repository(place: Paths, *commands: str) -> list[Install]:
+    return [install for _, install in _installs(place, commands)]
+
+
+def _keeps_to_its_own(place: Paths, installs: list[Install], *commands: str) -> bool:
+    """Whether the commands name an environment inside this tree, and none with these installs."""
+    named = _named_environments(place, commands)
+    return bool(named & own_environments(place)) and not leads_to(place, installs, *commands)
+
+
+def leads_to(place: Paths, installs: list[Install], *commands: str) -> bool:
+    named = _named_environments(place, commands)
+    return any(one.environment in named for one in installs)
+
+
+def own_environments(place: Paths) -> set[str]:
+    return {path for path in _environments_in(place) if path.startswith(place.top + os.sep)}
+
+
+def is_environment(path: str) -> bool:
+    return any(os.path.exists(join(path, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
+
+
+def words_in(text: str) -> list[str]:
+    """Whatever could be a program or a path, in a shell command or in its output."""
+    quoted = [one or other for one, other in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text)]
+    bare = re.findall(r"[^\s'\"`;&|()<>=:]+", text)
+    words = (word for word in dict.fromkeys([*bare, *quoted]) if "\0" not in word)
+    return [os.path.expanduser(os.path.expandvars(word)) for word in words]
+
+
+def _installs(place: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, Install]]:
+    """Each with the top of the tree that it points into."""
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    targets = [("PYTHONPATH", path, "") for path in inherited if os.path.isabs(path)]
+    for environment in _environments(place, commands):
+        for pattern in _SITES:
+            for site in glob.glob(join(glob.escape(environment), pattern)):
+                targets += [(environment, realpath(path), why) for path, why in _targets(site)]
+    for environment, path, obstacle in dict.fromkeys(targets):
+        if top := _top_around(place, realpath(path), environment):
+            folder = os.path.relpath(realpath(path), top)
+            yield top, Install(environment, folder, obstacle or _obstacle(place, path))
+
+
+def _environments(place: Paths, commands: tuple[str, ...]) -> list[str]:
+    found = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
+    for folder in os.get_exec_path():
+        found.append(prefix := dirname(realpath(join(place.root, folder))))
+        if basename(folder) == "shims":  # pyenv's, which lead to any of its versions
+            found += glob.glob(join(glob.escape(prefix), "versions", "*"))
+    found += [path for site in _USER_SITES for path in glob.glob(os.path.expanduser(site))]
+    found += sorted(_environments_in(place) | _named_environments(place, commands))
+    return list(dict.fromkeys(realpath(path) for path in found if path))
+
+
+def _environments_in(place: Paths) -> set[str]:
+    paths = (join(folder, name) for folder in {place.root, place.top} for name in names_in(folder))
+    return {realpath(path) for path in paths if is_environment(path)}
+
+
+def _named_environments(place: Paths, commands: tuple[str, ...]) -> set[str]:
+    found = set()
+    for word in words_in("\n".join(commands)):
+        program = join(place.root, word) if dirname(word) else shutil.which(word)
+        if program and os.path.exists(program):
+            # A link may lead into an environment, as pipx's do, or out of one, as its python does.
+            found |= {dirname(realpath(dirname(program))), dirname(dirname(realpath(program)))}
+    return found
+
+
+def _targets(site: str) -> Iterator[tuple[str, str]]:
+    """The paths that a site-packages folder leads to, each with its obstacle, if it has one."""
+    for name in sorted(names_in(site)):
+        if name.endswith(".egg-link"):
+            yield join(site, read_text(join(site, name)).partition("\n")[0].strip()), ""
+        elif name.endswith(".pth"):
+            for row in map(str.rstrip, read_text(join(site, name)).splitlines()):
+                if row.startswith(("import ", "import\t")):
+                    yield from _hooked(site, row)
+                elif row and not row.startswith("#") and "\0" not in row:
+                    yield join(site, row), ""
+
+
+def _hooked(site: str, row: str) -> Iterator[tuple[str, str]]:
+    """Only setuptools' hook is known to let PYTHONPATH go first."""
+    module = re.split(r"[\s;,]+", row)[1]
+    source = read_text(join(site, f"{module}.py")) if module.isidentifier() else ""
+    if module.startswith("__editable__") and (mapping := _mapping(source)):
+        for package, path in mapping.items():
+            ending = os.sep + package.replace(".", os.sep)
+            if path.endswith(ending):
+                yield path.removesuffix(ending), ""
+            else:
+                yield path, f"its package {package} is in a folder of another name"
+    else:
+        for _, path in re.findall(r"(['\"])((?:/|[A-Za-z]:\\)[^'\"\n\0]+)\1", f"{row}\n{source}"):
+            yield path, "it works through an import hook"
+
+
+def _mapping(source: str) -> dict[str, str]:
+    found = re.search(r"(?m)^MAPPING\b[^=\n]*= *(\{.*\})$", source)
+    try:
+        return {str(k): str(v) for k, v in ast.literal_eval(found[1] if found else "{}").items()}
+    except (SyntaxError, ValueError, AttributeError):
+        return {}
+
+
+def _obstacle(place: Paths, folder: str) -> str:
+    if basename(folder).startswith("__editable__"):
+        return "it is a strict one, made of links"
+    if os.pathsep in place.local:
+        return f"the project's path has a {os.pathsep!r} in it"
+    for name in sorted(names_in(folder)):
+        is_module = name.endswith(".py") or os.path.exists(join(folder, name, "__init__.py"))
+        if is_module and name.removesuffix(".py") in sys.stdlib_module_names:
+            return f"its {name} would hide Python's own module"
+    return ""
+
+
+def _top_around(place: Paths, path: str, environment: str) -> str:
+    """The tree of this repository that has the path among its own files, if any."""
+    top = _workers_top(place, path)
+    if not top and (other := Paths(path)).common == place.common:
+        top = other.top
+    is_installed = environment.startswith(top + os.sep) and path.startswith(environment + os.sep)
+    return "" if is_installed else top
+
+
+def _workers_top(place: Paths, path: str) -> str:
+    """Told by its name, since it may have been removed."""
+    pool = join(place.local, WORKTREES, "")
+    return pool + path.removeprefix(pool).split(os.sep)[0] if path.startswith(pool) else ""

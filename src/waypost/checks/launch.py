@@ -1,0 +1,182 @@
+"""Running a check so that it outlives its caller, and joining one that is already under way.
+
+Each command has a *slot*, a file with two lines: who runs it on which content, and later the
+result. Callers keep the file open, so a check that cleans the tree does not lose its own result.
+"""
+
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import IO
+
+import msgspec
+
+from waypost.checks import trust
+from waypost.store import config
+from waypost.store.local import cannot_write
+from waypost.store.paths import WORKTREES, Paths
+from waypost.store.workspace import Workspace
+from waypost.util import files, processes, shell
+from waypost.util.text import digest_of, random_hex
+
+_TRIES = 3
+_DELETION_SECONDS = 0.2
+_POLL_SECONDS = 0.05
+
+_SPARE = "spare-"
+_spares: dict[str, tuple[str, shell.Watchdog] | None] = {}
+"""For each folder of slots in which one is wanted: the file that it answers in, and the keeper."""
+
+
+class Slot(msgspec.Struct):
+    keeper: str
+    fingerprint: str
+    """The content when the command began."""
+    log: str
+    server: str = ""
+    """Which start of the development server it ran against."""
+
+
+def wrapped(ws: Workspace, command: str) -> str:
+    """The shell command to start for a stored one. It refuses one that is not trusted."""
+    trust.require(ws, command)
+    return in_wrapper(ws, command)
+
+
+def in_wrapper(ws: Workspace, command: str) -> str:
+    """The shell command that runs ``command`` inside the project's ``check_wrapper``, if any."""
+    wrapper = config.of(ws.place).check_wrapper
+    return f"{wrapper} sh -c {shlex.quote(command)}" if wrapper else command
+
+
+def own_code(place: Paths, *commands: str) -> dict[str, str]:
+    """The variables with which these commands import the code of the tree that they run in."""
+    # The checkout may need them, once a set-up points a shared environment at a worktree.
+    if not place.is_workers_tree and not os.path.isdir(os.path.join(place.local, WORKTREES)):
+        return {}
+    from waypost.checks import editable
+
+    return editable.variables(place, *commands)
+
+
+def pin_wrapper(ws: Workspace) -> str:
+    """Hold this process to the settings as they are now, which an agent could edit."""
+    return config.pin(ws.place).check_wrapper
+
+
+def run_or_join(
+    ws: Workspace, command: str, timeout: float, fingerprint: str, fresh: bool, server: str = ""
+) -> tuple[Slot, shell.Result]:
+    """With ``fresh``, a result that was already waiting is not taken."""
+    # The slot is named after the wrapper too, so a run under another one is never joined.
+    whole = wrapped(ws, command)
+    keeper = None
+    try:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                with ws.store.lock():
+                    path = os.path.join(ws.place.folder("checks"), digest_of(ws.root, whole))
+                    if not _is_joinable(path, fingerprint, fresh):
+                        keeper = _start(ws, path, whole, timeout, fingerprint, server)
+                    descriptor = os.open(path, os.O_RDONLY)
+                break
+            except (FileNotFoundError, FileExistsError):  # someone is deleting the folder just now
+                if not tries_left or keeper:
+                    raise
+                time.sleep(_DELETION_SECONDS)
+    except OSError as error:
+        raise cannot_write(ws.place, error) from None
+    with open(descriptor, "rb") as file:
+        slot = msgspec.json.decode(file.readline(), type=Slot)
+        pulse = partial(ws.pulse, command) if ws.pulse else None
+        if keeper:
+            with keeper:
+                keeper.wait(pulse)
+        while processes.is_running(slot.keeper):
+            if pulse:
+                pulse()
+            time.sleep(_POLL_SECONDS)
+        _vacate(ws, path, file)
+        return slot, shell.parse_result(file.readline())
+
+
+def new_log(ws: Workspace, name: str = "") -> str:
+    return os.path.join(ws.place.folder("logs"), f"{name or 'check'}-{random_hex(6)}.log")
+
+
+def _is_joinable(path: str, fingerprint: str, fresh: bool) -> bool:
+    header, _, result = files.read_text(path).partition("\n")
+    try:
+        slot = msgspec.json.decode(header.encode(errors="replace"), type=Slot)
+    except msgspec.DecodeError:
+        return False
+    if result.endswith("\n"):
+        return slot.fingerprint == fingerprint and not fresh
+    return bool(processes.is_running(slot.keeper))
+
+
+def _start(
+    ws: Workspace, path: str, command: str, timeout: float, fingerprint: str, server: str
+) -> shell.Watchdog:
+    from waypost.checks import ports
+
+    log = new_log(ws)
+    env = shell.environment({ports.VARIABLE: str(ports.of(ws.place))} | own_code(ws.place, command))
+    keeper = _watchdog_for(path)
+    with open(path, "ab", buffering=0) as file:
+        slot = Slot(keeper.identity, fingerprint, os.path.basename(log), server)
+        file.write(msgspec.json.encode(slot) + b"\n")
+    keeper.start(shell.Command(command, ws.root, timeout, log, env))
+    _replenish_spare(os.path.dirname(path))
+    return keeper
+
+
+def _vacate(ws: Workspace, path: str, file: IO[bytes]) -> None:
+    with ws.store.lock(), suppress(OSError):
+        if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+            os.unlink(path)
+
+
+@contextmanager
+def spare_watchdog(folder: str) -> Iterator[None]:
+    """For a process that runs many checks."""
+    files.remove(*(f"{folder}/{name}" for name in files.names_in(folder) if _SPARE in name))
+    _spares[folder] = None
+    try:
+        yield
+    finally:
+        if spare := _spares.pop(folder, None):
+            _dismiss(*spare)
+
+
+def _watchdog_for(slot: str) -> shell.Watchdog:
+    """A detached keeper that answers in a new file at this path. Hold the store's lock."""
+    folder = os.path.dirname(slot)
+    if spare := _spares.get(folder):
+        _spares[folder] = None
+        with suppress(OSError):  # the folder may have been cleaned
+            if spare[1].is_running:
+                os.replace(spare[0], slot)
+                return spare[1]
+        _dismiss(*spare)
+    return _start_watchdog(slot)
+
+
+def _replenish_spare(folder: str) -> None:
+    if folder in _spares and not _spares[folder]:
+        path = os.path.join(folder, _SPARE + random_hex(6))
+        _spares[folder] = (path, _start_watchdog(path))
+
+
+def _start_watchdog(path: str) -> shell.Watchdog:
+    files.remove(path)
+    with open(path, "ab", buffering=0) as file:
+        return shell.Watchdog(answer_in=file)
+
+
+def _dismiss(path: str, keeper: shell.Watchdog) -> None:
+    with keeper:
+        files.remove(path)

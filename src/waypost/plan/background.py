@@ -1,0 +1,214 @@
+"""The commands that reminders wait for: ``--run`` in the background, and ``--until``.
+
+Each runs under a detached watchdog, which answers in a file. So a slow one holds nobody up, and a
+later call finds its result.
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from waypost.checks import launch
+from waypost.records.steering import BackgroundCommand, Reminder
+from waypost.store.paths import Paths
+from waypost.store.workspace import Workspace
+from waypost.util import files, processes, shell
+from waypost.util.text import epoch, iso
+
+_MARK = "WAYPOST_JOB"
+_GRACE_SECONDS = 5.0
+
+_CONDITION_TIMEOUT = 600.0
+_CONDITION_WAIT_SECONDS = 2.0
+_SHORTEST, _LONGEST = 1.0, 60.0
+
+
+def start(ws: Workspace, one: Reminder) -> None:
+    """Start a job that is only recorded. Its keeper is on record first, so it never runs twice."""
+    if not (job := one.unfinished_job) or job.keeper or not ws.is_here(one):
+        return
+    command = launch.wrapped(ws, job.command)
+    keeper = None
+    try:
+        with ws.transaction():
+            one = ws.reread(one)
+            if not (job := one.unfinished_job) or job.keeper or not ws.is_here(one):
+                return
+            log = launch.new_log(ws, "job")
+            open(log, "ab").close()
+            with open(_new_answer(ws, one), "wb", buffering=0) as answer:
+                _lock(answer.fileno())  # the keeper inherits it, and holds it while it lives
+                keeper = shell.Watchdog(answer_in=answer)
+            job.keeper, job.started_at = keeper.identity, ws.timestamp()
+            job.log = os.path.basename(log)
+            ws.store.save(one, "job started")
+        env = shell.environment({_MARK: one.key} | launch.own_code(Paths(job.folder), command))
+        keeper.start(shell.Command(command, job.folder, None, log, env))
+    finally:
+        if keeper:
+            keeper.let_go()
+
+
+def is_over(ws: Workspace, one: Reminder) -> bool:
+    return files.read_text(_answer(ws, one)).endswith("\n") or not _keeper_lives(ws, one)
+
+
+def take_result(ws: Workspace, one: Reminder, job: BackgroundCommand) -> None:
+    """Fill in how a job that is over ended."""
+    path = _answer(ws, one)
+    try:
+        with open(path, "rb") as file:
+            result = shell.parse_result(file.readline())
+            job.ended_at = iso(max(os.fstat(file.fileno()).st_mtime, epoch(job.started_at)))
+        job.exit_code, job.seconds, job.output = result.exit_code, result.seconds, result.output
+    except (OSError, shell.ResultLost):
+        job.ended_at, job.output = ws.timestamp(), _end_of(log_path(ws, job))
+    one.stopping = True
+
+
+def stop(ws: Workspace, one: Reminder) -> None:
+    """End what is left of a job. From inside a sandbox it is out of reach, and left for later."""
+    assert one.job
+    keeper = one.job.keeper
+    running = processes.is_running(keeper)
+    if running is None and _keeper_lives(ws, one):
+        return
+    if running is not None and one.job.exit_code is None:
+        _end_processes(keeper, one.key)
+    with ws.transaction():
+        one = ws.reread(one)
+        one.stopping = False
+        ws.store.save(one, "job cleared")
+    with suppress(OSError):
+        os.unlink(_answer(ws, one))
+
+
+def log_path(ws: Workspace, job: BackgroundCommand) -> str:
+    return os.path.join(ws.place.local, "logs", job.log)
+
+
+def _end_processes(keeper: str, key: str) -> None:
+    import psutil
+
+    from waypost.util import process_trees
+
+    def find() -> list[psutil.Process]:
+        pid = processes.pid_of(keeper)
+        found = process_trees.orphans(pid, _MARK, key)
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if processes.is_running(keeper):
+                found += [process, *process.children(recursive=True)]
+        return found
+
+    process_trees.end(find, _GRACE_SECONDS)
+
+
+def _keeper_lives(ws: Workspace, one: Reminder) -> bool:
+    running = processes.is_running(one.job.keeper) if one.job else False
+    if running is not None:
+        return running
+    # It is in another sandbox, or we are. Its lock shows through.
+    with suppress(OSError), open(_answer(ws, one), "rb") as answer:
+        return not _lock(answer.fileno(), probing=True)
+    return True
+
+
+def _lock(descriptor: int, probing: bool = False) -> bool:
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if probing else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            return True
+    return False
+
+
+def _new_answer(ws: Workspace, one: Reminder) -> str:
+    """Out of reach of ``git clean`` where that can be, since hours may pass before it is read."""
+    if os.access(ws.place.vault, os.W_OK):
+        os.makedirs(folder := os.path.join(ws.place.vault, "jobs"), exist_ok=True)
+        return os.path.join(folder, one.key)
+    return os.path.join(ws.place.folder("jobs"), one.key)
+
+
+def _answer(ws: Workspace, one: Reminder) -> str:
+    return next((path for path in ws.place.job_answers() if path.endswith(one.key)), "")
+
+
+def _end_of(log: str) -> str:
+    with suppress(OSError), open(log, "rb") as file:
+        file.seek(max(0, os.path.getsize(log) - 4_000))
+        return file.read().decode(errors="replace").replace("\0", "")
+    return ""
+
+
+def passed_conditions(ws: Workspace, reminders: list[Reminder]) -> list[Reminder]:
+    """Try the conditions whose turn it is. Returns the reminders whose latest try passed."""
+    awaited = [one for one in reminders if one.until and ws.is_here(one)]
+    keepers = [keeper for one in awaited if (keeper := _try(ws, one))]
+    deadline = time.monotonic() + _CONDITION_WAIT_SECONDS
+    while any(map(processes.is_running, keepers)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return [one for one in awaited if (result := last_try(ws, one)) and result.passed]
+
+
+def interval(ws: Workspace, one: Reminder) -> float:
+    """Unless one was given, a quarter of the wait so far."""
+    waited = ws.store.now() - epoch(one.job.ended_at if one.job else one.created_at)
+    return one.every or min(_LONGEST, max(_SHORTEST, waited / 4))
+
+
+def last_try(ws: Workspace, one: Reminder) -> shell.Result | None:
+    answer = files.read_text(_slot(ws, one)).partition("\n")[2]
+    try:
+        return shell.parse_result(answer.encode(errors="replace"))
+    except shell.ResultLost:
+        return None
+
+
+def _slot(ws: Workspace, one: Reminder) -> str:
+    """A file of two lines: the keeper of the latest try, and then its result."""
+    return os.path.join(ws.place.local, "conditions", one.key)
+
+
+def _has_its_turn(ws: Workspace, one: Reminder) -> bool:
+    path = _slot(ws, one)
+    try:
+        rested = ws.store.now() - os.path.getmtime(path)
+    except OSError:
+        return True
+    if result := last_try(ws, one):
+        return not result.passed and not 0 <= rested < interval(ws, one)
+    running = processes.is_running(files.read_text(path).partition("\n")[0])
+    return rested > (_CONDITION_TIMEOUT if running is None else interval(ws, one)) and not running
+
+
+def _clear_slots(ws: Workspace, one: Reminder) -> None:
+    """Remove this reminder's, and those of reminders that are over."""
+    ws.store.refresh()
+    folder = ws.place.folder("conditions")
+    for key in files.names_in(folder):
+        other = ws.store.lookup(key)
+        if key == one.key or not (isinstance(other, Reminder) and other.pending):
+            files.remove(os.path.join(folder, key))
+
+
+def _try(ws: Workspace, one: Reminder) -> str:
+    """Start a try if it is time for one, and return its keeper."""
+    if not _has_its_turn(ws, one):
+        return ""
+    command = launch.wrapped(ws, one.until)
+    with ws.store.lock():
+        if not _has_its_turn(ws, one):
+            return ""
+        _clear_slots(ws, one)
+        with open(_slot(ws, one), "ab", buffering=0) as file:
+            keeper = shell.Watchdog(answer_in=file)
+            file.write(f"{keeper.identity}\n".encode())
+    folder = one.folder if os.path.isdir(one.folder) else ws.root
+    env = shell.environment(launch.own_code(Paths(folder), command))
+    keeper.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
+    keeper.let_go()
+    return keeper.identity
