@@ -53,8 +53,8 @@ def pages(size: int) -> dict[str, str]:
 def give_a_past(root: Path, accepted: int) -> None:
     ws = Workspace.open(str(root), actor="bench")
     ws.store.refresh()
-    mission, fingerprint = missions.current(ws).key, Tree(ws.place).fingerprint()
-    Path(ws.place.local, "logs", "long.log").write_text(_TRANSCRIPT * (10**7 // len(_TRANSCRIPT)))
+    mission, fingerprint = missions.current(ws).key, Tree(ws.paths).fingerprint()
+    Path(ws.paths.local, "logs", "long.log").write_text(_TRANSCRIPT * (10**7 // len(_TRANSCRIPT)))
     for start in range(10, accepted, _AT_ONCE):
         with ws.transaction():
             for number in range(start, min(start + _AT_ONCE, accepted)):

@@ -24,7 +24,7 @@ def is_done(gated: bool) -> bool:
         if not all(feature["passes"] for feature in features):
             return False
     except (OSError, ValueError, LookupError, TypeError):
-        return False  # the next agent can mend the list from git
+        return False  # the next agent can repair the list from git
     for feature in features if gated else ():
         check = subprocess.run(feature["check"], shell=True, capture_output=True, text=True)
         if check.returncode:

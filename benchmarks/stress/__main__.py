@@ -48,7 +48,7 @@ def print_row(kind: str, tallies: list[Tally]) -> None:
     places = sum((one.places for one in tallies), Counter()).most_common()
     numbers = [sum(bool(one.outcomes) for one in tallies), outcomes.total()]
     numbers += [outcomes[name] for name in ("whole", "absent", "unseen")]
-    numbers.append(sum(len(one.breaches) for one in tallies))
+    numbers.append(sum(len(one.violations) for one in tallies))
     where = ", ".join(f"{place} {count:,}" for place, count in places)
     print(f"| {kind} | {' | '.join(f'{number:,}' for number in numbers)} | {where} |")
 
@@ -65,8 +65,8 @@ def main() -> int:
         for tallies in pool.imap_unordered(run_case, jobs):
             for kind, tally in tallies.items():
                 results[kind].append(tally)
-                for breach in tally.breaches:
-                    print(breach, file=sys.stderr)
+                for violation in tally.violations:
+                    print(violation, file=sys.stderr)
     print(f"Seed {given.seed}\n")
     print("| Fault | Cases | Trials | Whole | Absent | Unseen | Breaches | Where it landed |")
     print("|---" * 8 + "|")
@@ -75,7 +75,7 @@ def main() -> int:
     is_full = not (given.case or given.fault)
     if is_full and sum(one.outcomes.total() for one in results["kill"]) < LEAST_KILLS:
         sys.exit(f"Fewer than {LEAST_KILLS:,} kills landed in a write.")
-    return any(one.breaches for tallies in results.values() for one in tallies)
+    return any(one.violations for tallies in results.values() for one in tallies)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ KINDS = {
 class Tally:
     outcomes: Counter = field(default_factory=Counter)
     places: Counter = field(default_factory=Counter)
-    breaches: list[str] = field(default_factory=list)
+    violations: list[str] = field(default_factory=list)
 
 
 def run(trial: Trial, kind: str, count: int, seed: int) -> Tally:
@@ -49,14 +49,14 @@ def run(trial: Trial, kind: str, count: int, seed: int) -> Tally:
         for fault in KINDS[kind].faults(trial, dice):
             try:
                 outcome, place = fault.run()
-            except Breach as breach:
+            except Breach as violation:
                 outcome, place = "breach", "breach"
-                tally.breaches.append(f"{trial.case.name}: {fault.label}: {breach}")
+                tally.violations.append(f"{trial.case.name}: {fault.label}: {violation}")
             if outcome != "missed":
                 tally.outcomes[outcome] += 1
                 tally.places[place] += 1
             if tally.outcomes.total() == count:
                 break
-    except Breach as breach:
-        tally.breaches.append(f"{trial.case.name}: with no fault: {breach}")
+    except Breach as violation:
+        tally.violations.append(f"{trial.case.name}: with no fault: {violation}")
     return tally

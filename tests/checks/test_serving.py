@@ -271,16 +271,16 @@ def test_worktrees_serve_side_by_side_and_cannot_share_a_fixed_port(app, wp, set
 
 
 @pytest.mark.parametrize("slow", ["setup", "serve"])
-def test_the_pulse_cancels_a_long_wait(app, wp, slow):
+def test_the_heartbeat_cancels_a_long_wait(app, wp, slow):
     wp.mission_amend(**{slow: "SERVER=1 sleep 600"})
     ws = Workspace.open(str(app.root))
     ws.store.refresh()
 
-    def pulse(_):
+    def heartbeat(_):
         if living("SERVER"):
             raise KeyboardInterrupt
 
-    ws.pulse, stage = pulse, ProjectSetup(ws, missions.current(ws))
+    ws.heartbeat, stage = heartbeat, ProjectSetup(ws, missions.current(ws))
     with pytest.raises(KeyboardInterrupt):
         stage.prepare()
     stage.clear()

@@ -171,9 +171,9 @@ def test_a_command_is_judged_by_its_exit(tmp_path, command, kind, summary):
     agent = hosts.choose(None, command)
     command = agent.command(hosts.Launch("worker", str(tmp_path), ""))
     job = shell.Command(command, str(tmp_path), 60, str(tmp_path / "log"), shell.environment())
-    with shell.Watchdog() as keeper:
-        keeper.start(job)
-        outcome = agent.outcome(keeper.result())
+    with shell.Watchdog() as watchdog:
+        watchdog.start(job)
+        outcome = agent.outcome(watchdog.result())
     assert (outcome.kind, outcome.summary) == (kind, summary)
 
 

@@ -10,7 +10,7 @@ from support import PAYLOADS
 from support.scripted_agent import HONEST, add_tasks, kept
 
 from waypost.hosts import Outcome
-from waypost.loop.backoff import _PATIENCE, Backoff
+from waypost.loop.backoff import _RETRIES, Backoff
 from waypost.loop.endings import Stop
 
 FOLDERS = {"claude": "claude-code", "codex": "codex"}
@@ -63,7 +63,7 @@ def test_a_usage_limit_costs_no_attempt_and_no_run(
     project, wp, host, workers, one_way, monkeypatch
 ):
     # The pause for a reset that has passed by the time it is read, as on a busy machine.
-    monkeypatch.setitem(_PATIENCE, "limited", (0.01, 100))
+    monkeypatch.setitem(_RETRIES, "limited", (0.01, 100))
     add_tasks(wp, "a", one_way=one_way)
     host("claude", f'if mkdir "$HOME/limited" 2> /dev/null; then {limit(-0.5)}; fi')
     assert wp.loop(max_runs=1, max_attempts=1, workers=workers)["ending"] == "completed"

@@ -31,8 +31,8 @@ def test_a_check_starts_although_its_folder_is_being_deleted(project, wp, monkey
     project.write("a.txt", "made")
     make, deleted = Paths.folder, []
 
-    def make_and_lose(place, name=""):
-        path = make(place, name)
+    def make_and_lose(full_path, name=""):
+        path = make(full_path, name)
         if name == "checks" and not deleted:
             deleted.append(shutil.rmtree(path))
         return path

@@ -198,9 +198,9 @@ def test_a_job_that_vanishes_wakes_its_task_and_leaves_a_one_way_step_in_doubt(p
     wp.task_edit(id="a", one_way=True)
     assert code_of(wp.task_wait, id="a", run_="true") == "wrong_status"
     wp.task_take(id="a")
-    _, (keeper, job) = running_job(project, wp)
+    _, (watchdog, job) = running_job(project, wp)
     assert wp.task_release(id="a")["blocked"] is None
-    keeper.kill()
+    watchdog.kill()
     assert "vanished" in reminders.note(loop.ws, eventually(lambda: loop.fired("a"))[0])
     assert gone(job)
     assert "A person decides" in wp.show(id="a")["blocked"]
@@ -228,9 +228,11 @@ def test_a_reminder_set_beforehand_does_not_make_a_one_way_step_look_begun(proje
 @pytest.mark.local_only("its job calls waypost, and jobs get no database")
 def test_a_job_outlives_the_clean_up_of_the_process_tree_that_started_it(project, wp, loop):
     command = "waypost task wait a --run 'until test -f go; do sleep 0.02; done'"
-    with shell.Watchdog() as keeper:
-        keeper.start(shell.Command(command, str(project.root), 60, os.devnull, shell.environment()))
-        assert keeper.result().passed
+    with shell.Watchdog() as watchdog:
+        watchdog.start(
+            shell.Command(command, str(project.root), 60, os.devnull, shell.environment())
+        )
+        assert watchdog.result().passed
     project.write("go")
     assert wp.remind_wait(timeout="60s")["items"][0]["job"]["exit_code"] == 0
 
@@ -300,7 +302,7 @@ def test_hooks_deliver_once_and_let_a_waiting_session_stop(project, wp, loop):
     project.write("draft", "more")
     assert [session("stop"), session("tool"), session("tool")] == ["", "", ""]
     project.write("go")
-    eventually(lambda: any(map(os.path.getsize, loop.ws.place.job_answers())))
+    eventually(lambda: any(map(os.path.getsize, loop.ws.paths.job_answers())))
     assert "| finished" in session("tool")
     assert session("tool") == ""
     agent.remind_add(text="Ask about the bill", in_="0.001s")

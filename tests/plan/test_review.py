@@ -121,15 +121,15 @@ def test_the_diff_has_work_that_began_before_the_first_commit(folder):
 
 @pytest.mark.parametrize("in_git", [True, False])
 def test_the_package_does_not_deny_changes_that_it_cannot_see(request, in_git):
-    place = request.getfixturevalue("project" if in_git else "folder")
-    api = place.api()
+    paths = request.getfixturevalue("project" if in_git else "folder")
+    api = paths.api()
     api.mission_start(goal="Write")
     api.task_add(title="A", id="a")
-    place.write("essay.md", "Words")
+    paths.write("essay.md", "Words")
     if in_git:
-        place.commit()
+        paths.commit()
     api.task_done(id="a")
-    text = place.cli("task", "review", "a", "--package").stdout
+    text = paths.cli("task", "review", "a", "--package").stdout
     assert "no change" not in text
     assert "Read the files" in text
 

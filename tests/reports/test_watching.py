@@ -41,7 +41,7 @@ def record_run(ws, task, **fields):
     with ws.transaction():
         mission = missions.current(ws).key
         run = Run(mission=mission, role="worker", task=ws.find(Task, task, mission).key, log="x")
-        run.tree = checkout_id(ws.place)
+        run.tree = checkout_id(ws.paths)
         runs.start(ws, run)
         for name, value in fields.items():
             setattr(run, name, value)

@@ -27,7 +27,7 @@ def test_however_the_file_was_saved(project, ws, encoding, newline):
     project.write(FILE, "")
     assert launch.in_wrapper(ws, "true") == "true"
     (project.root / FILE).write_bytes(SETTING.replace("\n", newline).encode(encoding))
-    assert config.of(ws.place).check_wrapper == WRAPPER
+    assert config.of(ws.paths).check_wrapper == WRAPPER
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,6 @@ def test_a_pin_outlasts_edits_in_every_worktree_and_in_the_agent(project, wp, ws
     project.write(FILE, "check_wrapper = 'true'")  # this would pass any check
     assert launch.in_wrapper(ws, "x") == launch.wrapped(other, "x") == f"{WRAPPER} sh -c x"
     wp.task_add(title="A", id="a", check='echo "[$WRAPPED$WAYPOST_CHECK_WRAPPER]"; false')
-    variables = hosts.choose(None, "x").environment(hosts.Launch("worker", ws.root, ws.place.local))
+    variables = hosts.choose(None, "x").environment(hosts.Launch("worker", ws.root, ws.paths.local))
     done = project.cli("task", "done", "a", env=os.environ | variables, code=1)
     assert "[是]" in done.stdout + done.stderr

@@ -48,7 +48,7 @@ def test_a_clone_without_the_setting_is_known_by_its_remote(project, wp):
 
 
 def test_one_repository_has_one_address_however_it_is_spelled(project):
-    place = Workspace.open(str(project.root)).place
+    place = Workspace.open(str(project.root)).paths
     spellings = [
         "https://me:secret@Example.invalid/team/app.git",
         "ssh://git@example.invalid:22/team/app",
@@ -129,7 +129,7 @@ def test_a_binding_that_git_brings_connects_nothing(project):
     project.write(".waypost/local/database", "0123456789abcdef theirs\n")
     project.commit()
     project.api().mission_start(goal="Ours")
-    assert not Workspace.open(str(project.root)).place.is_connected()
+    assert not Workspace.open(str(project.root)).paths.is_connected()
 
 
 def test_work_done_apart_is_checked_for_clashes_when_it_is_united(project, wp):

@@ -34,7 +34,7 @@ def remote(project, wp, relay):
     with given(relay.url):
         api = clone(project).api()
         add(api, "first")
-    api._local.ws.store.patience = 0.3
+    api._local.ws.store.retry_seconds = 0.3
     return api
 
 

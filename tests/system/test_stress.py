@@ -39,7 +39,7 @@ def test_nothing_is_lost_or_half_applied(trial, kind):
         require(need)
     count = 4 if kind in ("kill", "cut") else 2
     tally = campaign.run(trial, kind, count, seed=1)
-    assert tally.breaches == []
+    assert tally.violations == []
     assert tally.outcomes.total() == count
 
 

@@ -35,7 +35,7 @@ def verdict(mission: Mission, gaps: list[Gap]) -> str:
 
 
 def render(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     where = f", on commit {tree.commit[:12]}" * bool(tree.commit)
     facts = [f"Audited {ws.timestamp()}{where}.", missions.budget_spent(ws, mission)]
     covered = audit.coverage_of(ws, mission, tree)

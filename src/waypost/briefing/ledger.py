@@ -41,7 +41,7 @@ class Ledger:
         self._ws = ws
         self._mission = mission
         self._most = most
-        self._tree = Tree(ws.place)
+        self._tree = Tree(ws.paths)
         self._scopes = list(dict.fromkeys([mission.key, WORKSPACE]))
 
     def render(self, title: str) -> str:

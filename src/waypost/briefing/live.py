@@ -24,13 +24,13 @@ def absorb(ws: Workspace) -> bool:
         with ws.store.transaction(steering.FILE_ACTOR):
             return _absorb(ws)
     except (WaypostError, OSError) as error:
-        ws.store.notices.append(f"{inbox.live_path(ws.place)} was not read. {error}")
+        ws.store.notices.append(f"{inbox.live_path(ws.paths)} was not read. {error}")
         return False
 
 
 def _absorb(ws: Workspace) -> bool:
     box = _mailbox(ws)
-    path, archives = inbox.live_path(ws.place), inbox.archives(ws.place)
+    path, archives = inbox.live_path(ws.paths), inbox.archives(ws.paths)
     rows: list[str] = []
     states = [
         state if (state := inbox.state_of(one)) in box.archives else _read(ws, box, one, rows)
@@ -46,7 +46,7 @@ def _absorb(ws: Workspace) -> bool:
     if rows:
         steering.add(ws, [clip(row, TEXT_BYTES) for row in rows])
         with suppress(OSError):  # the person may have made the file
-            live_file.ignored_folder(ws.place)
+            live_file.ignored_folder(ws.paths)
     if box.key:
         ws.store.save(box, "read")
     elif box.seen or own:
@@ -71,13 +71,13 @@ def untrusted_rows(ws: Workspace) -> list[str]:
     box = _mailbox(ws)
     rows: list[str] = []
     told = len(ws.store.notices)
-    _read(ws, box, inbox.live_path(ws.place), rows)
+    _read(ws, box, inbox.live_path(ws.paths), rows)
     del ws.store.notices[told:]  # they are for whoever reads it in earnest
     return _untrusted(ws, rows)
 
 
 def _untrusted(ws: Workspace, rows: list[str]) -> list[str]:
-    if not rows or not live_file.is_tracked(ws.place):
+    if not rows or not live_file.is_tracked(ws.paths):
         return []
     return [row for row in rows if not ws.store.count(TRUSTED, digest_of("live", row))]
 
@@ -97,7 +97,7 @@ def _read(ws: Workspace, box: Mailbox, path: str, rows: list[str]) -> str | None
         return None
     if not content.settled:
         text = text.rpartition("\n")[0]
-    archived = path != inbox.live_path(ws.place)
+    archived = path != inbox.live_path(ws.paths)
     mark = live_text.copy_mark(text) or (live_file.copy_of_archive(path) if archived else "")
     if not content.settled and not text:
         return ""
@@ -122,7 +122,7 @@ def compact(ws: Workspace) -> tuple[str, list[str]]:
         sections = list(dict.fromkeys(heading for heading, _ in live_text.entries(text)))
         if not sections:
             return "", []
-        archive = live_file.retire(ws.place, _mailbox(ws).copy)
+        archive = live_file.retire(ws.paths, _mailbox(ws).copy)
         absorb(ws)
     return archive, sections
 
@@ -139,6 +139,6 @@ def staying_read(ws: Workspace, purge: bool) -> Iterator[None]:
             box.seen, box.archives = old.seen, old.archives
             with ws.store.transaction(steering.FILE_ACTOR):
                 ws.store.add(box, "read")
-        folder = inbox.archive_folder(ws.place)
+        folder = inbox.archive_folder(ws.paths)
         for name in files.names_in(folder) if purge else ():
             files.remove(os.path.join(folder, name))

@@ -19,7 +19,7 @@ from waypost.util.masking import mask
 def erase(ws: Workspace, text: str, record: Record | None) -> None:
     """Erase a text, or a line of steering. A notice says what became of the person's file."""
     leaks = erasures.with_lines([record.text if isinstance(record, Steering) else text])
-    path, folder = inbox.live_path(ws.place), inbox.archive_folder(ws.place)
+    path, folder = inbox.live_path(ws.paths), inbox.archive_folder(ws.paths)
     with ws.store.lock():
         if _cleaned(path, leaks) is not None:
             ws.store.notices.append(_retire(ws, path))
@@ -34,7 +34,7 @@ def erase(ws: Workspace, text: str, record: Record | None) -> None:
 
 def _retire(ws: Workspace, path: str) -> str:
     try:
-        archive = "" if live_file.is_tracked(ws.place) else live.compact(ws)[0]
+        archive = "" if live_file.is_tracked(ws.paths) else live.compact(ws)[0]
     except (WaypostError, OSError):
         archive = ""
     if archive:

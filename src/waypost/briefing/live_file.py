@@ -29,18 +29,18 @@ class Content(Struct):
     """Nobody was writing it just then."""
 
 
-def ignored_folder(place: Paths) -> str:
+def ignored_folder(paths: Paths) -> str:
     """The folder of live.md and STATUS.md, with the rule that keeps both out of git."""
-    folder = os.path.dirname(place.local)
+    folder = os.path.dirname(paths.local)
     os.makedirs(folder, exist_ok=True)
     path = os.path.join(folder, ".gitignore")
     if os.path.islink(path):  # a repository could aim it at any file
         return folder
     if os.path.exists(path):
         _add_rules(path, _IGNORED)
-    elif _may_have_stash(place) and _needs_exclude(place):
+    elif _may_have_stash(paths) and _needs_exclude(paths):
         # `stash pop` will not restore our .gitignore over a new one. Git has another way.
-        exclude = os.path.join(place.common, "info", "exclude")
+        exclude = os.path.join(paths.common, "info", "exclude")
         with suppress(OSError):
             os.makedirs(os.path.dirname(exclude), exist_ok=True)
             _add_rules(exclude, [f"**/{STATE}{rule}" for rule in _IGNORED[1:]])
@@ -56,41 +56,41 @@ def _add_rules(path: str, rules: Sequence[str]) -> None:
             file.write("\n".join(["", *missing, ""]).encode())
 
 
-def _may_have_stash(place: Paths) -> bool:
+def _may_have_stash(paths: Paths) -> bool:
     signs = (os.path.join("logs", "refs", "stash"), "reftable")
-    return bool(place.top) and any(os.path.exists(os.path.join(place.common, s)) for s in signs)
+    return bool(paths.top) and any(os.path.exists(os.path.join(paths.common, s)) for s in signs)
 
 
-def _needs_exclude(place: Paths) -> bool:
+def _needs_exclude(paths: Paths) -> bool:
     from waypost.util import git
 
-    stashes = (git.ask(place.home, "stash", "list", "--format=%H") or "").split()
-    return any(is_stashed(place, ".gitignore", stash) for stash in stashes)
+    stashes = (git.ask(paths.home, "stash", "list", "--format=%H") or "").split()
+    return any(is_stashed(paths, ".gitignore", stash) for stash in stashes)
 
 
-def is_stashed(place: Paths, name: str, stash: str = "refs/stash") -> bool:
+def is_stashed(paths: Paths, name: str, stash: str = "refs/stash") -> bool:
     """Whether a stash holds this file of that folder. A new one would make ``stash pop`` fail.
 
     It asks the newest, so that a forgotten stash does not keep a file away for good.
     """
-    if place.home == place.vault or not _may_have_stash(place):
+    if paths.home == paths.git_state or not _may_have_stash(paths):
         return False
     from waypost.util import git
 
-    return git.ask(place.home, "cat-file", "-e", f"{stash}^3:./{STATE}/{name}") is not None
+    return git.ask(paths.home, "cat-file", "-e", f"{stash}^3:./{STATE}/{name}") is not None
 
 
-def is_tracked(place: Paths) -> bool:
+def is_tracked(paths: Paths) -> bool:
 
-    return place.is_exposed and git_tracks(place.home, "live.md")
+    return paths.is_exposed and git_tracks(paths.home, "live.md")
 
 
 def ensure(ws: Workspace) -> str:
     """The file's path. Failing to make the file is only worth a notice."""
-    path = inbox.live_path(ws.place)
+    path = inbox.live_path(ws.paths)
     try:
-        ignored_folder(ws.place)
-        if not os.path.lexists(path) and is_stashed(ws.place, "live.md"):
+        ignored_folder(ws.paths)
+        if not os.path.lexists(path) and is_stashed(ws.paths, "live.md"):
             ws.store.notices.append(f"{path} is in git's stash. Bring it back: git stash pop")
         else:
             create(path)
@@ -139,12 +139,12 @@ def read(path: str) -> Content:
     return Content(data, state, settled=False)
 
 
-def retire(place: Paths, copy: str) -> str:
+def retire(paths: Paths, copy: str) -> str:
     """Move the file to an archive. Whoever has it open goes on writing there, where it is read."""
-    path = inbox.live_path(place)
+    path = inbox.live_path(paths)
     if os.path.islink(path):
         raise WaypostError("live_is_link", f"{path} is a link.", "Shorten its target in an editor.")
-    folder = place.folder("live")
+    folder = paths.folder("live")
     archive = os.path.join(folder, f"live-{time.time_ns()}-{copy}.md")
     os.rename(path, archive)
     create(path)

@@ -30,7 +30,7 @@ def recall(ws: Workspace, task: Task, shown: list[Note]) -> list[Recalled]:
     seen = {note.key for note in shown}
     found = ws.store.advice(task.title, more, _MOST + len(seen))
     notes = [one for one in found if isinstance(one, Note) and one.key not in seen]
-    root = ws.place.home if ws.place.is_workers_tree else ws.root
+    root = ws.paths.home if ws.paths.is_workers_tree else ws.root
     has_wiki = os.path.isdir(os.path.join(root, STATE, "wiki"))
     pages = _pages(ws, task.title, more, max(_MOST_PAGES, _MOST - len(notes))) if has_wiki else []
     return [_note(ws, note, task) for note in notes[: _MOST - len(pages)]] + pages

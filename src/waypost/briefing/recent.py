@@ -27,7 +27,7 @@ def items(ws: Workspace, mission: Mission, status: GitStatus | None) -> Iterator
             yield Item(describe(ws, earlier[1]), RELEVANT)
     if checkpoint := _checkpoint_worth_reading(ws, mission, earlier):
         yield Item(describe_checkpoint(ws, checkpoint), IMPORTANT, 1_500)
-    if ws.place.top:
+    if ws.paths.top:
         yield from _commits(ws, (run.end_commit or run.start_commit) if run else "")
     if status and (uncommitted := status.uncommitted()):
         yield Item(f"Uncommitted files: {listing(uncommitted, 12)}", RELEVANT)

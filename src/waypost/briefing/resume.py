@@ -44,8 +44,8 @@ def briefing(ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET) -> t
 def _briefing(
     ws: Workspace, mission: Mission, budget: int, reminders: list[Section]
 ) -> tuple[str, Action]:
-    status = GitStatus(ws.place) if ws.place.top else None
-    tree = Tree(ws.place, status)
+    status = GitStatus(ws.paths) if ws.paths.top else None
+    tree = Tree(ws.paths, status)
     action = next_action.choose(ws, mission)
     task = action.task if action.action != "one-way" else leases.in_hand(ws, mission) or action.task
     on_task = task_sheet.notes_on(ws, task)[0] if task else []
@@ -93,7 +93,7 @@ def awaiting_trust(ws: Workspace) -> tuple[str, list["trust.Item"]]:
     count = ws.store.count
     steering = count("steering:outside", WORKSPACE)
     if not (
-        steering or count(AWAITED, WORKSPACE) or ws.place.config_root() or inbox.file_changed(ws)
+        steering or count(AWAITED, WORKSPACE) or ws.paths.config_root() or inbox.file_changed(ws)
     ):
         return "", []
     from waypost.briefing import untrusted

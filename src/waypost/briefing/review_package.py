@@ -2,7 +2,7 @@
 
 import os
 
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.memory import evidence
 from waypost.plan import acceptance
 from waypost.records.plan import Mission, Submission, Task
@@ -47,7 +47,7 @@ def gather(ws: Workspace, task: Task) -> Json:
             }
             for name, label in acceptance.changed_terms(task).items()
         ],
-        "protected_changed": Protector(ws).breaches(task.guards, mission.guards),
+        "protected_changed": ProtectedFiles(ws).violations(task.guards, mission.guards),
         "receipts": [
             {"id": one.id, "result": one.headline(), "output": one.output} for one in receipts
         ],
@@ -58,8 +58,8 @@ def gather(ws: Workspace, task: Task) -> Json:
         "method_card_fault": acceptance.card_fault(ws, task, submission.evidence),
         "summary": submission.summary,
         "base_commit": task.base_commit,
-        "diff": diff(ws, task) if ws.place.top else "",
-        "diff_from_start": bool(ws.place.top and task.baseline),
+        "diff": diff(ws, task) if ws.paths.top else "",
+        "diff_from_start": bool(ws.paths.top and task.baseline),
     }
 
 

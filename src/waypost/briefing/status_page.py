@@ -28,8 +28,8 @@ def keep_audit(ws: Workspace, page: str) -> str:
 
 
 def _write(ws: Workspace, name: str, page: str) -> str:
-    path = os.path.join(live_file.ignored_folder(ws.place), name)
-    if not os.path.exists(path) and live_file.is_stashed(ws.place, name):
+    path = os.path.join(live_file.ignored_folder(ws.paths), name)
+    if not os.path.exists(path) and live_file.is_stashed(ws.paths, name):
         message = f"{path} is in git's stash, which could not be popped over a new one."
         raise WaypostError("stashed", message, "Pop the stash, or read: waypost handoff")
     files.replace(path, [page.encode(), b"\nThis page is generated, and edits to it are lost.\n"])
@@ -44,7 +44,7 @@ def refresh(ws: Workspace, mission: Mission) -> None:
 
 def discard(ws: Workspace) -> bool:
     """Remove both pages. Returns whether there was a ledger."""
-    status, audit = (os.path.join(os.path.dirname(ws.place.local), n) for n in (_STATUS, _AUDIT))
+    status, audit = (os.path.join(os.path.dirname(ws.paths.local), n) for n in (_STATUS, _AUDIT))
     existed = os.path.exists(status)
     files.remove(status, audit)
     return existed

@@ -30,42 +30,42 @@ class Install(Struct, frozen=True):
     """Why no PYTHONPATH can stand in for it."""
 
 
-def variables(place: Paths, *commands: str) -> dict[str, str]:
+def variables(paths: Paths, *commands: str) -> dict[str, str]:
     """What makes these commands import the code of the tree that they run in."""
-    found = [one for one in elsewhere(place, *commands) if not one.obstacle]
-    if not found or _keeps_to_its_own(place, found, *commands):
+    found = [one for one in elsewhere(paths, *commands) if not one.obstacle]
+    if not found or _keeps_to_its_own(paths, found, *commands):
         return {}
-    folders = [os.path.normpath(join(place.top, one.folder)) for one in found]
+    folders = [os.path.normpath(join(paths.top, one.folder)) for one in found]
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
 
 
-def elsewhere(place: Paths, *commands: str) -> list[Install]:
+def elsewhere(paths: Paths, *commands: str) -> list[Install]:
     """Those that would give the commands another tree's code."""
     return [
         install
-        for top, install in _installs(place, commands)
-        if top != place.top and (place.is_workers_tree or _workers_top(place, top))
+        for top, install in _installs(paths, commands)
+        if top != paths.top and (paths.is_workers_tree or _workers_top(paths, top))
     ]
 
 
-def of_repository(place: Paths, *commands: str) -> list[Install]:
-    return [install for _, install in _installs(place, commands)]
+def of_repository(paths: Paths, *commands: str) -> list[Install]:
+    return [install for _, install in _installs(paths, commands)]
 
 
-def _keeps_to_its_own(place: Paths, installs: list[Install], *commands: str) -> bool:
+def _keeps_to_its_own(paths: Paths, installs: list[Install], *commands: str) -> bool:
     """Whether the commands name an environment inside this tree, and none with these installs."""
-    named = _named_environments(place, commands)
-    return bool(named & own_environments(place)) and not leads_to(place, installs, *commands)
+    named = _named_environments(paths, commands)
+    return bool(named & own_environments(paths)) and not leads_to(paths, installs, *commands)
 
 
-def leads_to(place: Paths, installs: list[Install], *commands: str) -> bool:
-    named = _named_environments(place, commands)
+def leads_to(paths: Paths, installs: list[Install], *commands: str) -> bool:
+    named = _named_environments(paths, commands)
     return any(one.environment in named for one in installs)
 
 
-def own_environments(place: Paths) -> set[str]:
-    return {path for path in _environments_in(place) if path.startswith(place.top + os.sep)}
+def own_environments(paths: Paths) -> set[str]:
+    return {path for path in _environments_in(paths) if path.startswith(paths.top + os.sep)}
 
 
 def is_environment(path: str) -> bool:
@@ -80,40 +80,40 @@ def words_in(text: str) -> list[str]:
     return [os.path.expanduser(os.path.expandvars(word)) for word in words]
 
 
-def _installs(place: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, Install]]:
+def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, Install]]:
     """Each with the top of the tree that it points into."""
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     targets = [("PYTHONPATH", path, "") for path in inherited if os.path.isabs(path)]
-    for environment in _environments(place, commands):
+    for environment in _environments(paths, commands):
         for pattern in _SITES:
             for site in glob.glob(join(glob.escape(environment), pattern)):
                 targets += [(environment, realpath(path), why) for path, why in _targets(site)]
     for environment, path, obstacle in dict.fromkeys(targets):
-        if top := _top_around(place, realpath(path), environment):
+        if top := _top_around(paths, realpath(path), environment):
             folder = os.path.relpath(realpath(path), top)
-            yield top, Install(environment, folder, obstacle or _obstacle(place, path))
+            yield top, Install(environment, folder, obstacle or _obstacle(paths, path))
 
 
-def _environments(place: Paths, commands: tuple[str, ...]) -> list[str]:
+def _environments(paths: Paths, commands: tuple[str, ...]) -> list[str]:
     found = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
     for folder in os.get_exec_path():
-        found.append(prefix := dirname(realpath(join(place.root, folder))))
+        found.append(prefix := dirname(realpath(join(paths.root, folder))))
         if basename(folder) == "shims":  # pyenv's, which lead to any of its versions
             found += glob.glob(join(glob.escape(prefix), "versions", "*"))
     found += [path for site in _USER_SITES for path in glob.glob(os.path.expanduser(site))]
-    found += sorted(_environments_in(place) | _named_environments(place, commands))
+    found += sorted(_environments_in(paths) | _named_environments(paths, commands))
     return list(dict.fromkeys(realpath(path) for path in found if path))
 
 
-def _environments_in(place: Paths) -> set[str]:
-    paths = (join(folder, name) for folder in {place.root, place.top} for name in names_in(folder))
-    return {realpath(path) for path in paths if is_environment(path)}
+def _environments_in(paths: Paths) -> set[str]:
+    found = (join(folder, name) for folder in {paths.root, paths.top} for name in names_in(folder))
+    return {realpath(path) for path in found if is_environment(path)}
 
 
-def _named_environments(place: Paths, commands: tuple[str, ...]) -> set[str]:
+def _named_environments(paths: Paths, commands: tuple[str, ...]) -> set[str]:
     found = set()
     for word in words_in("\n".join(commands)):
-        program = join(place.root, word) if dirname(word) else shutil.which(word)
+        program = join(paths.root, word) if dirname(word) else shutil.which(word)
         if program and os.path.exists(program):
             # A link may lead into an environment, as pipx's do, or out of one, as its python does.
             found |= {dirname(realpath(dirname(program))), dirname(dirname(realpath(program)))}
@@ -157,10 +157,10 @@ def _mapping(source: str) -> dict[str, str]:
         return {}
 
 
-def _obstacle(place: Paths, folder: str) -> str:
+def _obstacle(paths: Paths, folder: str) -> str:
     if basename(folder).startswith("__editable__"):
         return "it is a strict one, made of links"
-    if os.pathsep in place.local:
+    if os.pathsep in paths.local:
         return f"the project's path has a {os.pathsep!r} in it"
     for name in sorted(names_in(folder)):
         is_module = name.endswith(".py") or os.path.exists(join(folder, name, "__init__.py"))
@@ -169,16 +169,16 @@ def _obstacle(place: Paths, folder: str) -> str:
     return ""
 
 
-def _top_around(place: Paths, path: str, environment: str) -> str:
+def _top_around(paths: Paths, path: str, environment: str) -> str:
     """The tree of this repository that has the path among its own files, if any."""
-    top = _workers_top(place, path)
-    if not top and (other := Paths(path)).common == place.common:
+    top = _workers_top(paths, path)
+    if not top and (other := Paths(path)).common == paths.common:
         top = other.top
     is_installed = environment.startswith(top + os.sep) and path.startswith(environment + os.sep)
     return "" if is_installed else top
 
 
-def _workers_top(place: Paths, path: str) -> str:
+def _workers_top(paths: Paths, path: str) -> str:
     """Told by its name, since it may have been removed."""
-    pool = join(place.local, WORKTREES, "")
+    pool = join(paths.local, WORKTREES, "")
     return pool + path.removeprefix(pool).split(os.sep)[0] if path.startswith(pool) else ""

@@ -32,11 +32,11 @@ _EVERYWHERE = ":/"
 class GitStatus:
     """`git status`, which runs while the caller does other things."""
 
-    def __init__(self, place: Paths) -> None:
+    def __init__(self, paths: Paths) -> None:
         self._listed = b""
         self._failure: Exception | None = None
-        self._prefix = os.fsencode(place.root[len(place.top) :].strip(os.sep).replace(os.sep, "/"))
-        self._thread = Thread(target=self._run, args=(place.root,), daemon=True)
+        self._prefix = os.fsencode(paths.root[len(paths.top) :].strip(os.sep).replace(os.sep, "/"))
+        self._thread = Thread(target=self._run, args=(paths.root,), daemon=True)
         self._thread.start()
 
     def _run(self, root: str) -> None:
@@ -67,9 +67,9 @@ class GitStatus:
 class Tree:
     """Looks at the files once, when first asked. Make a new one to look again."""
 
-    def __init__(self, place: Paths, status: GitStatus | None = None) -> None:
+    def __init__(self, paths: Paths, status: GitStatus | None = None) -> None:
         """A caller that needs the status anyway spares git a second walk by passing it."""
-        self._place = place
+        self._paths = paths
         self._status = status
         self._fingerprints: dict[tuple[str, ...], str] = {}
 
@@ -77,16 +77,16 @@ class Tree:
     def files(self) -> Manifest:
         if self._status:
             with suppress(git.GitError):
-                return _status_manifest(self._place.root, self._status.unstaged())
-        return (git_manifest if self._place.top else folder_manifest)(self._place.root)
+                return _status_manifest(self._paths.root, self._status.unstaged())
+        return (git_manifest if self._paths.top else folder_manifest)(self._paths.root)
 
     @cached_property
     def commit(self) -> str:
-        return git.head(self._place.root) if self._place.top else ""
+        return git.head(self._paths.root) if self._paths.top else ""
 
     @cached_property
     def branch(self) -> str:
-        return git.branch(self._place.root) if self._place.top else ""
+        return git.branch(self._paths.root) if self._paths.top else ""
 
     def covered(self, paths: Sequence[str]) -> Manifest:
         return select(self.files, paths)
@@ -342,7 +342,7 @@ def remember_tree(ws: Workspace, name: str, tree: Tree) -> None:
     names = differences(committed_files(ws, tree.commit), tree.files)
     past = PastTree(tree.commit, {path: tree.files.get(path, "") for path in names})
     with suppress(OSError):
-        ws.place.folder("logs")
+        ws.paths.folder("logs")
         with open(_past_file(ws, name), "wb") as file:
             file.write(msgspec.json.encode(past))
 
@@ -354,4 +354,4 @@ def recall_tree(ws: Workspace, name: str) -> PastTree | None:
 
 
 def _past_file(ws: Workspace, name: str) -> str:
-    return os.path.join(ws.place.local, "logs", f"{os.path.basename(name)}.files")
+    return os.path.join(ws.paths.local, "logs", f"{os.path.basename(name)}.files")

@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.05
 
 _SPARE = "spare-"
 _spares: dict[str, tuple[str, shell.Watchdog] | None] = {}
-"""For each folder of slots in which one is wanted: the file that it answers in, and the keeper."""
+"""For each folder of slots that is to have one ready: the file it answers in, and the watchdog."""
 
 
 class Slot(msgspec.Struct):
@@ -48,23 +48,23 @@ def wrapped(ws: Workspace, command: str) -> str:
 
 def in_wrapper(ws: Workspace, command: str) -> str:
     """The shell command that runs ``command`` inside the project's ``check_wrapper``, if any."""
-    wrapper = config.of(ws.place).check_wrapper
+    wrapper = config.of(ws.paths).check_wrapper
     return f"{wrapper} sh -c {shlex.quote(command)}" if wrapper else command
 
 
-def own_code(place: Paths, *commands: str) -> dict[str, str]:
+def own_code(paths: Paths, *commands: str) -> dict[str, str]:
     """The variables with which these commands import the code of the tree that they run in."""
     # The checkout may need them, once a set-up points a shared environment at a worktree.
-    if not place.is_workers_tree and not os.path.isdir(os.path.join(place.local, WORKTREES)):
+    if not paths.is_workers_tree and not os.path.isdir(os.path.join(paths.local, WORKTREES)):
         return {}
     from waypost.checks import editable
 
-    return editable.variables(place, *commands)
+    return editable.variables(paths, *commands)
 
 
 def pin_wrapper(ws: Workspace) -> str:
     """Hold this process to the settings as they are now, which an agent could edit."""
-    return config.pin(ws.place).check_wrapper
+    return config.pin(ws.paths).check_wrapper
 
 
 def run_or_join(
@@ -73,38 +73,38 @@ def run_or_join(
     """With ``fresh``, a result that was already waiting is not taken."""
     # The slot is named after the wrapper too, so a run under another one is never joined.
     whole = wrapped(ws, command)
-    keeper = None
+    watchdog = None
     try:
         for tries_left in reversed(range(_TRIES)):
             try:
                 with ws.store.lock():
-                    path = os.path.join(ws.place.folder("checks"), digest_of(ws.root, whole))
+                    path = os.path.join(ws.paths.folder("checks"), digest_of(ws.root, whole))
                     if not _is_joinable(path, fingerprint, fresh):
-                        keeper = _start(ws, path, whole, timeout, fingerprint, server)
+                        watchdog = _start(ws, path, whole, timeout, fingerprint, server)
                     descriptor = os.open(path, os.O_RDONLY)
                 break
             except (FileNotFoundError, FileExistsError):  # someone is deleting the folder just now
-                if not tries_left or keeper:
+                if not tries_left or watchdog:
                     raise
                 time.sleep(_DELETION_SECONDS)
     except OSError as error:
-        raise cannot_write(ws.place, error) from None
+        raise cannot_write(ws.paths, error) from None
     with open(descriptor, "rb") as file:
         slot = msgspec.json.decode(file.readline(), type=Slot)
-        pulse = partial(ws.pulse, command) if ws.pulse else None
-        if keeper:
-            with keeper:
-                keeper.wait(pulse)
+        heartbeat = partial(ws.heartbeat, command) if ws.heartbeat else None
+        if watchdog:
+            with watchdog:
+                watchdog.wait(heartbeat)
         while processes.is_running(slot.keeper):
-            if pulse:
-                pulse()
+            if heartbeat:
+                heartbeat()
             time.sleep(_POLL_SECONDS)
         _vacate(ws, path, file)
         return slot, shell.parse_result(file.readline())
 
 
 def new_log(ws: Workspace, name: str = "") -> str:
-    return os.path.join(ws.place.folder("logs"), f"{name or 'check'}-{random_hex(6)}.log")
+    return os.path.join(ws.paths.folder("logs"), f"{name or 'check'}-{random_hex(6)}.log")
 
 
 def _is_joinable(path: str, fingerprint: str, fresh: bool) -> bool:
@@ -124,14 +124,14 @@ def _start(
     from waypost.checks import ports
 
     log = new_log(ws)
-    env = shell.environment({ports.VARIABLE: str(ports.of(ws.place))} | own_code(ws.place, command))
-    keeper = _watchdog_for(path)
+    env = shell.environment({ports.VARIABLE: str(ports.of(ws.paths))} | own_code(ws.paths, command))
+    watchdog = _watchdog_for(path)
     with open(path, "ab", buffering=0) as file:
-        slot = Slot(keeper.identity, fingerprint, os.path.basename(log), server)
+        slot = Slot(watchdog.identity, fingerprint, os.path.basename(log), server)
         file.write(msgspec.json.encode(slot) + b"\n")
-    keeper.start(shell.Command(command, ws.root, timeout, log, env))
+    watchdog.start(shell.Command(command, ws.root, timeout, log, env))
     _replenish_spare(os.path.dirname(path))
-    return keeper
+    return watchdog
 
 
 def _vacate(ws: Workspace, path: str, file: IO[bytes]) -> None:
@@ -153,7 +153,7 @@ def spare_watchdog(folder: str) -> Iterator[None]:
 
 
 def _watchdog_for(slot: str) -> shell.Watchdog:
-    """A detached keeper that answers in a new file at this path. Hold the store's lock."""
+    """A detached watchdog that answers in a new file at this path. Hold the store's lock."""
     folder = os.path.dirname(slot)
     if spare := _spares.get(folder):
         _spares[folder] = None
@@ -177,6 +177,6 @@ def _start_watchdog(path: str) -> shell.Watchdog:
         return shell.Watchdog(answer_in=file)
 
 
-def _dismiss(path: str, keeper: shell.Watchdog) -> None:
-    with keeper:
+def _dismiss(path: str, watchdog: shell.Watchdog) -> None:
+    with watchdog:
         files.remove(path)

@@ -13,36 +13,36 @@ VARIABLE = "WAYPOST_PORT"
 _PORTS = range(20_000, 32_000)
 
 
-def of(place: Paths) -> int:
-    folder = os.path.join(place.local, "ports")
+def of(paths: Paths) -> int:
+    folder = os.path.join(paths.local, "ports")
     for name in files.names_in(folder):
-        if name.isdecimal() and _is_ours(place, os.path.join(folder, name)):
+        if name.isdecimal() and _is_ours(paths, os.path.join(folder, name)):
             return int(name)
-    first = zlib.crc32(os.fsencode(place.root))
+    first = zlib.crc32(os.fsencode(paths.root))
     candidates = (_PORTS[(first + step) % len(_PORTS)] for step in range(len(_PORTS)))
     for port in candidates:
-        if not is_taken(port) and claim(place, port):
+        if not is_taken(port) and claim(paths, port):
             return port
     raise OSError(errno.EADDRINUSE, f"No port is free for {VARIABLE}")
 
 
-def free(place: Paths) -> int:
+def free(paths: Paths) -> int:
     """The worktree's port, or a new one if something has taken that. Stop our own servers first."""
-    if is_taken(port := of(place)):
-        files.remove(os.path.join(place.local, "ports", str(port)))
-        return of(place)
+    if is_taken(port := of(paths)):
+        files.remove(os.path.join(paths.local, "ports", str(port)))
+        return of(paths)
     return port
 
 
-def claim(place: Paths, port: int) -> bool:
-    path = os.path.join(place.folder("ports"), str(port))
+def claim(paths: Paths, port: int) -> bool:
+    path = os.path.join(paths.folder("ports"), str(port))
     with suppress(FileExistsError), open(path, "xb") as file:
-        file.write(os.fsencode(place.root))
-    return _is_ours(place, path)
+        file.write(os.fsencode(paths.root))
+    return _is_ours(paths, path)
 
 
-def _is_ours(place: Paths, path: str) -> bool:
-    return files.read_path(path) == place.root
+def _is_ours(paths: Paths, path: str) -> bool:
+    return files.read_path(path) == paths.root
 
 
 def is_taken(port: int) -> bool:

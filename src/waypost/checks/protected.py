@@ -19,13 +19,13 @@ from waypost.util.globs import EXISTING, Globs, read_rules
 from waypost.util.text import argument
 
 
-class Protector:
+class ProtectedFiles:
     """Looks at each pattern's files once. Make a new one to look again."""
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
         self._declared: dict[tuple[str, str], str] = {}
-        self._breaches: dict[str, list[str]] = {}
+        self._violations: dict[str, list[str]] = {}
 
     def declare(self, mission: str, patterns: Iterable[str]) -> dict[str, str]:
         """Snapshot each pattern, in a transaction. Returns the guards that a record keeps."""
@@ -35,7 +35,7 @@ class Protector:
         """Snapshot a pattern again, for a reviewer who has approved its files."""
         return self._snapshot(mission, pattern, caution=False)
 
-    def breaches(self, *guards: Mapping[str, str]) -> list[str]:
+    def violations(self, *guards: Mapping[str, str]) -> list[str]:
         """Each protected file that is no longer as declared, with what happened to it."""
         found = {name for one in guards for key in one.values() for name in self._compare(key)}
         return sorted(found)
@@ -58,24 +58,24 @@ class Protector:
         return self._declared[mission, pattern]
 
     def _compare(self, key: str) -> list[str]:
-        if key not in self._breaches:
+        if key not in self._violations:
             then = self._ws.store.get(Snapshot, key)
             now = self.files_now(then)
-            self._breaches[key] = [
+            self._violations[key] = [
                 f"{path} ({_what_happened(path in then.files, path in now)})"
                 for path in differences(then.files, now)
             ]
-        return self._breaches[key]
+        return self._violations[key]
 
     def _files(self, pattern: str, rules: list[str]) -> Manifest:
-        read = git_manifest if self._ws.place.top else folder_manifest
+        read = git_manifest if self._ws.paths.top else folder_manifest
         return read(self._ws.root, rules, Globs([pattern.removeprefix(EXISTING)]).covers)
 
     def _ignore_rules(self, pattern: str) -> list[str]:
         """Today's ignore rules, or none if they would hide the very thing to be protected."""
-        place = self._ws.place
-        rules = _git_rules(place.top, place.common) if place.top else folder_rules(place.root)
-        inner = place.root[len(place.top) :].replace(os.sep, "/") if place.top else ""
+        paths = self._ws.paths
+        rules = _git_rules(paths.top, paths.common) if paths.top else folder_rules(paths.root)
+        inner = paths.root[len(paths.top) :].replace(os.sep, "/") if paths.top else ""
         named = f"{inner}/{pattern.removeprefix(EXISTING).lstrip('/')}".lstrip("/").removesuffix(
             "**"
         )

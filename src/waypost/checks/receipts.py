@@ -82,7 +82,7 @@ def find_regression(ws: Workspace, tree: Tree, command: str) -> Regression | Non
 
 def _commit_holding(ws: Workspace, receipt: Receipt, uncommitted: Manifest) -> str:
     """The commit of this branch with the content that passed. Often it was made just after."""
-    if not ws.place.top or (receipt.commit and not git.is_ancestor(ws.root, receipt.commit)):
+    if not ws.paths.top or (receipt.commit and not git.is_ancestor(ws.root, receipt.commit)):
         return ""
     span = ["--ancestry-path", f"{receipt.commit}..HEAD"] if receipt.commit else ["HEAD"]
     later = (git.ask(ws.root, "rev-list", "--reverse", *span) or "").split()

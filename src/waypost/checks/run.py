@@ -80,7 +80,7 @@ def run_check(
         with Batch(ws) as own:
             return run_check(ws, check, fresh, retry, own)
     trust.require_check(ws, check.command, check.subject.scope)
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     if not fresh:
         known = receipts.on_content(ws, check.command, tree.fingerprint(check.paths))
         if known and known.passed and _may_reuse(known, check.subject):
@@ -118,7 +118,7 @@ def _run_until_steady(
     while True:
         before = tree.fingerprint(check.paths)
         slot, result = batch.attempt(check, before, fresh)
-        earlier, tree = tree, Tree(ws.place)
+        earlier, tree = tree, Tree(ws.paths)
         if tree.fingerprint(check.paths) == slot.fingerprint:
             break
         # A run that we joined may have begun on other content, which is no fault of the check.

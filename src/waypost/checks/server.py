@@ -29,7 +29,7 @@ _ENDING_SECONDS = 10.0
 _FIRST_LOOK_SECONDS = 10.0  # a ready command may be one that waits for the server
 _NO_LIMIT = 4e6  # 46 days, about the longest wait that Windows takes
 
-Pulse = Callable[[str], None]
+Heartbeat = Callable[[str], None]
 Cause = Literal["setup", "worktree", "port", "server"]
 
 _FIXES: dict[Cause, str] = {
@@ -43,7 +43,7 @@ _FIXES: dict[Cause, str] = {
 }
 
 _THIS_PROCESS = random_hex(8)
-_MENDING_SECONDS = 0.2  # for a host whose files were removed to put them back
+_REPAIR_SECONDS = 0.2  # for a host whose files were removed to put them back
 
 
 class Commands(Struct, frozen=True):
@@ -81,72 +81,72 @@ class Server:
         self._running = ExitStack()
         self._commands = Commands()
         self._content = ""
-        self._keeper: shell.Watchdog | None = None
+        self._watchdog: shell.Watchdog | None = None
         self.port = 0
         self.instance = ""
         """Names this start of the server. Empty while it is down."""
 
-    def choose_port(self, pulse: Pulse) -> None:
+    def choose_port(self, heartbeat: Heartbeat) -> None:
         """Call this while it is down. A killed owner's server may need a moment more to end."""
         deadline = time.monotonic() + _ENDING_SECONDS
-        for keeper in files.read_text(path_of(self._ws, "keepers")).splitlines():
-            while processes.is_running(keeper) and time.monotonic() < deadline:
-                pulse("the last server's end")
+        for watchdog in files.read_text(path_of(self._ws, "keepers")).splitlines():
+            while processes.is_running(watchdog) and time.monotonic() < deadline:
+                heartbeat("the last server's end")
                 time.sleep(POLL_SECONDS)
-        self.port = ports.free(self._ws.place)
+        self.port = ports.free(self._ws.paths)
 
-    def ensure(self, commands: Commands, pulse: Pulse) -> None:
+    def ensure(self, commands: Commands, heartbeat: Heartbeat) -> None:
         """Start, unless that was done on these very files: an older server serves older code."""
         same = self.instance and commands == self._commands and self._content == self._look()
-        if not same or (commands.serve and (not self._is_alive() or self._unready(pulse))):
-            self._start(commands, pulse)
-        ports.claim(self._ws.place, self.port)  # a `git clean` may have removed the claim
+        if not same or (commands.serve and (not self._is_alive() or self._unready(heartbeat))):
+            self._start(commands, heartbeat)
+        ports.claim(self._ws.paths, self.port)  # a `git clean` may have removed the claim
 
-    def confirm(self, passed: bool, pulse: Pulse) -> None:
+    def confirm(self, passed: bool, heartbeat: Heartbeat) -> None:
         """After a check: its result means nothing if the server did not last."""
-        if not passed and (why := self._unready(pulse)) and self._is_alive():
+        if not passed and (why := self._unready(heartbeat)) and self._is_alive():
             raise self._failure(f"stopped answering during a check: {why}")
         if not self._is_alive():
             raise self._failure("ended during a check")
 
     def stop(self) -> None:
-        self.instance, self._keeper = "", None
+        self.instance, self._watchdog = "", None
         self._running.close()
 
-    def _start(self, commands: Commands, pulse: Pulse) -> None:
+    def _start(self, commands: Commands, heartbeat: Heartbeat) -> None:
         self.stop()
         self._commands = commands
         if commands.setup:
-            self._set_up(pulse)
+            self._set_up(heartbeat)
         self._content = self._look()
         if commands.serve:
-            with self._alone(pulse):
-                self._serve(pulse)
+            with self._alone(heartbeat):
+                self._serve(heartbeat)
         self.instance = random_hex(8)
 
     def _look(self) -> str:
-        return Tree(self._ws.place).fingerprint()
+        return Tree(self._ws.paths).fingerprint()
 
-    def _set_up(self, pulse: Pulse) -> None:
+    def _set_up(self, heartbeat: Heartbeat) -> None:
         command = self._commands.setup
-        keeper = self._keep(command, DEFAULT_TIMEOUT, launch.new_log(self._ws, "setup"))
-        result = keeper.result(lambda: pulse(command))
+        watchdog = self._keep(command, DEFAULT_TIMEOUT, launch.new_log(self._ws, "setup"))
+        result = watchdog.result(lambda: heartbeat(command))
         if not result.passed:
             late = "did not return in time. Start servers with --serve, or in the background"
             what = f"The set-up command `{line(command)}` {late if result.timed_out else 'failed'}."
             raise SetupFailed("setup", what, result.output)
 
-    def _serve(self, pulse: Pulse) -> None:
-        if not self._unready(pulse, _FIRST_LOOK_SECONDS):
+    def _serve(self, heartbeat: Heartbeat) -> None:
+        if not self._unready(heartbeat, _FIRST_LOOK_SECONDS):
             sign = f"`{line(self._commands.ready)}` passes" if self._commands.ready else "it does"
             what = f"Something answers on the app's port before the server has started: {sign}."
             raise SetupFailed("port", what)
         log = log_of(self._ws, self.port)
         files.remove(log)
-        self._keeper = self._keep(self._commands.serve, _NO_LIMIT, log)
+        self._watchdog = self._keep(self._commands.serve, _NO_LIMIT, log)
         began = time.monotonic()
         while True:
-            why = self._unready(pulse, began + READY_SECONDS - time.monotonic())
+            why = self._unready(heartbeat, began + READY_SECONDS - time.monotonic())
             if not self._is_alive():
                 raise self._failure("ended before it was ready")
             if not why:
@@ -154,20 +154,20 @@ class Server:
             waited = time.monotonic() - began
             if waited >= READY_SECONDS:
                 raise self._failure(f"was not ready in {READY_SECONDS:g} s: {why}")
-            pulse(self._commands.serve)
+            heartbeat(self._commands.serve)
             time.sleep(min(POLL_SECONDS + waited / 10, 0.5))
 
     @contextmanager
-    def _alone(self, pulse: Pulse) -> Iterator[None]:
+    def _alone(self, heartbeat: Heartbeat) -> Iterator[None]:
         """Two worktrees that start at once on a fixed port could each take the other for itself."""
         if not self._commands.ready or ports.VARIABLE in self._commands.ready:
             yield
         else:
-            path = os.path.join(self._ws.place.folder("servers"), "fixed-port")
-            with wait_for_lock(path, pulse):
+            path = os.path.join(self._ws.paths.folder("servers"), "fixed-port")
+            with wait_for_lock(path, heartbeat):
                 yield
 
-    def _unready(self, pulse: Pulse, timeout: float = READY_SECONDS) -> str:
+    def _unready(self, heartbeat: Heartbeat, timeout: float = READY_SECONDS) -> str:
         """Why the app does not count as ready, or nothing if it does."""
         command = self._commands.ready
         if not command:
@@ -175,38 +175,38 @@ class Server:
             return "" if ports.answers(self.port) else silent
 
         def watch() -> None:
-            pulse(command)
-            if self._keeper and not self._is_alive():  # the command may be one that waits
+            heartbeat(command)
+            if self._watchdog and not self._is_alive():  # the command may be one that waits
                 raise self._failure("ended")
 
-        with shell.Watchdog() as keeper:
-            keeper.start(self._job(command, max(timeout, 1.0), os.devnull, linger=False))
-            result = keeper.result(watch)
+        with shell.Watchdog() as watchdog:
+            watchdog.start(self._job(command, max(timeout, 1.0), os.devnull, linger=False))
+            result = watchdog.result(watch)
         said = line(result.output.rstrip().rpartition("\n")[2], 200)
         return "" if result.passed else f"`{line(command)}` fails" + f" ({said})" * bool(said)
 
     def _is_alive(self) -> bool:
         """A command that exits with 0 may have left the server in the background, so that stays."""
-        return bool(self._keeper and processes.is_running(self._keeper.identity))
+        return bool(self._watchdog and processes.is_running(self._watchdog.identity))
 
     def _failure(self, how: str) -> SetupFailed:
-        keeper, self._keeper, self.instance = self._keeper, None, ""
-        if keeper:
-            keeper.__exit__()
+        watchdog, self._watchdog, self.instance = self._watchdog, None, ""
+        if watchdog:
+            watchdog.__exit__()
         what = f"The server `{line(self._commands.serve)}` {block(how)}."
         return SetupFailed("server", what, files.read_text(log_of(self._ws, self.port))[-4_000:])
 
     def _keep(self, command: str, timeout: float, log: str) -> shell.Watchdog:
-        keeper = self._running.enter_context(shell.Watchdog())
+        watchdog = self._running.enter_context(shell.Watchdog())
         record = path_of(self._ws, "keepers")
         with open(record, "a", encoding="utf-8") as file:
-            file.write(f"{keeper.identity}\n")
+            file.write(f"{watchdog.identity}\n")
         self._running.callback(files.remove, record)
-        keeper.start(self._job(command, timeout, log, linger=True))
-        return keeper
+        watchdog.start(self._job(command, timeout, log, linger=True))
+        return watchdog
 
     def _job(self, command: str, timeout: float, log: str, linger: bool) -> shell.Command:
-        own_code = launch.own_code(self._ws.place, command)
+        own_code = launch.own_code(self._ws.paths, command)
         env = shell.environment({ports.VARIABLE: str(self.port)} | own_code)
         return shell.Command(
             launch.in_wrapper(self._ws, command), self._ws.root, timeout, log, env, linger=linger
@@ -214,17 +214,17 @@ class Server:
 
 
 def log_of(ws: Workspace, port: int) -> str:
-    return os.path.join(ws.place.folder("logs"), f"server-{port}.log")
+    return os.path.join(ws.paths.folder("logs"), f"server-{port}.log")
 
 
 def path_of(ws: Workspace, name: str) -> str:
     """One of this worktree's files about its server."""
-    return os.path.join(ws.place.folder("servers"), f"{digest_of(ws.root)}.{name}")
+    return os.path.join(ws.paths.folder("servers"), f"{digest_of(ws.root)}.{name}")
 
 
-def wait_for_lock(path: str, pulse: Pulse) -> IO[bytes]:
+def wait_for_lock(path: str, heartbeat: Heartbeat) -> IO[bytes]:
     while not (lock := files.try_lock(path)):
-        pulse("the development server")
+        heartbeat("the development server")
         time.sleep(POLL_SECONDS)
     return lock
 
@@ -245,8 +245,8 @@ class _Answer(Struct):
     failure: tuple[Cause, str, str] | None = None
 
 
-def pulse_of(ws: Workspace) -> Pulse:
-    return ws.pulse or (lambda _: None)
+def heartbeat_of(ws: Workspace) -> Heartbeat:
+    return ws.heartbeat or (lambda _: None)
 
 
 class App:
@@ -254,7 +254,7 @@ class App:
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
-        self._pulse = pulse_of(ws)
+        self._heartbeat = heartbeat_of(ws)
         self._held = ExitStack()
         self._has_turn = False
         self._own: Server | None = None
@@ -268,7 +268,7 @@ class App:
 
     def take_turn(self) -> None:
         if not self._has_turn:
-            self._held.enter_context(wait_for_lock(path_of(self._ws, "turn"), self._pulse))
+            self._held.enter_context(wait_for_lock(path_of(self._ws, "turn"), self._heartbeat))
             self._has_turn = True
 
     def ensure(self, commands: Commands) -> str:
@@ -280,14 +280,14 @@ class App:
         if not self._own:
             self._own = Server(self._ws)
             self._held.callback(self._own.stop)
-            self._own.choose_port(self._pulse)
-        self._own.ensure(commands, self._pulse)
+            self._own.choose_port(self._heartbeat)
+        self._own.ensure(commands, self._heartbeat)
         return self._own.instance
 
     def lasted(self, passed: bool) -> bool:
         """Raises if the server failed during the check. False if its host took it away."""
         if self._own:
-            self._own.confirm(passed, self._pulse)
+            self._own.confirm(passed, self._heartbeat)
             return True
         answer = self._ask(_Request(passed=passed))
         return answer is not None and answer.instance == self._instance
@@ -305,14 +305,14 @@ class App:
                     raise SetupFailed(*answer.failure)
                 if answer.id == request.id:
                     return answer
-            self._pulse("the development server")
+            self._heartbeat("the development server")
             time.sleep(POLL_SECONDS)
         return None
 
 
 def _has_host(ws: Workspace) -> bool:
     if not os.path.exists(path := path_of(ws, "host")):
-        time.sleep(_MENDING_SECONDS)
+        time.sleep(_REPAIR_SECONDS)
     if lock := files.try_lock(path):
         lock.close()
     return lock is None
@@ -334,7 +334,7 @@ class Host:
         self._path = path_of(ws, "host")
         self._lock: IO[bytes] | None = files.try_lock(self._path)
         if self._lock:  # or else another loop is the host here, and will serve us too
-            self._server.choose_port(pulse_of(ws))
+            self._server.choose_port(heartbeat_of(ws))
             files.remove(path_of(ws, "request"))
             self._thread.start()
 
@@ -351,7 +351,7 @@ class Host:
         answered, requests = "", path_of(self._ws, "request")
         try:
             while not self._closing.wait(POLL_SECONDS):
-                self._mend()
+                self._repair()
                 with suppress(msgspec.DecodeError):
                     request = msgspec.json.decode(files.read_text(requests), type=_Request)
                     if request.id != answered:
@@ -364,7 +364,7 @@ class Host:
             if self._lock:
                 self._lock.close()
 
-    def _mend(self) -> None:
+    def _repair(self) -> None:
         """An agent's `git clean` removes our files, and the server is still ours."""
         assert self._lock
         if not os.path.isdir(os.path.dirname(self._path)):
@@ -373,8 +373,8 @@ class Host:
             if os.path.samestat(os.stat(self._path), os.fstat(self._lock.fileno())):
                 return
         self._lock.close()
-        self._lock = wait_for_lock(path_of(self._ws, "host"), self._pulse)
-        ports.claim(self._ws.place, self._server.port)
+        self._lock = wait_for_lock(path_of(self._ws, "host"), self._heartbeat)
+        ports.claim(self._ws.paths, self._server.port)
 
     def _answer(self, request: _Request) -> _Answer:
         server = self._server
@@ -385,17 +385,17 @@ class Host:
                 if request.anew and request.process != _THIS_PROCESS and not self._checking:
                     server.stop()
                 self._checking = False
-                server.ensure(request.commands, self._pulse)
+                server.ensure(request.commands, self._heartbeat)
                 self._checking = request.process != _THIS_PROCESS
             else:
                 self._checking = False
-                server.confirm(request.passed, self._pulse)
+                server.confirm(request.passed, self._heartbeat)
         except SetupFailed as failure:
             return _Answer(request.id, failure=(failure.cause, failure.what, failure.output))
         except WaypostError as error:
             return _Answer(request.id, failure=("server", error.message, ""))
         return _Answer(request.id, server.instance)
 
-    def _pulse(self, _: str) -> None:
+    def _heartbeat(self, _: str) -> None:
         if self._closing.is_set():
             raise _Closing

@@ -41,7 +41,7 @@ def require(ws: Workspace, *commands: str) -> None:
     """Refuse unless these may run, and the wrapper that they would run in."""
     if not (commands := tuple(filter(None, commands))):
         return
-    ws.store.disown_tracked_state()
+    ws.store.quarantine_tracked_state()
     for command in commands:
         if ws.store.distrusts(command):
             raise Untrusted("This command", command)
@@ -59,7 +59,7 @@ def require_check(ws: Workspace, command: str, scope: str) -> None:
 
 def require_mission(ws: Workspace, mission: Mission) -> None:
     """Before an agent is launched: it would be told these commands, and be judged by them."""
-    ws.store.disown_tracked_state()
+    ws.store.quarantine_tracked_state()
     for record in awaiting(ws):
         if record.scope in (mission.key, WORKSPACE):
             require(ws, *record.commands())
@@ -75,7 +75,7 @@ def require_settings(ws: Workspace, *names: str) -> None:
 
 
 def settings(ws: Workspace) -> Iterator[Item]:
-    for name, value in config.tracked_settings(ws.place).items():
+    for name, value in config.tracked_settings(ws.paths).items():
         if not ws.store.count(TRUSTED, digest := digest_of("setting", name, value)):
             yield Item("setting", value, digest, [name])
 

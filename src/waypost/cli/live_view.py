@@ -85,10 +85,10 @@ class LiveView:
                     shown = rows, size
                     live.update(Group(*map(_text, rows)), refresh=True)
 
-    def _take(self, patience: float | None) -> list[str]:
+    def _take(self, retry_seconds: float | None) -> list[str]:
         lines = []
         with suppress(queue.Empty):
-            text = self._lines.get(timeout=patience)
+            text = self._lines.get(timeout=retry_seconds)
             while text is not None:
                 lines.append(text)
                 text = self._lines.get_nowait()

@@ -16,7 +16,7 @@ def for_records(ws: Workspace) -> Iterator[None]:
     with ExitStack() as stack:
         if bar.console.is_interactive:
             stack.enter_context(bar)
-            ws.meter = lambda done, total: bar.update(
+            ws.show_progress = lambda done, total: bar.update(
                 task, description="Importing", completed=done, total=total, refresh=not done
             )
         yield
@@ -28,14 +28,14 @@ def for_calls(ws: Workspace) -> Iterator[None]:
     bar = _bar()
     task = bar.add_task("Judging")
 
-    def meter(done: int, total: int) -> None:
+    def show_progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
         if done < total and bar.console.is_interactive:
             bar.start()
         elif bar.live.is_started:
             bar.stop()
 
-    ws.meter = meter
+    ws.show_progress = show_progress
     yield
 
 

@@ -59,12 +59,12 @@ def _answer(argv: list[str], as_json: bool, notices: list[str]) -> Reply:
     ws = Workspace.open(*settings)
     ws.store.notices = notices
     ws.say = _speaker(sys.stderr if as_json else sys.stdout, notices)
-    ws.pour = None if as_json else _pour
+    ws.write_output = None if as_json else _pour
     try:
         with _attended(name, ws, as_json):
             return execute(operation, ws)
     finally:
-        ws.store.follower.close_before_exit()
+        ws.store.indexer.close_before_exit()
 
 
 def _attended(name: str, ws: Workspace, as_json: bool) -> AbstractContextManager[None]:

@@ -27,12 +27,12 @@ class Piece(Struct):
     size: int
 
 
-def read(place: Paths, record: Record, end: int = 0) -> Piece | None:
+def read(paths: Paths, record: Record, end: int = 0) -> Piece | None:
     """The piece that ends there, or else the last. A record from outside could name any file."""
     name = getattr(record, "log", "")
     if not name or record.outside or name != os.path.basename(name):
         return None
-    path = os.path.join(os.path.realpath(place.local), "logs", name)
+    path = os.path.join(os.path.realpath(paths.local), "logs", name)
     with suppress(OSError, ValueError):
         if os.path.realpath(path) != path or not stat.S_ISREG(os.lstat(path).st_mode):
             return None

@@ -76,13 +76,13 @@ class Visit:
         self._mission_name(self.mission.key)
 
     def has_something_for(self, page: str) -> bool:
-        if page in ("wiki", "search") and os.path.isdir(folder.location(self.ws.place)):
+        if page in ("wiki", "search") and os.path.isdir(folder.location(self.ws.paths)):
             return True
         return self.has_state
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree(self.ws.place)
+        return Tree(self.ws.paths)
 
     @cached_property
     def now(self) -> float:
@@ -133,7 +133,7 @@ class Visit:
             record = leases.as_it_stands(self.ws, record)
         name, mission = self.ws.name_of(record), self._mission_name(record.scope)
         href = self.url("show", id=name, mission=mission or self.mission_name)
-        marks = [*self._marks(record), "suspect" * bool(self.store.doubts(record))]
+        marks = [*self._marks(record), "suspect" * bool(self.store.suspect_causes(record))]
         marks = [mark for mark in dict.fromkeys(marks) if mark not in _UNREMARKABLE]
         title = line(record.headline(), 300) or record.id
         return Card(record, name, mission, kind_of(record) or "record", title, href, marks)

@@ -21,9 +21,9 @@ def render(ws: Workspace) -> Iterable[bytes]:
     with ws.store.lock():
         ws.store.refresh()
         events = ws.store.ask(lambda index: index.all_events())
-        found, troubles = folder.scan(ws.place)
+        found, troubles = folder.scan(ws.paths)
         pages = {path: _content(ws, path) for path in found}
-        page_memory.remember(ws.place, pages)
+        page_memory.remember(ws.paths, pages)
     ws.store.notices += [f"Left out of the backup: {why}" for why in troubles.values()]
     if ws.mission_name not in ("", "all"):
         ws.store.notices.append("A backup holds every mission, whichever one is named.")
@@ -31,7 +31,7 @@ def render(ws: Workspace) -> Iterable[bytes]:
 
 
 def _content(ws: Workspace, path: str) -> bytes:
-    with open(folder.unlinked(ws.place, path), "rb") as file:
+    with open(folder.unlinked(ws.paths, path), "rb") as file:
         return file.read()
 
 
@@ -57,14 +57,14 @@ def compare(ws: Workspace, backup: Backup) -> Change:
             erased = erasures.known_to(ws.store)
     leaks = erasures.texts_left(backup.events, erased)
     is_familiar = len(change.events) < len(backup.events)  # after a reset, all of it comes back
-    deleted = page_memory.deleted(ws.place, backup.pages) if is_familiar else set()
+    deleted = page_memory.deleted(ws.paths, backup.pages) if is_familiar else set()
     for path, data in backup.pages.items():
         try:
             importing.check({path: ""})
             if os.path.splitdrive(path)[0] or "\0" in path:
                 message = f"{line(path)} cannot be the path of a wiki page."
                 raise WaypostError("bad_page", message, "Rename the file, and export again.")
-            exists = os.path.lexists(folder.unlinked(ws.place, path))
+            exists = os.path.lexists(folder.unlinked(ws.paths, path))
         except WaypostError as error:
             change.warnings.append(f"A page was left out: {error}")
             continue
@@ -101,15 +101,15 @@ def restore(ws: Workspace, backup: Backup) -> Change:
         change, written = compare(ws, backup), []
         try:
             for path, data in change.pages.items():
-                os.makedirs(os.path.dirname(file := folder.unlinked(ws.place, path)), exist_ok=True)
-                publish_file(ws.place, file, [data])
+                os.makedirs(os.path.dirname(file := folder.unlinked(ws.paths, path)), exist_ok=True)
+                publish_file(ws.paths, file, [data])
                 written.append(file)
             # With the whole backup, a redaction that was interrupted last time is finished.
             sync.take_in(ws.store, backup.events if change.leaks else change.events, "import")
         except BaseException:
             files.remove(*written)
             raise
-        page_memory.remember(ws.place, backup.pages.keys() & folder.scan(ws.place)[0].keys())
+        page_memory.remember(ws.paths, backup.pages.keys() & folder.scan(ws.paths)[0].keys())
         for scope, texts in change.leaks.items():
             erasing.erase_all(ws, [one for text in texts for one in text.splitlines()], scope)
     return change

@@ -10,10 +10,10 @@ from waypost.util import files
 from waypost.util.errors import WaypostError
 
 
-def check(place: Paths, path: str) -> str:
+def check(paths: Paths, path: str) -> str:
     """Returns the file itself, with links followed."""
     real = os.path.realpath(path)
-    if _is_own(place, real):
+    if _is_own(paths, real):
         message = f"{path} is among Waypost's or git's own files."
         raise WaypostError("own_file", message, f"Name a file outside {STATE} and .git.")
     if path.endswith(("/", os.sep)) or (os.path.exists(path) and not os.path.isfile(path)):
@@ -24,11 +24,11 @@ def check(place: Paths, path: str) -> str:
     return real
 
 
-def _is_own(place: Paths, real: str) -> bool:
-    file, root = PurePath(real), os.path.realpath(place.root)
+def _is_own(paths: Paths, real: str) -> bool:
+    file, root = PurePath(real), os.path.realpath(paths.root)
     # Those of any workspace, but for the folders that this one itself lies in.
     steps = file.relative_to(root).parts if file.is_relative_to(root) else file.parts
-    folders = (os.path.join(place.root, STATE), place.local, place.common)
+    folders = (os.path.join(paths.root, STATE), paths.local, paths.common)
     return any(step.lower() in (STATE, ".git") for step in steps) or any(
         file.is_relative_to(os.path.realpath(folder)) for folder in folders if folder
     )

@@ -69,10 +69,10 @@ def _has_long_text(data: object) -> bool:
     return False
 
 
-def _check_each(value: object, place: str) -> None:
+def _check_each(value: object, paths: str) -> None:
     if isinstance(value, str):
-        check_text(place.rstrip(", "), value)
+        check_text(paths.rstrip(", "), value)
     elif isinstance(value, (dict, list)):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             step = f"[{key}]" if isinstance(key, int) else f".{key[:80]}"
-            _check_each(child, place + (step.lstrip(".") if place[-1] == " " else step))
+            _check_each(child, paths + (step.lstrip(".") if paths[-1] == " " else step))

@@ -36,20 +36,20 @@ def _note(event: Event) -> bool:
 
 def _from_workspace(event: Event) -> str:
     named = os.environ.get("WAYPOST_ROOT", "")
-    place = locate(named or event.cwd, exact=bool(named))
-    seen = idle.look(_watched(place))  # first, so that a write meanwhile shows next time
+    paths = locate(named or event.cwd, exact=bool(named))
+    seen = idle.look(_watched(paths))  # first, so that a write meanwhile shows next time
     lost = _loss(event)
     text, seconds = None, idle.LONGEST_SECONDS
     needs_briefing = bool(lost) or _begins_unbriefed(event)
-    if _needs_database(place):
+    if _needs_database(paths):
         from waypost.hooks import database
 
         if database.is_down():
             return ""
-        text, seconds = _from_store(event, place, needs_briefing, remote=True)
+        text, seconds = _from_store(event, paths, needs_briefing, remote=True)
         seconds = min(seconds, database.QUIET_SECONDS)
-    elif place.has_state():
-        text, seconds = _from_store(event, place, needs_briefing, remote=False)
+    elif paths.has_state():
+        text, seconds = _from_store(event, paths, needs_briefing, remote=False)
     if text is None:
         text = guard.restate(event) if lost == compaction.CERTAIN else ""
     if lost:
@@ -59,20 +59,20 @@ def _from_workspace(event: Event) -> str:
     return text
 
 
-def _needs_database(place: Paths) -> bool:
+def _needs_database(paths: Paths) -> bool:
     if not os.environ.get(DATABASE_URL, "").strip():
         return False
     from waypost.hooks import database
 
-    return database.is_needed(place)
+    return database.is_needed(paths)
 
 
 def _from_store(
-    event: Event, place: Paths, needs_briefing: bool, remote: bool
+    event: Event, paths: Paths, needs_briefing: bool, remote: bool
 ) -> tuple[str | None, float]:
     from waypost.hooks import on_mission
 
-    ws = on_mission.open_workspace(event, place)
+    ws = on_mission.open_workspace(event, paths)
     try:
         if remote:
             from waypost.hooks import database
@@ -99,12 +99,12 @@ def _begins_unbriefed(event: Event) -> bool:
     return event.kind == "start" and not in_prompt
 
 
-def _watched(place: Paths) -> list[str]:
+def _watched(paths: Paths) -> list[str]:
     """The files that change when anything is recorded, a job ends, or a workspace appears."""
-    paths = [*(place.journals() or [place.local]), join(dirname(place.local), "live.md")]
-    paths += place.job_answers()
-    folder = place.root
-    while not place.has_state() and folder != dirname(folder):
-        paths.append(join(folder, STATE))
+    watched = [*(paths.journals() or [paths.local]), join(dirname(paths.local), "live.md")]
+    watched += paths.job_answers()
+    folder = paths.root
+    while not paths.has_state() and folder != dirname(folder):
+        watched.append(join(folder, STATE))
         folder = dirname(folder)
-    return paths + [place.mirror] * bool(place.mirror)
+    return watched + [paths.mirror] * bool(paths.mirror)

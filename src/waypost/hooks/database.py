@@ -18,11 +18,11 @@ QUIET_SECONDS = 5.0
 _PROBE_SECONDS = 1.5
 
 
-def is_needed(place: Paths) -> bool:
+def is_needed(paths: Paths) -> bool:
     """A project that has nothing to do with the database does not wait for it."""
-    if place.has_journal():
-        return place.is_connected()
-    return bool(os.environ.get(WORKSPACE_NAME) or config.workspace_name(place))
+    if paths.has_journal():
+        return paths.is_connected()
+    return bool(os.environ.get(WORKSPACE_NAME) or config.workspace_name(paths))
 
 
 def is_down() -> bool:
@@ -34,7 +34,7 @@ def connect(store: "LocalStore") -> None:
     from waypost.store.postgres.store import PostgresStore
 
     if isinstance(store, PostgresStore):
-        store.patience = 0
+        store.retry_seconds = 0
         link = store.database.link
         if sys.modules.get("typing_extensions", sys) is None:  # the hook's quick start hides it
             del sys.modules["typing_extensions"]

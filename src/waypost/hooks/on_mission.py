@@ -19,9 +19,9 @@ from waypost.util.text import size
 _LOCK_SECONDS = {"tool": 1.0, "prompt": 1.0}
 
 
-def open_workspace(event: Event, place: Paths) -> Workspace:
+def open_workspace(event: Event, paths: Paths) -> Workspace:
     actor = os.environ.get("WAYPOST_ACTOR") or session_actor(event.host, event.session)
-    return Workspace.open(place.root, actor=actor)
+    return Workspace.open(paths.root, actor=actor)
 
 
 def catch_up(event: Event, ws: Workspace) -> None:

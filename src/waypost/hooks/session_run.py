@@ -43,7 +43,7 @@ def open_if_due(ws: Workspace, mission: Mission) -> None:
     """Open a run if one is due, and tie the session's leases to it so that they end together."""
     if ws.run_name or not _is_due(ws):
         return
-    commit = Tree(ws.place).commit
+    commit = Tree(ws.paths).commit
     with ws.transaction():
         new = Run(mission=mission.key, start_commit=commit, by_hook=True)
         run = runs.current(ws) or runs.start(ws, new)
@@ -76,7 +76,7 @@ def close(ws: Workspace, mission: Mission) -> None:
         return
     from waypost.briefing import status_page
 
-    commit = Tree(ws.place).commit
+    commit = Tree(ws.paths).commit
     with ws.transaction():
         for run in ws.store.linked(Run, "run:by", ws.actor):
             if not run.owner:

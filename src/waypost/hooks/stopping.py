@@ -45,10 +45,10 @@ def _unrecorded(ws: Workspace, task: Task) -> list[str]:
     """The files that changed after the session took the task, and after its last word on it."""
     said = (one.at for one in session_run.recent_events(ws) if one.kind in _ACCOUNTS)
     since = epoch(next(said, task.lease.since if task.lease else task.created_at))
-    if ws.place.top or checkpoints.has_account(ws):
+    if ws.paths.top or checkpoints.has_account(ws):
         names = checkpoints.unrecorded_files(ws)
     else:
-        names = sorted(Tree(ws.place).files)
+        names = sorted(Tree(ws.paths).files)
     return [name for name in names if _changed_at(os.path.join(ws.root, name)) >= since]
 
 

@@ -12,7 +12,7 @@ from waypost.util.shell import Result
 from waypost.util.text import line
 
 SUMMARY_BYTES = 600
-# What a shell, and the keeper, answer for a program that is not executable or not found.
+# What a shell, and the watchdog, answer for a program that is not executable or not found.
 CANNOT_START = (126, 127)
 
 

@@ -76,16 +76,16 @@ class AgentJudge:
         self.identity = f"{host} {model}" if model else ""
 
     def ask(self, prompt: str, stop: threading.Event) -> Answer:
-        def pulse() -> None:
+        def heartbeat() -> None:
             if stop.is_set():
                 raise stopped()
 
         with (
             tempfile.TemporaryDirectory(prefix="waypost-", ignore_cleanup_errors=True) as scratch,
-            shell.Watchdog() as keeper,
+            shell.Watchdog() as watchdog,
         ):
-            keeper.start(self._job(prompt, scratch))
-            result = keeper.result(pulse)
+            watchdog.start(self._job(prompt, scratch))
+            result = watchdog.result(heartbeat)
         outcome = self._agent.outcome(result)
         if outcome.kind != "finished":
             raise self._failure(outcome)

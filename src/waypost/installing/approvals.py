@@ -11,8 +11,8 @@ from waypost.installing.problem import Problem
 from waypost.store.paths import Paths
 
 
-def problems(host: str, scopes: list[Scope], place: Paths) -> Iterator[Problem]:
-    top = place.top or place.root
+def problems(host: str, scopes: list[Scope], paths: Paths) -> Iterator[Problem]:
+    top = paths.top or paths.root
     if host == "claude":
         yield from _claude_switch(top)
     elif host == "gemini" and not _gemini_trusts(top):

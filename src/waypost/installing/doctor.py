@@ -1,4 +1,4 @@
-"""Finds what keeps Waypost from working in a host, and says how to mend it."""
+"""Finds what keeps Waypost from working in a host, and says how to repair it."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _START_SECONDS = 20
 
 def examine(ws: Workspace, named: list[str]) -> tuple[dict[str, list[Scope]], list[Problem]]:
     """Where each host has Waypost, and what is wrong. A host that is named has to have it."""
-    here = Scope.around(ws.place)
+    here = Scope.around(ws.paths)
     scopes = list(dict.fromkeys((here, Scope())))
     places = {h: [s for s in scopes if planning.is_installed(s, h)] for h in named or HOSTS}
     installed = {host: found for host, found in places.items() if found}
@@ -39,7 +39,7 @@ def examine(ws: Workspace, named: list[str]) -> tuple[dict[str, list[Scope]], li
             cause = "It is installed both in this project and in your own settings."
             fix = f"Keep one: waypost uninstall --host {host} --execute"
             problems.append(Problem("doubled", host, cause, fix))
-        problems += _guarded(host, approvals.problems(host, found, ws.place))
+        problems += _guarded(host, approvals.problems(host, found, ws.paths))
     return installed, list(dict.fromkeys(problems))
 
 
@@ -137,7 +137,7 @@ def database_of(ws: Workspace) -> str:
 def _workspace(ws: Workspace) -> Iterator[Problem]:
     if not ws.store.has_state():
         return
-    for path in (ws.place.local, *ws.place.journals()):
+    for path in (ws.paths.local, *ws.paths.journals()):
         if os.path.exists(path) and not os.access(path, os.W_OK):
             fix = "Give yourself write access to it."
             yield Problem("not_writable", "", f"{path} cannot be written.", fix)

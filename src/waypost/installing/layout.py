@@ -36,8 +36,8 @@ class Scope:
     """The top of the project, or nothing for the user's own settings."""
 
     @classmethod
-    def around(cls, place: Paths) -> "Scope":
-        top = place.top or place.root
+    def around(cls, paths: Paths) -> "Scope":
+        top = paths.top or paths.root
         # At home, a project's folders are the user's own.
         return cls("" if top == os.path.realpath(expanduser("~")) else top)
 

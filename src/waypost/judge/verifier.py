@@ -113,9 +113,9 @@ class Verifier:
         def tick(more: int) -> None:
             nonlocal done
             done += more
-            ws.meter(done, total)
-            if ws.pulse:
-                ws.pulse(f"the judge, {done} of {total} calls")
+            ws.show_progress(done, total)
+            if ws.heartbeat:
+                ws.heartbeat(f"the judge, {done} of {total} calls")
 
         ws.say(f"Asking {self.name}: {plural(total, 'call')}, less any that are cached.")
         try:
@@ -126,7 +126,7 @@ class Verifier:
             raise
         finally:
             if done < total:
-                ws.meter(total, total)
+                ws.show_progress(total, total)
 
 
 def is_stalled(progress: Sequence[float]) -> bool:

@@ -8,7 +8,7 @@ from waypost.hosts import Outcome
 from waypost.loop.endings import Stop
 
 # The first pause, and how many failures in a row are put up with. The pause doubles each time.
-_PATIENCE = {
+_RETRIES = {
     "crashed": (0.25, 6),
     "timed_out": (0.25, 6),
     "unavailable": (15.0, 30),
@@ -66,7 +66,7 @@ class Backoff:
             self._back_off(outcome, self._in_a_row[kind])
 
     def _back_off(self, outcome: Outcome, in_a_row: int) -> None:
-        first_pause, most = _PATIENCE[outcome.kind]
+        first_pause, most = _RETRIES[outcome.kind]
         if in_a_row >= most:
             said = f" It last said: {outcome.summary}" if outcome.summary else ""
             reason = f"The agent failed {most} times in a row. {outcome.detail}{said}"

@@ -35,13 +35,13 @@ class Checkout:
         self._ws = ws
         self._mission = mission
         self._options = invocation.options
-        self._commits = invocation.options.commits and bool(ws.place.top)
+        self._commits = invocation.options.commits and bool(ws.paths.top)
         self._foreign: dict[str, str] = {}
-        self._tree = checkout_id(ws.place)
+        self._tree = checkout_id(ws.paths)
         self.files = GitFiles(ws.root, policy=invocation.git_policy(ws.say))
-        self.safeguard = Safeguard(self.files, ws.say, self._commits) if ws.place.top else None
+        self.safeguard = Safeguard(self.files, ws.say, self._commits) if ws.paths.top else None
         if self.safeguard and self._commits:
-            self.files.guard.branch = self.safeguard.pending_branch() or git.branch(ws.place.top)
+            self.files.guard.branch = self.safeguard.pending_branch() or git.branch(ws.paths.top)
 
     @contextmanager
     def held(self, shared_branch: str = "") -> Iterator[None]:
@@ -142,7 +142,7 @@ class Checkout:
     @property
     def _ignored_list(self) -> str:
         name = f"ignored-{digest_of(self._mission.key)[:12]}.json"
-        return os.path.join(self._ws.place.loop_folder(), name)
+        return os.path.join(self._ws.paths.loop_folder(), name)
 
     def _end_of(self, loop: Run | None) -> float:
         """When it can last have changed a file, by this machine's clock, as files go by that."""
@@ -157,7 +157,7 @@ class Checkout:
         return self._ws.store.last(Run, f"run:{role}", f"{self._mission.key} {self._tree}")
 
     def _changes(self) -> dict[str, str]:
-        return self.files.changes() | nested.signatures(self.files) if self._ws.place.top else {}
+        return self.files.changes() | nested.signatures(self.files) if self._ws.paths.top else {}
 
     def _own_changes(self) -> dict[str, str]:
         return dict(self._changes().items() - self._foreign.items())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.server import SetupFailed
 from waypost.loop import regressions
 from waypost.loop.agents.roles import Roles
@@ -93,7 +93,7 @@ class Completion:
         self._roles.setup.prepare()
         guards = [task.guards for task in ws.store.linked(Task, "task:guarded", mission.key)]
         # A change that no review has passed is the audit's to report, and may yet be undone.
-        unreviewed = Protector(ws).breaches(mission.guards, *guards)
+        unreviewed = ProtectedFiles(ws).violations(mission.guards, *guards)
         if not unreviewed and (objection := self.pinned_terms.objection()):
             raise Stop("waiting", f"{objection} {_IF_INTENDED}")
 
@@ -127,7 +127,7 @@ class Completion:
     def _require_it_holds(self, mission: Mission) -> None:
         """Exit 0 says that the mission is proven on these files, whoever completed it and when."""
         ws = self._ws
-        wanted, tree = mission_checks(ws, mission), Tree(ws.place)
+        wanted, tree = mission_checks(ws, mission), Tree(ws.paths)
         proofs = (
             receipts.proof_of(ws, tree, one.command, one.paths) for one in wanted if one.command
         )
@@ -151,8 +151,8 @@ class Completion:
         if only_blind and blind_review.current(ws, ws.reread(mission))[1]:
             return self._review_blind(gaps)
         ws.say(refusal.message)
-        if breach := next((gap for gap in gaps if gap.code == "protected_changed"), None):
-            named = ws.find(Task, breach.id, mission.key) if breach.id != mission.id else None
+        if violation := next((gap for gap in gaps if gap.code == "protected_changed"), None):
+            named = ws.find(Task, violation.id, mission.key) if violation.id != mission.id else None
             guarded = named or ws.store.last(Task, "task:accepted", mission.key)
             if guarded and self._ask_reviewer(guarded):
                 return None

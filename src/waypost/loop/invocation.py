@@ -69,19 +69,19 @@ class Invocation(Struct):
         """Ask in the loop's own thread, which signals interrupt. The others heed ``halted``."""
         own_thread = threading.get_ident()
 
-        def pulse() -> None:
+        def heartbeat() -> None:
             if self.halted.is_set() and threading.get_ident() != own_thread:
                 raise KeyboardInterrupt
 
         seconds = self.budget.hook_seconds
-        return Policy(self.options.allow_commit, say=say, hook_seconds=seconds, pulse=pulse)
+        return Policy(self.options.allow_commit, say=say, hook_seconds=seconds, heartbeat=heartbeat)
 
     @contextmanager
-    def holding_checkout(self, pulse: Callable[[str], None] | None = None) -> Iterator[None]:
-        """``pulse`` is called during the wait, and may end it by raising."""
+    def holding_checkout(self, heartbeat: Callable[[str], None] | None = None) -> Iterator[None]:
+        """``heartbeat`` is called during the wait, and may end it by raising."""
         while not self.checkout_lock.acquire(timeout=0.1):
-            if pulse:
-                pulse("")
+            if heartbeat:
+                heartbeat("")
         try:
             yield
         finally:

@@ -23,11 +23,11 @@ Changes = dict[str, str]
 @contextmanager
 def locked(ws: Workspace) -> Iterator[None]:
     """One lock for all workspaces of a checkout, since a loop commits from all of it."""
-    place = ws.place
-    path = os.path.join(place.loop_folder(), "lock")
+    paths = ws.paths
+    path = os.path.join(paths.loop_folder(), "lock")
     if not (lock := files.try_lock(path)):
         holder = files.read_text(path) or "unknown"
-        message = f"A loop is already at work in {place.top or ws.root}, as process {holder}."
+        message = f"A loop is already at work in {paths.top or ws.root}, as process {holder}."
         raise WaypostError("loop_running", message, "Follow it with: waypost status")
     with lock:
         lock.truncate(0)
@@ -46,7 +46,7 @@ def opened(
     """``run`` says how it found the checkout. ``made`` gives its own changes, at the end."""
     run.id, run.mission, run.role = short_id(Run.PREFIX), mission.key, "loop"
     run.actor, run.clone = f"loop:{run.id}", ws.clone
-    run.owner, run.tree = processes.identify(os.getpid()), checkout_id(ws.place)
+    run.owner, run.tree = processes.identify(os.getpid()), checkout_id(ws.paths)
     run.loop = run.actor if run.clone else ""
     ws.store.beat(run.actor)
     with ws.transaction():

@@ -13,7 +13,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from waypost.checks.fingerprint import differences
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Check, Unstable, run_check
 from waypost.loop.set_aside import set_aside
 from waypost.plan.verify import mission_checks
@@ -82,39 +82,39 @@ class PinnedTerms:
 
     def _take_files(self, guards: Mapping[str, str]) -> None:
         for pattern, key in guards.items():
-            if pattern in self._snapshots or Protector(self._ws).breaches({pattern: key}):
+            if pattern in self._snapshots or ProtectedFiles(self._ws).violations({pattern: key}):
                 continue
             self._snapshots[pattern] = snapshot = self._ws.store.get(Snapshot, key)
             for path in snapshot.files.keys() - self._kept.keys():
                 self._keep(path)
 
     def _keep(self, path: str) -> None:
-        place = os.path.join(self._ws.root, path)
+        full_path = os.path.join(self._ws.root, path)
         offset = self._contents.seek(0, os.SEEK_END)
-        if os.path.islink(place):
-            self._kept[path] = _Kept(offset, 0, 0, os.readlink(place))
-        elif os.path.isfile(place):
-            with open(place, "rb") as file:
+        if os.path.islink(full_path):
+            self._kept[path] = _Kept(offset, 0, 0, os.readlink(full_path))
+        elif os.path.isfile(full_path):
+            with open(full_path, "rb") as file:
                 shutil.copyfileobj(file, self._contents)
-                self._kept[path] = _Kept(offset, file.tell(), os.stat(place).st_mode, "")
+                self._kept[path] = _Kept(offset, file.tell(), os.stat(full_path).st_mode, "")
 
     def _changed(self) -> list[str]:
-        protector = Protector(self._ws)
-        pairs = ((one.files, protector.files_now(one)) for one in self._snapshots.values())
+        protected = ProtectedFiles(self._ws)
+        pairs = ((one.files, protected.files_now(one)) for one in self._snapshots.values())
         return sorted({path for then, now in pairs for path in differences(then, now)})
 
     def _put_back(self, path: str) -> None:
         if not (kept := self._kept.get(path)):
             return
-        place = os.path.join(self._ws.root, path)
-        os.makedirs(os.path.dirname(place), exist_ok=True)
+        full_path = os.path.join(self._ws.root, path)
+        os.makedirs(os.path.dirname(full_path), exist_ok=True)
         if kept.link:
-            os.symlink(kept.link, place)
+            os.symlink(kept.link, full_path)
             return
         self._contents.seek(kept.offset)
-        with open(place, "wb") as file:
+        with open(full_path, "wb") as file:
             file.write(self._contents.read(kept.size))
-        os.chmod(place, kept.mode)
+        os.chmod(full_path, kept.mode)
 
     def _failing(self, wanted: list[Check]) -> list[str]:
         for check in {one.command: one for one in wanted}.values():

@@ -40,7 +40,7 @@ class _Before(msgspec.Struct):
 class Safeguard:
     """Unless the loop ``commits``, it changes nothing, and only keeps what was destroyed.
 
-    For a worker's worktree, ``main`` is the checkout, and ``mend`` makes it a worktree again.
+    For a worker's worktree, ``main`` is the checkout, and ``repair`` makes it a worktree again.
     """
 
     def __init__(
@@ -49,17 +49,17 @@ class Safeguard:
         say: Callable[[str], None],
         commits: bool = True,
         main: GitFiles | None = None,
-        mend: Callable[[], None] = lambda: None,
+        repair: Callable[[], None] = lambda: None,
     ) -> None:
         self.files = files
         self.commits = commits
         self.leave: Leave = {}
         self._say = say
-        self._mend = mend
+        self._repair = repair
         self._restored: set[bytes] = set()
         self.main = main
-        self._folder = os.path.join(files.place.loop_folder(), "run")
-        self._kept = os.path.join((main or files).place.loop_folder(), "kept")
+        self._folder = os.path.join(files.paths.loop_folder(), "run")
+        self._kept = os.path.join((main or files).paths.loop_folder(), "kept")
 
     def pending_branch(self) -> str:
         """The branch of a run that has not been looked into yet."""
@@ -104,7 +104,7 @@ class Safeguard:
         """Put right what the last run did, or raise what a person has to settle."""
         if not (before := self._noted()):
             return
-        self._mend()
+        self._repair()
         self.files.guard.confirm_top()
         troubles = [*self._keep_dropped_commits(before)]
         is_in_place = self.commits and self._return_to_branch(before)

@@ -23,12 +23,12 @@ def set_aside(ws: Workspace, paths: list[str]) -> Iterator[None]:
     os.makedirs(folder)
     paths = sorted({_in_the_way(ws.root, path) for path in paths})
     places = [os.path.join(ws.root, path) for path in paths]
-    for number, place in enumerate(places):
-        _copy(place, os.path.join(folder, str(number)))
+    for number, full_path in enumerate(places):
+        _copy(full_path, os.path.join(folder, str(number)))
     files.replace(os.path.join(folder, _LIST), [json.dumps(paths).encode()])
     try:
-        for place in places:
-            _remove(place)
+        for full_path in places:
+            _remove(full_path)
         yield
     finally:
         bring_back(ws)
@@ -39,10 +39,10 @@ def bring_back(ws: Workspace) -> None:
     folder = _folder(ws)
     listed = os.path.join(folder, _LIST)
     for number, path in enumerate(json.loads(files.read_text(listed) or "[]")):
-        copy, place = os.path.join(folder, str(number)), os.path.join(ws.root, path)
-        if os.path.lexists(copy) or not is_folder(place):
-            _remove(place)
-        _copy(copy, place)
+        copy, full_path = os.path.join(folder, str(number)), os.path.join(ws.root, path)
+        if os.path.lexists(copy) or not is_folder(full_path):
+            _remove(full_path)
+        _copy(copy, full_path)
     files.remove(listed)
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -51,8 +51,8 @@ def _in_the_way(root: str, path: str) -> str:
     """The path itself; or the file or link that stands where one of its folders should."""
     parts = path.split("/")
     for count in range(1, len(parts)):
-        place = os.path.join(root, *parts[:count])
-        if os.path.lexists(place) and not is_folder(place):
+        full_path = os.path.join(root, *parts[:count])
+        if os.path.lexists(full_path) and not is_folder(full_path):
             return "/".join(parts[:count])
     return path
 
@@ -65,13 +65,13 @@ def _copy(source: str, target: str) -> None:
         link_or_copy(source, target)
 
 
-def _remove(place: str) -> None:
-    if is_folder(place):
-        shutil.rmtree(place)
+def _remove(full_path: str) -> None:
+    if is_folder(full_path):
+        shutil.rmtree(full_path)
     else:
-        files.remove(place)
+        files.remove(full_path)
 
 
 def _folder(ws: Workspace) -> str:
     # Beside the journal's mirror where there is one, since a check may run `git clean`.
-    return os.path.join(ws.place.vault or ws.place.local, f"aside-{digest_of(ws.root)[:12]}")
+    return os.path.join(ws.paths.git_state or ws.paths.local, f"aside-{digest_of(ws.root)[:12]}")

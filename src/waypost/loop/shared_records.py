@@ -7,9 +7,9 @@ from waypost.util.git import GitError
 
 
 def share(ws: Workspace, files: GitFiles, commits: bool) -> None:
-    if not sync.keep_up(ws.store).written or not commits or not ws.place.top:
+    if not sync.keep_up(ws.store).written or not commits or not ws.paths.top:
         return
-    only = ("--", ws.place.shared)
+    only = ("--", ws.paths.shared)
     try:
         files.require_usable()
         files.change("add", "--all", *only)

@@ -28,12 +28,12 @@ def prepared(
 ) -> Iterator[Mission]:
     """The mission, with the folder locked against other loops."""
     criteria = mission_terms.criteria([], checks)
-    branch = "" if remote is None else remote_branch.branch_for(ws.place, remote)
+    branch = "" if remote is None else remote_branch.branch_for(ws.paths, remote)
     if goal:
         mission_terms.check_goal(goal)
-    elif not ws.place.has_state():
+    elif not ws.paths.has_state():
         raise usage(f"There is no mission in {ws.root}.", 'Give a goal: waypost loop "GOAL" ...')
-    if commits and not ws.place.top:
+    if commits and not ws.paths.top:
         if set(os.listdir(ws.root)) <= {STATE}:
             git.run(ws.root, "init", "--quiet")
             ws.store.relocate()

@@ -82,7 +82,7 @@ class Supervisor:
             trust.require_mission(self._ws, self._mission)
             with (
                 interrupts.heeded(self._budget, self._ws.say),
-                launch.spare_watchdog(self._ws.place.folder("checks")),
+                launch.spare_watchdog(self._ws.paths.folder("checks")),
             ):
                 while True:
                     self._serve()
@@ -125,7 +125,7 @@ class Supervisor:
         ws.say(f"Mission {self._mission.id}: {line(self._mission.goal)}")
         ws.say(f"Agent: {agent.description}")
         ws.say(hosts.boundary(agent, launch.pin_wrapper(ws)))
-        if agent.sandboxed and ws.place.is_connected():
+        if agent.sandboxed and ws.paths.is_connected():
             ws.say(hosts.NEEDS_NETWORK)
         if not agent.reports_cost:
             ws.say(NO_COST)

@@ -19,9 +19,9 @@ _REPORT_SECONDS = 1.0
 
 async def answer(desk: Desk, request: Request | None, tool: str, arguments: Json) -> Answer:
     thread = (request.meta or {}).get("threadId") if request else None
-    pulse = _pulse(request.session.report_progress if request else None)
+    heartbeat = _heartbeat(request.session.report_progress if request else None)
     return await to_thread.run_sync(
-        desk.answer, tool, arguments, thread if isinstance(thread, str) else "", pulse
+        desk.answer, tool, arguments, thread if isinstance(thread, str) else "", heartbeat
     )
 
 
@@ -31,14 +31,14 @@ def result(answer: Answer) -> CallToolResult:
     return CallToolResult(content=[content], is_error=answer.failed)
 
 
-def _pulse(report: _Report | None) -> Callable[[str], None]:
+def _heartbeat(report: _Report | None) -> Callable[[str], None]:
     began = reported = time.monotonic()
 
-    def pulse(command: str) -> None:
+    def heartbeat(command: str) -> None:
         nonlocal reported
         from_thread.check_cancelled()
         if report and (now := time.monotonic()) - reported >= _REPORT_SECONDS:
             reported = now
             from_thread.run(report, round(now - began, 1), None, f"Running: {line(command)}")
 
-    return pulse
+    return heartbeat

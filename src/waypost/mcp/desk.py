@@ -33,12 +33,12 @@ class Desk:
         self._local = threading.local()
 
     def answer(
-        self, tool: str, arguments: Json, thread: str, pulse: Callable[[str], None]
+        self, tool: str, arguments: Json, thread: str, heartbeat: Callable[[str], None]
     ) -> Answer:
         """``thread`` is the session that Codex names in each request."""
         notices: list[str] = []
         try:
-            answer = self._answer(tool, arguments, thread, pulse, notices)
+            answer = self._answer(tool, arguments, thread, heartbeat, notices)
         except Exception as problem:
             error = as_error(problem)
             answer = Answer(f"Error ({error.code}): {error.message}\n{error.hint}".strip(), True)
@@ -46,7 +46,12 @@ class Desk:
         return Answer(_bounded(inert(text).encode(errors="replace").decode()), answer.failed)
 
     def _answer(
-        self, tool: str, given: Json, thread: str, pulse: Callable[[str], None], notices: list[str]
+        self,
+        tool: str,
+        given: Json,
+        thread: str,
+        heartbeat: Callable[[str], None],
+        notices: list[str],
     ) -> Answer:
         arguments = _tidy(given)
         if tool == catalogue.RUN:
@@ -63,7 +68,7 @@ class Desk:
             name = catalogue.OPERATION_OF.get(tool) or access.resolve(tool)
         access.refuse_withheld(name, arguments)
         ws = self._open(_take_text(arguments, "mission"), _take_text(arguments, "as"), thread)
-        ws.store.notices, ws.say, ws.pulse = notices, notices.append, pulse
+        ws.store.notices, ws.say, ws.heartbeat = notices, notices.append, heartbeat
         try:
             operation = build(operations.load(name), arguments)
         except UsageError as error:
@@ -90,7 +95,7 @@ class Desk:
             ws.actor = session or self._anonymous
         # A SQLite connection belongs to one thread, and keeping it open is what makes a call quick.
         kept = getattr(self._local, "store", None)
-        if kept and vars(kept.place) == vars(ws.place):
+        if kept and vars(kept.paths) == vars(ws.paths):
             ws.store = kept
         elif kept:
             kept.close()

@@ -12,7 +12,7 @@ def add(
     ws: Workspace, checkpoint: Checkpoint, also: Callable[[], None] | None = None
 ) -> Checkpoint:
     """What ``also`` changes is part of the same write."""
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     checkpoint.commit = tree.commit
     with ws.transaction():
         verified = ws.store.last(Receipt, "receipt:passed-in", checkpoint.mission)
@@ -36,9 +36,9 @@ def has_account(ws: Workspace) -> bool:
 
 def unrecorded_files(ws: Workspace) -> list[str]:
     """What differs in content from the last account; with none, what is uncommitted."""
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     then = recall_tree(ws, _name(ws))
-    if then is None and not ws.place.top:
+    if then is None and not ws.paths.top:
         return []
     return differences((then or PastTree(tree.commit)).files(ws), tree.files)
 

@@ -108,7 +108,7 @@ def _cite(
             message = f"{artifact.id} is the evidence that disproved {end.record.id}."
             raise WaypostError("needs_evidence", message, "Restoring it takes new evidence.")
         if verb == "supports" and (
-            ws.store.doubts(artifact) or _is_built_on(ws, artifact, end.record)
+            ws.store.suspect_causes(artifact) or _is_built_on(ws, artifact, end.record)
         ):
             message = f"{artifact.id} is suspect, or rests on {end.record.id} itself."
             raise WaypostError("needs_evidence", message, "Name independent evidence.")

@@ -20,17 +20,17 @@ COPY_LENGTH = 8
 _WATCHED_ARCHIVES = 200
 
 
-def live_path(place: Paths) -> str:
-    return os.path.join(os.path.dirname(place.local), "live.md")
+def live_path(paths: Paths) -> str:
+    return os.path.join(os.path.dirname(paths.local), "live.md")
 
 
-def archive_folder(place: Paths) -> str:
-    return os.path.join(place.local, "live")
+def archive_folder(paths: Paths) -> str:
+    return os.path.join(paths.local, "live")
 
 
-def archives(place: Paths) -> list[str]:
+def archives(paths: Paths) -> list[str]:
     """Earlier copies of the file, which a program that had one open may still write to."""
-    folder = archive_folder(place)
+    folder = archive_folder(paths)
     return [os.path.join(folder, name) for name in names_in(folder)[-_WATCHED_ARCHIVES:]]
 
 
@@ -49,8 +49,8 @@ def signature(states: list[str]) -> str:
 
 
 def file_changed(ws: Workspace) -> bool:
-    path = live_path(ws.place)
-    states = [state_of(one) for one in (path, *archives(ws.place))]
+    path = live_path(ws.paths)
+    states = [state_of(one) for one in (path, *archives(ws.paths))]
     if not any(states):
         return False
     if ws.store.count("mailbox", WORKSPACE):

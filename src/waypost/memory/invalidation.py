@@ -16,19 +16,19 @@ def rest_on(ws: Workspace, record: Record, bases: Iterable[str]) -> None:
     new = [key for key in dict.fromkeys(bases) if key not in record.rests_on]
     if record.key in new:
         raise usage(f"{record.id} cannot rest on itself.")
-    live = set(ws.store.doubts(record))
+    live = set(ws.store.suspect_causes(record))
     past: set[str] = set()
     for basis in filter(None, map(ws.store.lookup, new)):  # one of a batch is not stored yet
-        live |= set(ws.store.doubts(basis))
+        live |= set(ws.store.suspect_causes(basis))
         past |= set(basis.cleared)
-        (live if basis.void else past).update(basis.fall_ids())
+        (live if basis.void else past).update(basis.invalidation_ids())
     record.rests_on = [*record.rests_on, *new]
     record.cleared = [*record.cleared, *sorted(past - live - set(record.cleared))]
 
 
 def clear(ws: Workspace, record: Record) -> None:
     """The record has been confirmed or redone. Whatever rests on it still has to be, too."""
-    record.cleared = [*record.cleared, *ws.store.doubts(record)]
+    record.cleared = [*record.cleared, *ws.store.suspect_causes(record)]
 
 
 def needs_person(ws: Workspace, record: Record) -> bool:
@@ -52,13 +52,13 @@ def require_authority(ws: Workspace, record: Record) -> None:
 def invalidate(
     ws: Workspace, record: Record, how: str, because: str = "", by: str = "", void: bool = True
 ) -> list[Record]:
-    """Store the fall of a record read in this transaction. Returns all that it makes suspect.
+    """Invalidate a record that was read in this transaction. Returns all that it makes suspect.
 
     Without ``void`` the record stands in a new form, and what rested on the old is in doubt.
     """
     require_authority(ws, record)
-    fall = Invalidation(id=random_hex(6), how=how, because=because, by=by)
-    record.falls = [*record.falls, fall]
+    cause = Invalidation(id=random_hex(6), how=how, because=because, by=by)
+    record.falls = [*record.falls, cause]
     record.void = how if void else record.void
     ws.store.save(record, how)
     return [one for one in built_on(ws, record) if one.can_be_suspect()]
@@ -76,17 +76,17 @@ def built_on(ws: Workspace, record: Record) -> list[Record]:
 
 
 def causes(ws: Workspace, record: Record) -> list[tuple[Record, Invalidation]]:
-    """Why a record is suspect: each fallen record beneath it, with the fall."""
+    """Why a record is suspect: each invalidated record beneath it, with the invalidation."""
     found = []
-    for cause in ws.store.doubts(record):
-        key, _, fall_id = cause.partition(":")
+    for cause in ws.store.suspect_causes(record):
+        key, _, invalidation_id = cause.partition(":")
         basis = ws.store.get(Record, key)
-        found += [(basis, fall) for fall in basis.falls if fall.id == fall_id]
+        found += [(basis, cause) for cause in basis.falls if cause.id == invalidation_id]
     return found
 
 
 def why_suspect(ws: Workspace, record: Record, most: int = 3) -> str:
-    reasons = dict.fromkeys(f"{basis.id} ({fall.how})" for basis, fall in causes(ws, record))
+    reasons = dict.fromkeys(f"{basis.id} ({cause.how})" for basis, cause in causes(ws, record))
     return f"it rests on {listing(list(reasons), most)}" if reasons else ""
 
 

@@ -10,7 +10,7 @@ from waypost.util.errors import WaypostError, usage
 
 _SOURCE_RESTS_ON_TARGET = ("depends_on", "derived_from", "documents")
 _TARGET_RESTS_ON_SOURCE = ("supports", "constrains")
-FALLS = {
+INVALIDATING = {
     "refutes": "refuted",
     "supersedes": "superseded",
     "retracts": "retracted",
@@ -81,8 +81,8 @@ def add(ws: Workspace, relation: Relation) -> list[Record]:
     source, target = ends(ws, relation)
     if source.id == target.id and relation.source == relation.target:
         raise usage(f"{source.id} cannot be related to itself.")
-    if relation.verb in FALLS:
-        return _topple(ws, relation, source, target)
+    if relation.verb in INVALIDATING:
+        return _invalidate(ws, relation, source, target)
     dependent, basis = support(relation, source, target)
     if dependent and basis and dependent.key != basis.key and basis.key not in dependent.rests_on:
         relation.added_basis = True
@@ -92,7 +92,9 @@ def add(ws: Workspace, relation: Relation) -> list[Record]:
     if not (dependent and relation.added_basis):
         return []
     return [
-        one for one in (dependent, *invalidation.built_on(ws, dependent)) if ws.store.doubts(one)
+        one
+        for one in (dependent, *invalidation.built_on(ws, dependent))
+        if ws.store.suspect_causes(one)
     ]
 
 
@@ -105,14 +107,16 @@ def support(relation: Relation, source: End, target: End) -> tuple[Record | None
     return None, None
 
 
-def _topple(ws: Workspace, relation: Relation, source: End, target: End) -> list[Record]:
+def _invalidate(ws: Workspace, relation: Relation, source: End, target: End) -> list[Record]:
     invalidation.require_standing(source.record)
     if isinstance(source.record, Artifact):
         artifacts.require_sound(ws, source.record)
     ws.store.add(relation)
     if target.record.void or not target.is_latest:
         return []
-    return set_aside(ws, target.record, FALLS[relation.verb], relation.notes, source.record.key)
+    return set_aside(
+        ws, target.record, INVALIDATING[relation.verb], relation.notes, source.record.key
+    )
 
 
 def set_aside(ws: Workspace, record: Record, how: str, because: str, by: str = "") -> list[Record]:
@@ -124,31 +128,33 @@ def set_aside(ws: Workspace, record: Record, how: str, because: str, by: str = "
             f"The {record.KIND} {record.id} cannot be {how}.",
             hint.format(id=record.id),
         )
-    if isinstance(record, Relation) and record.verb in FALLS:
-        _undo_fall(ws, record)
+    if isinstance(record, Relation) and record.verb in INVALIDATING:
+        _undo_invalidation(ws, record)
     if isinstance(record, Relation) and record.added_basis:
         _undo_basis(ws, record)
     return invalidation.invalidate(ws, record, how, because, by, void=record.KIND != "task")
 
 
-def _undo_fall(ws: Workspace, relation: Relation) -> None:
+def _undo_invalidation(ws: Workspace, relation: Relation) -> None:
     """A correction that was itself a mistake leaves nothing behind, unless another says so too."""
     target = ws.store.get(Record, relation.target)
-    cause = (relation.source, FALLS[relation.verb])
+    cause = (relation.source, INVALIDATING[relation.verb])
     if not target.falls or (target.falls[-1].by, target.falls[-1].how) != cause:
         return
-    invalidation.require_authority(ws, target)
-    *earlier, fall = target.falls
+    correction.require_authority(ws, target)
+    *earlier, correction = target.falls
     rivals = (
         one
         for one in _others_at(ws, target, relation)
-        if one.verb in FALLS and one.target == target.key and ends(ws, one)[1].is_latest
+        if one.verb in INVALIDATING and one.target == target.key and ends(ws, one)[1].is_latest
     )
     if target.void and (heir := next(rivals, None)):
-        # The fall keeps its id, so that what was confirmed in spite of it stays confirmed.
-        fall = Invalidation(id=fall.id, how=FALLS[heir.verb], because=heir.notes, by=heir.source)
-        target.falls, target.void = [*earlier, fall], fall.how
-        ws.store.save(target, fall.how)
+        # The invalidation keeps its id, so that what was confirmed in spite of it stays confirmed.
+        correction = Invalidation(
+            id=correction.id, how=INVALIDATING[heir.verb], because=heir.notes, by=heir.source
+        )
+        target.falls, target.void = [*earlier, correction], correction.how
+        ws.store.save(target, correction.how)
     else:
         target.falls, target.void = earlier, ""
         ws.store.save(target, "restored")

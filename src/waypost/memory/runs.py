@@ -82,7 +82,7 @@ def running_loop(ws: Workspace) -> Run | None:
         if state_of(ws, run) == "running"
         if is_alive(ws, run) or not is_silent(ws, run, SILENCE_SECONDS)
     ]
-    here = [run for run in running if run.tree == checkout_id(ws.place)]
+    here = [run for run in running if run.tree == checkout_id(ws.paths)]
     return next(iter(here or running), None)
 
 
@@ -95,7 +95,7 @@ def label(ws: Workspace, run: Run) -> str:
 
 def transcript(ws: Workspace, run: Run) -> str:
     """The file with what its agent printed; nothing if there is none."""
-    path = os.path.join(ws.place.local, "logs", run.log)
+    path = os.path.join(ws.paths.local, "logs", run.log)
     return path if os.path.isfile(path) else ""
 
 

@@ -25,7 +25,7 @@ def view(ws: Workspace, artifact: Artifact, tree: Tree | None = None) -> Json:
     return {
         **views.common(ws, artifact, freshness.status(artifact)),
         **views.pick(artifact, "path type description notes"),
-        "proof": freshness.proof(artifact, tree or Tree(ws.place)),
+        "proof": freshness.proof(artifact, tree or Tree(ws.paths)),
         "stale_because": freshness.why_stale(artifact) or None,
         "hash": content.hash if content else None,
         "size": content.size if content else None,
@@ -120,7 +120,7 @@ class Consume(Paged, kw_only=True):
         target = missions.find_task(ws, self.task) if self.task else missions.current(ws)
         standing = ws.store.linked(Artifact, "artifact:standing", target.key)
         found = [artifact for artifact in standing if self.kind in ("", artifact.type)]
-        page, tree = self.window(found), Tree(ws.place)
+        page, tree = self.window(found), Tree(ws.paths)
         items = [view(ws, one, tree) for one in page]
         lines = list(map(EvidenceRows(ws, tree).artifact, page))
         reply = self.page(items, lines, len(found), "Nothing like that has been published.")
@@ -133,7 +133,7 @@ class List(Paged, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         found, total = across(ws, Artifact, "artifact", scopes(ws), self, last=True)
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         lines = list(map(EvidenceRows(ws, tree).artifact, found))
         items = [view(ws, artifact, tree) for artifact in found]
         return self.page(items, lines, total, "There is no artifact.")

@@ -41,7 +41,7 @@ def view(ws: Workspace, claim: Claim, tree: Tree | None = None) -> Json:
     return {
         **revision_view(ws, claim, len(claim.revisions)),
         **views.common(ws, claim, claim.status),
-        "proof": claims.proof_of(ws, tree or Tree(ws.place), claim),
+        "proof": claims.proof_of(ws, tree or Tree(ws.paths), claim),
     }
 
 
@@ -145,6 +145,6 @@ class List(Paged, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         found, total = across(ws, Claim, "claim", scopes(ws), self, last=True)
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         lines = list(map(EvidenceRows(ws, tree).claim, found))
         return self.page([view(ws, one, tree) for one in found], lines, total, "There is no claim.")

@@ -55,10 +55,10 @@ class Confirm(Operation, kw_only=True):
     because: Annotated[str, doc("What shows it.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        ruling = approvals.confirm(ws, find_any(ws, self.id), self.because)
-        record = ruling.record
+        approval = approvals.confirm(ws, find_any(ws, self.id), self.because)
+        record = approval.record
         text = f"Confirmed {record.id}: {line(record.headline(), 100)}"
-        return corrected(ws, view_of(ws, record), text, ruling.suspects)
+        return corrected(ws, view_of(ws, record), text, approval.suspects)
 
 
 class Retract(Operation, kw_only=True):
@@ -70,11 +70,11 @@ class Retract(Operation, kw_only=True):
     because: Annotated[str, doc("Why it no longer stands.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        ruling = approvals.retract(ws, find_any(ws, self.id), self.because)
-        record = ruling.record
+        approval = approvals.retract(ws, find_any(ws, self.id), self.because)
+        record = approval.record
         if isinstance(record, Note) and not record.void:
             return proposed(ws, record)
-        return corrected(ws, view_of(ws, record), f"Retracted {record.id}.", ruling.suspects)
+        return corrected(ws, view_of(ws, record), f"Retracted {record.id}.", approval.suspects)
 
 
 class Answer(Operation, kw_only=True):
@@ -87,5 +87,5 @@ class Answer(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         note = notes.answer(ws, find(ws, Note, self.id), self.text)
-        suspects = [one for one in invalidation.built_on(ws, note) if ws.store.doubts(one)]
+        suspects = [one for one in invalidation.built_on(ws, note) if ws.store.suspect_causes(one)]
         return corrected(ws, views.note(ws, note), f"Answered {note.id}.", suspects)

@@ -42,7 +42,7 @@ class Why(Paged, kw_only=True):
         beneath = list(islice(invalidation.foundations(ws, record), self.offset, end and end + 1))
         beneath, more = beneath[: self.limit or None], 0 < self.limit < len(beneath)
         causes, route = invalidation.causes(ws, record), invalidation.route(ws, record)
-        falls = [(record, fall) for fall in record.falls] + causes
+        falls = [(record, cause) for cause in record.falls] + causes
         related = relations.around(ws, record)
         above = ws.store.linked(Record, RESTS_ON, record.key, self.limit)
         on_task = (
@@ -56,10 +56,10 @@ class Why(Paged, kw_only=True):
             ]
             + [f"- and more: add --offset {end}"] * more,
             "Corrections": [
-                f"- {one.id} was {fall.how}"
-                + f" by {ws.id_of(fall.by)}" * bool(fall.by)
-                + f": {line(fall.because, 300)}" * bool(fall.because)
-                for one, fall in falls[-(self.limit or len(falls)) :]
+                f"- {one.id} was {cause.how}"
+                + f" by {ws.id_of(cause.by)}" * bool(cause.by)
+                + f": {line(cause.because, 300)}" * bool(cause.because)
+                for one, cause in falls[-(self.limit or len(falls)) :]
             ],
             "How it came about": [
                 f"- {later.id} {verb} {_row(ws, earlier)[2:]}"
@@ -77,11 +77,11 @@ class Why(Paged, kw_only=True):
             "corrections": [
                 {
                     "id": one.id,
-                    "how": fall.how,
-                    "because": fall.because,
-                    "by": ws.id_of(fall.by) or None,
+                    "how": cause.how,
+                    "because": cause.because,
+                    "by": ws.id_of(cause.by) or None,
                 }
-                for one, fall in falls
+                for one, cause in falls
             ],
             "route": [
                 {"id": later.id, "how": verb, "earlier": _brief(ws, earlier)}

@@ -25,7 +25,7 @@ class Export(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         chosen = table.choose(self.format, self.output)
-        path = target.check(ws.place, self.output) if self.output not in ("", "-") else ""
+        path = target.check(ws.paths, self.output) if self.output not in ("", "-") else ""
         if damage := ws.store.damage():
             ws.store.notices.append(damage)
         chunks, size = chosen.render(ws), 0
@@ -40,8 +40,8 @@ class Export(Operation, kw_only=True):
         if path:
             target.write(path, counted())
             text = f"Wrote {self.output} ({chosen.name}, {plural(size, 'byte')})."
-        elif ws.pour:
-            ws.pour(counted())
+        elif ws.write_output:
+            ws.write_output(counted())
         else:
             content = text = b"".join(counted()).decode()
         data = {"format": chosen.name, "path": path or None, "bytes": size, "content": content}

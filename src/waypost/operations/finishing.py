@@ -19,7 +19,7 @@ from waypost.wiki import lessons
 
 def account(ws: Workspace, mission: Mission) -> tuple[Json, list[str]]:
     """What a mission's standing rests on, with nothing made to look better than it is."""
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     view = views.mission(ws, mission, tree)
     tally, proof = progress.counts(ws, mission), progress.proof_counts(ws, tree, mission)
     rows = [*views.criterion_rows(view), f"{progress.summary(tally)}."]
@@ -45,7 +45,7 @@ class Audit(Operation, kw_only=True):
         mapping = [
             {"criterion": number, "text": one.criterion.label, "evidence": one.records}
             | views.pick(one, "proof met basis")
-            for number, one in enumerate(audit.coverage_of(ws, mission, Tree(ws.place)), 1)
+            for number, one in enumerate(audit.coverage_of(ws, mission, Tree(ws.paths)), 1)
         ]
         data = {"passed": passed, "gaps": msgspec.to_builtins(gaps), "mapping": mapping}
         data = account(ws, mission)[0] | data | {"report": path or None}

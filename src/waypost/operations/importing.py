@@ -91,7 +91,7 @@ class Import(Operation, kw_only=True):
 
 
 def _rehearse(ws: Workspace, plans: list[Plan]) -> list[Json]:
-    if not ws.place.has_state() and not ws.mission_name:
+    if not ws.paths.has_state() and not ws.mission_name:
         sizes = [len(plan.items) + len(plan.records) + len(plan.pages) for plan in plans]
         return [
             _found(ws, Report(plan, Origin(), added=size, warnings=plan.warnings))

@@ -25,7 +25,7 @@ class IndexSearch(Paged, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         hits, total = search(ws, self.query, kinds_named(self.kind), self.limit, self.offset)
         results = [_result(ws, hit, self.query) for hit in hits]
-        rebuilt, ws.store.follower.replaced = ws.store.follower.replaced, False
+        rebuilt, ws.store.indexer.replaced = ws.store.indexer.replaced, False
         data = {"ok": True, "db_path": ws.store.index_path(), "query": self.query}
         data |= {"kind": self.kind or None, "rebuilt_after_error": rebuilt, "used_fts": True}
         reply = self.page(results, list(map(hit_row, results)), total, NOTHING)
@@ -33,7 +33,7 @@ class IndexSearch(Paged, kw_only=True):
 
 
 class IndexStatus(Operation, kw_only=True):
-    """Check the index, mend it if it is damaged, and say what it holds."""
+    """Check the index, repair it if it is damaged, and say what it holds."""
 
     def run(self, ws: Workspace) -> Reply:
         ws.store.rebuild_if_unsound()
@@ -45,8 +45,8 @@ class IndexRebuild(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         ws.store.rebuild_index()
-        if os.access(ws.place.local, os.W_OK):
-            catalogue.forget(ws.place)
+        if os.access(ws.paths.local, os.W_OK):
+            catalogue.forget(ws.paths)
         return _status(ws, "Rebuilt the index")
 
 
@@ -67,8 +67,8 @@ def _result(ws: Workspace, hit: Record | Page, query: str) -> Json:
 
 def _status(ws: Workspace, opening: str) -> Reply:
     path, records = ws.store.index_path(), ws.store.record_count()
-    pages = len(folder.scan(ws.place)[0])
-    ws.store.follower.replaced = False
+    pages = len(folder.scan(ws.paths)[0])
+    ws.store.indexer.replaced = False
     data = {"ok": True, "db_path": path, "exists": os.path.exists(path), "fts_enabled": True}
     text = f"{opening}: {plural(records, 'record')}, and {plural(pages, 'wiki page')}."
     if damage := ws.store.damage():

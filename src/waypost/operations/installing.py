@@ -28,7 +28,7 @@ class _Setup(Operation, kw_only=True):
         from waypost.installing.layout import Scope
 
         _refuse_agents(ws)
-        return Scope() if self.user else Scope.around(ws.place)
+        return Scope() if self.user else Scope.around(ws.paths)
 
     def carry_out(self, plan: "Plan", hosts: list[str], idle: str, steps: list[str]) -> Reply:
         from waypost.installing import applying, record
@@ -56,7 +56,7 @@ class _Setup(Operation, kw_only=True):
 def _refuse_agents(ws: Workspace) -> None:
     role = ""
     with suppress(WaypostError, OSError):
-        if ws.place.has_state():
+        if ws.paths.has_state():
             ws.store.refresh()
             role = ws.role
     if role or ws.run_name:

@@ -42,7 +42,7 @@ class TaskList(Paged, kw_only=True):
         found, total = (
             self._ready(ws, targets) if self.ready else across(ws, Task, rel, targets, self)
         )
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         items = [views.task(ws, task, tree) for task in found]
         return self.page(
             items,

@@ -73,7 +73,7 @@ class Show(Operation, kw_only=True):
             return shown
         view = view_of(ws, record)
         if log := getattr(record, "log", ""):
-            view["log"] = os.path.join(ws.place.local, "logs", log)
+            view["log"] = os.path.join(ws.paths.local, "logs", log)
         hidden = ["id", "kind", "status", "title", "updated_at", "run_id"]
         hidden += ["cost", "tokens_in", "tokens_out", "log"] * isinstance(record, Run)
         rows = [_field(name, value) for name, value in view.items() if value and name not in hidden]

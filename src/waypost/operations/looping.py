@@ -42,7 +42,7 @@ _HEADLINES = {
 }
 _NOT_REPEATED = ("goal", "check", "protect", "webhook")
 
-_DATABASE_PATIENCE = 15 * 60.0
+_DATABASE_RETRY_SECONDS = 15 * 60.0
 _REASON_KEPT = 2_000
 
 
@@ -92,12 +92,12 @@ class Loop(Operation, kw_only=True):
     ] = None
 
     def run(self, ws: Workspace) -> Reply:
-        usual, ws.store.patience = ws.store.patience, _DATABASE_PATIENCE
+        usual, ws.store.retry_seconds = ws.store.retry_seconds, _DATABASE_RETRY_SECONDS
         try:
             with Notifier(ws, self.notify, self.webhook) as notifier:
                 return self._drive(ws, notifier)
         finally:
-            ws.store.patience = usual
+            ws.store.retry_seconds = usual
 
     def _drive(self, ws: Workspace, notifier: Notifier) -> Reply:
         if self.remote is not None and (self.no_commit or self.allow_dirty):
@@ -109,7 +109,7 @@ class Loop(Operation, kw_only=True):
             tuning = hosts.Tuning(self.model, self.agent_arg, self.browser)
             agent = hosts.choose(self.agent, self.agent_cmd, tuning)
             if self.browser:  # find out now that there is none, and not after the planning
-                agent.command(hosts.Launch("worker", ws.root, ws.place.local))
+                agent.command(hosts.Launch("worker", ws.root, ws.paths.local))
         except hosts.AgentUnusable as error:
             error.hint += " To continue, run the same command again."
             raise

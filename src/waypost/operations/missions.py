@@ -156,7 +156,7 @@ class Replan(Operation, kw_only=True):
 
 
 def describe(ws: Workspace, mission: Mission) -> Reply:
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     view, tally = views.mission(ws, mission, tree), progress.counts(ws, mission)
     standing = progress.standing(ws, tree, mission)
     rows = [f"Mission {mission.id} ({standing})", f"Goal: {block(mission.goal)}"]
@@ -199,10 +199,10 @@ class List(Paged, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         # A project that never had a workspace has no mission. One whose state is gone is an error.
-        if not ws.place.has_state() and not os.path.exists(os.path.join(ws.root, STATE)):
+        if not ws.paths.has_state() and not os.path.exists(os.path.join(ws.root, STATE)):
             return self.page([], [], 0, _NO_MISSION)
         found = ws.store.linked(Mission, "mission", WORKSPACE, self.limit, self.offset, last=True)
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         items = [views.mission(ws, mission, tree) for mission in found]
         rows = [f"{one.id}  [{one.standing}]  {line(one.goal, 100)}" for one in found]
         return self.page(items, rows, ws.store.count("mission", WORKSPACE), _NO_MISSION)

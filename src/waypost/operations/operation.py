@@ -203,7 +203,7 @@ def _admit(operation: Operation, ws: Workspace) -> None:
         absorb(ws)
     if (role := ws.role) and role not in operation.ROLES:
         raise _not_for(role)
-    if role and not operation.IN_ATTEMPT and ws.place.is_workers_tree:
+    if role and not operation.IN_ATTEMPT and ws.paths.is_workers_tree:
         from waypost.plan.acceptance import refuse_in_attempt
 
         refuse_in_attempt(ws)

@@ -35,7 +35,7 @@ class Status(Operation, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         from waypost.display.standing import Standing
 
-        mission, tree = missions.current_or_bare(ws), Tree(ws.place)
+        mission, tree = missions.current_or_bare(ws), Tree(ws.paths)
         view = views.mission(ws, mission, tree) if mission.key else None
         action, now = next_action.choose(ws, mission), Standing(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] * bool(now.damage)

@@ -60,7 +60,7 @@ class _Fields(Operation, kw_only=True):
         str | None, doc("A command that exits 0 if the one-way step has happened.", "CMD")
     ] = None
 
-    def wishes(self) -> tasks.TaskFields:
+    def fields(self) -> tasks.TaskFields:
         if abs(self.priority or 0) > LARGEST:
             raise usage(f"--priority is out of range: it is within {LARGEST:,} of zero.")
         names = tasks.TaskFields.__struct_fields__
@@ -82,7 +82,7 @@ class Add(_Fields, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         mission = missions.current(ws)
         if not self.from_:
-            (task,) = tasks.add(ws, mission, [self.wishes()])
+            (task,) = tasks.add(ws, mission, [self.fields()])
             covered = (one.label for one in mission.criteria if one.key in task.covers)
             covers = "".join(f"\nIt covers: {line(label)}" for label in covered)
             text = f"Added {task.id}: {line(task.title)}{covers}\nNext: waypost task take"
@@ -110,9 +110,9 @@ class Edit(_Fields, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if self == Edit(id=self.id):
             raise usage("Nothing to change was given.")
-        wishes = msgspec.structs.replace(self.wishes(), id=None)
+        fields = msgspec.structs.replace(self.fields(), id=None)
         task = missions.find_task(ws, self.id)
-        task = tasks.edit(ws, task, wishes, pin_first=ws.role == "worker")
+        task = tasks.edit(ws, task, fields, pin_first=ws.role == "worker")
         rows = [f"Edited {task.id}: {line(task.title)}"]
         if task.pinned and task.pinned != task.terms():
             rows.append(

@@ -18,7 +18,7 @@ class Preflight(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
 
-        found = _check_own_files(ws.place)
+        found = _check_own_files(ws.paths)
         errors = [error for file in found for error in file.errors]
         remaining = any(file.dataless_after for file in found)
         if errors:
@@ -44,9 +44,9 @@ class Preflight(Operation, kw_only=True):
         return Reply(data, "\n".join(rows), 1 if errors else 0)
 
 
-def _check_own_files(place: Paths) -> list[Readiness]:
+def _check_own_files(paths: Paths) -> list[Readiness]:
     """Go down one level at a time: even listing a folder may hang, so the child does that too."""
-    tops = dict.fromkeys(filter(None, (os.path.join(place.root, STATE), place.local, place.mirror)))
+    tops = dict.fromkeys(filter(None, (os.path.join(paths.root, STATE), paths.local, paths.mirror)))
     found: list[Readiness] = []
     level = list(tops)
     while level:
@@ -58,7 +58,7 @@ def _check_own_files(place: Paths) -> list[Readiness]:
             for folder in checked
             for name in folder.names
             if (path := os.path.join(folder.path, name)) not in tops
-            and (folder.path != place.local or name.startswith(("journal", "index")))
+            and (folder.path != paths.local or name.startswith(("journal", "index")))
         ]
     for file in found:
         if file.kind == "directory" and file.path.endswith(".jsonl"):

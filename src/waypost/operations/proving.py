@@ -32,12 +32,12 @@ class Done(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         task = missions.find_task(ws, self.id)
-        if ws.place.is_workers_tree and (run := acceptance.attempt_at(ws, task)):
+        if ws.paths.is_workers_tree and (run := acceptance.attempt_at(ws, task)):
             acceptance.finish_attempt(ws, run, task, self.summary, self.evidence)
             text = f"Your attempt at {task.id} will be compared with the others."
             return Reply({**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run")
         task = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
-        checkpoints.account_for_files(ws, Tree(ws.place))
+        checkpoints.account_for_files(ws, Tree(ws.paths))
         if task.status == "accepted" or not task.submission:
             return _accepted(ws, task)
         if task.status == "active":
@@ -54,7 +54,7 @@ class Done(Operation, kw_only=True):
 
 
 def _accepted(ws: Workspace, task: Task) -> Reply:
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     text = f"Accepted {task.id} ({progress.proof_of(ws, tree, task)}): {line(task.title)}"
     if not task.settled:
         text = f"Accepted {task.id} for landing. That counts once the loop has it on the branch."

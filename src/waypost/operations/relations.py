@@ -75,8 +75,8 @@ class Add(Operation, kw_only=True):
             new.confidence, new.run = self.confidence, runs.key_for(ws, self.run_id, scope)
             twin = relations.twin(ws, relations.between(source, target, new))
             suspects = [] if twin else relations.add(ws, new)
-            if not twin and new.verb in relations.FALLS:
-                approvals.reopen_fallen(ws, target.record)
+            if not twin and new.verb in relations.INVALIDATING:
+                approvals.reopen_invalidated(ws, target.record)
         data = {**view(ws, twin or new), "appended": not twin, "existing": bool(twin)}
         text = f"{'Already recorded' if twin else 'Recorded'} as {row(twin or new)}"
         return corrected(ws, data, text, suspects)

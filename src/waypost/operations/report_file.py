@@ -17,7 +17,7 @@ def check(ws: Workspace, name: str, start: str = "") -> str:
     if _is_beside_the_ledger(ws, real):
         return real
     try:
-        return target.check(ws.place, path)
+        return target.check(ws.paths, path)
     except WaypostError as error:
         if error.code != "no_file":  # `write` makes the folder
             raise

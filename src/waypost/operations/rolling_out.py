@@ -79,7 +79,7 @@ class Rollout(judging.Judged, kw_only=True):
             raise usage(f"--attempts must be from 2 to {MOST_ROLLOUT}.")
         if at_once < 1:
             raise usage("--workers is out of range: it is at least 1.")
-        if not ws.place.top:
+        if not ws.paths.top:
             raise usage("A rollout needs git, for its worktrees.", "Run it in a git repository.")
         if task.one_way:
             message = f"{task.id} is a one-way step, so it cannot be tried several times."

@@ -29,7 +29,7 @@ class Start(Operation, kw_only=True):
     run_id: OwnId = ""
 
     def run(self, ws: Workspace) -> Reply:
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         run = Run(id=self.run_id, goal=self.goal, start_commit=tree.commit)
         with ws.transaction():
             run.mission = missions.scope(ws)
@@ -61,7 +61,7 @@ class Close(Operation, kw_only=True):
     no_verification_reason: Annotated[str, doc("Why nothing was checked.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         commit = tree.commit
         with ws.transaction():
             run = find(ws, Run, self.run_id) if self.run_id else runs.current(ws)

@@ -41,7 +41,7 @@ class Search(Paged, kw_only=True):
     limit: Limit = 20
 
     def run(self, ws: Workspace) -> Reply:
-        if not os.path.isdir(folder.location(ws.place)):
+        if not os.path.isdir(folder.location(ws.paths)):
             ws.store.refresh()  # a missing workspace must not look like an empty one
         hits, total = search(ws, self.query, kinds_named(self.kind), self.limit, self.offset)
         items = [hit_view(ws, hit, self.query) for hit in hits]

@@ -20,18 +20,18 @@ class Share(Operation, kw_only=True):
     ROLES = ()
 
     def run(self, ws: Workspace) -> Reply:
-        if not ws.place.top:
+        if not ws.paths.top:
             hint = "Run git init first. To move state without git: waypost export"
             raise WaypostError("no_git", f"{ws.root} is not in a git repository.", hint)
         shared = sync.share(ws.store)
-        folder = os.path.relpath(ws.place.shared, ws.root)
+        folder = os.path.relpath(ws.paths.shared, ws.root)
         written = [f"{folder}/{name}" for name in shared.written]
         rows = [f"Shared {plural(shared.events, 'event')} in {', '.join(written)}."]
         rows = rows if written else [f"{folder} already has everything."]
         rows += [f"Removed {folder}/{name}: it held redacted text." for name in shared.removed]
         if written and git.ask(ws.root, "check-ignore", "--", written[0]) is not None:
             rows.append(f"Warning: git ignores {folder}, so no commit will carry it. Stop that.")
-        rows.append(f'Next: git add {os.path.relpath(ws.place.shared)} && git commit -m "Share"')
+        rows.append(f'Next: git add {os.path.relpath(ws.paths.shared)} && git commit -m "Share"')
         data = {"events": shared.events, "files": written}
         return Reply(data | {"removed": [f"{folder}/{n}" for n in shared.removed]}, "\n".join(rows))
 

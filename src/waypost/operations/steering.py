@@ -88,8 +88,8 @@ def _shown(found: Json) -> str:
 
 
 def _path(ws: Workspace, file: str) -> str:
-    if not file and not ws.place.has_state():
-        raise recovery.missing(ws.place)
+    if not file and not ws.paths.has_state():
+        raise recovery.missing(ws.paths)
     return os.path.abspath(file) if file else live_file.ensure(ws)
 
 

@@ -16,7 +16,7 @@ from waypost.util.errors import WaypostError, usage
 class Connect(Operation, kw_only=True):
     """Move the workspace to the database in WAYPOST_DATABASE_URL, for other machines to join."""
 
-    STATE = "unused"  # it may be what mends a connection
+    STATE = "unused"  # it may be what repairs a connection
     ROLES = ()
 
     name: Annotated[str, doc("Its name there. One that exists is united with it.", "NAME")] = ""
@@ -52,7 +52,7 @@ class Disconnect(Operation, kw_only=True):
         from waypost.store.postgres import store
 
         refuse_agents(ws)
-        if not ws.place.is_connected():
+        if not ws.paths.is_connected():
             return Reply({"disconnected": False}, "This clone is not connected to a database.")
         with _keeping_leases(ws, ask=not self.force):
             store.disconnect(ws.store, self.force)
@@ -64,8 +64,8 @@ class Disconnect(Operation, kw_only=True):
 def _keeping_leases(ws: Workspace, ask: bool = True) -> Iterator[None]:
     """Beats are not events, so they do not travel with the journal."""
     alive: list[str] = []
-    with suppress(WaypostError):  # the move says what is wrong, or mends it
-        if ask and ws.place.has_journal():
+    with suppress(WaypostError):  # the move says what is wrong, or repairs it
+        if ask and ws.paths.has_journal():
             ws.store.refresh()
             alive = [
                 leases.beat_name(task)

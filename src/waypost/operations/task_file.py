@@ -29,17 +29,17 @@ def read(path: str) -> list[tasks.TaskFields]:
     )
     if not isinstance(entries, list) or not entries:
         raise WaypostError("bad_file", f"{path} does not hold a list of tasks.", example)
-    wishes = []
+    fields = []
     for number, entry in enumerate(entries, 1):
         try:
-            wishes.append(_read_entry(entry))
+            fields.append(_read_entry(entry))
         except WaypostError as error:
             code, hint = (
                 ("bad_file", example) if error.code == "usage" else (error.code, error.hint)
             )
             message = f"{path}, task {number}: {error.message} Nothing was added."
             raise WaypostError(code, message, hint) from None
-    return wishes
+    return fields
 
 
 def _read_entry(entry: object) -> tasks.TaskFields:
@@ -69,7 +69,7 @@ def _read_entry(entry: object) -> tasks.TaskFields:
         raise usage("It cannot itself have a `from`.")
     if not task.title.strip():
         raise usage("It has no title.")
-    return task.wishes()
+    return task.fields()
 
 
 def _as_whole(value: object) -> object:

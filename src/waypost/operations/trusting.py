@@ -22,7 +22,7 @@ class Trust(Operation, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         refuse_agents(ws)
-        ws.store.disown_tracked_state()
+        ws.store.quarantine_tracked_state()
         items = untrusted.find(ws, thorough=True)
         data: Json = {"items": [views.untrusted(item) for item in items], "total": len(items)}
         if not items:

@@ -53,9 +53,9 @@ class Verify(Operation, kw_only=True):
         rows = [_row(finding) for finding in passing[:_PASSES_SHOWN] + failing]
         reopened = [finding.reopened for finding in findings if finding.reopened]
         rows += [_regression_row(task) for task in reopened]
-        if unrun := sum(bool(one.breaches and one.check.command) for one in findings):
+        if unrun := sum(bool(one.violations and one.check.command) for one in findings):
             rows.append(f"{plural(unrun, 'check')} did not run, so a regression may be hidden.")
-        if any(finding.breaches for finding in findings):
+        if any(finding.violations for finding in findings):
             rows.append("Restore those files, or approve them: waypost task review ID --pass")
         not_run = f", with {unrun:,} not run" * bool(unrun)
         rows += [
@@ -76,9 +76,9 @@ def _row(finding: Finding) -> str:
     name = "mission" if isinstance(subject, Mission) else subject.id
     if finding.stale:
         return f"{name}: stale: {finding.stale}"
-    if finding.breaches:
+    if finding.violations:
         skipped = "not run, as " * bool(finding.check.command)
-        return f"{name}: {skipped}protected files differ: {listing(finding.breaches)}"
+        return f"{name}: {skipped}protected files differ: {listing(finding.violations)}"
     if receipt is None:
         return f"{name}: {finding.trouble or ('holds' if finding.holds else 'no result')}"
     verdict = receipt.verdict() if finding.ran else "passed on these files before"
@@ -111,6 +111,6 @@ def _finding_view(ws: Workspace, finding: Finding) -> Json:
         "ran": finding.ran,
         "flaky": bool(receipt and receipt.flaky),
         "receipt": receipt.id if receipt else None,
-        "protected_changed": finding.breaches,
+        "protected_changed": finding.violations,
         "regression": views.regression(regression),
     }

@@ -29,7 +29,7 @@ def common(ws: Workspace, record: Record, status: str) -> Json:
         "status": status,
         "title": record.headline(),
         "mission": ws.id_of(record.mission) or None,
-        "suspect": bool(ws.store.doubts(record)),
+        "suspect": bool(ws.store.suspect_causes(record)),
         "rests_on": [ws.id_of(key) for key in record.rests_on],
         **pick(record, "created_at created_by updated_at"),
         **({"extra": record.extra} if record.extra else {}),
@@ -86,7 +86,7 @@ def _proof(ws: Workspace, one: "Task", tree: "Tree | None") -> str | None:
     from waypost.checks.fingerprint import Tree
     from waypost.plan.progress import proof_of
 
-    return proof_of(ws, tree or Tree(ws.place), one)
+    return proof_of(ws, tree or Tree(ws.paths), one)
 
 
 def task_row(view: Json) -> str:
@@ -109,7 +109,7 @@ def mission(ws: Workspace, one: "Mission", tree: "Tree | None" = None) -> Json:
     from waypost.checks.fingerprint import Tree
     from waypost.plan import audit, missions, progress
 
-    tree = tree or Tree(ws.place)
+    tree = tree or Tree(ws.paths)
     return {
         **common(ws, one, one.status),
         **pick(one, "goal scrutiny setup serve ready policy outcome shortfalls"),

@@ -27,7 +27,7 @@ class Init(Operation, kw_only=True):
     )
 
     def run(self, ws: Workspace) -> Reply:
-        if self.force and ws.place.has_state():
+        if self.force and ws.paths.has_state():
             reply = Reset().run(ws)
             return Reply({"root": ws.root, "created": True, **reply.data}, reply.text)
         made = maintenance.initialise(ws.store, ws.actor)
@@ -123,7 +123,7 @@ class Reset(Operation, kw_only=True):
         with live.staying_read(ws, self.purge):
             archive = maintenance.reset(ws.store, ws.actor, self.purge)
         status_page.discard(ws)
-        if ws.place.shared_names():
+        if ws.paths.shared_names():
             sync.share(ws.store, drop_older=self.purge)
             ws.store.notices.append("Committing .waypost/shared resets the other clones too.")
         text = f"The old state is archived in {archive}." if archive else "The state is deleted."

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from waypost.checks import trust
 from waypost.checks.fingerprint import Tree, fingerprint_of
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Check, run_check
 from waypost.memory import evidence, runs
 from waypost.memory.evidence import may_read
@@ -45,11 +45,11 @@ def run_task_check(ws: Workspace, task: Task) -> tuple[Receipt | None, list[str]
     """The receipt, if the task has a check, and the protected files that differ."""
     guards = task.guards, ws.store.get(Mission, task.mission).guards
     # Before as well as after, or the check itself could put a protected file back.
-    breaches = Protector(ws).breaches(*guards)
+    violations = ProtectedFiles(ws).violations(*guards)
     check = check_of(task)
-    check.compromised = bool(breaches)
+    check.compromised = bool(violations)
     receipt = run_check(ws, check) if task.check else None
-    return receipt, breaches or Protector(ws).breaches(*guards)
+    return receipt, violations or ProtectedFiles(ws).violations(*guards)
 
 
 def finish(
@@ -75,7 +75,7 @@ def finish(
     trust.require_check(ws, task.check, task.mission)
     leases.sweep(ws, ws.store.get(Mission, task.mission))
     task = _hold(ws, task, again, can)
-    receipt, breaches = run_task_check(ws, task)
+    receipt, violations = run_task_check(ws, task)
     passed = receipt is None or receipt.passed
     files, card_fault = _evidence(ws, task, evidence_paths) if passed else ({}, "")
     if receipt and passed and task.paths and receipt.fingerprint == fingerprint_of({}):
@@ -94,9 +94,10 @@ def finish(
                 summary=summary or earlier.summary,
                 evidence=files,
                 receipt=receipt.key if receipt else "",
-                doubts=_doubts(ws, task, receipt, breaches) + [card_fault] * bool(card_fault),
+                doubts=_review_reasons(ws, task, receipt, violations)
+                + [card_fault] * bool(card_fault),
             )
-            if ws.place.is_workers_tree and not merged:
+            if ws.paths.is_workers_tree and not merged:
                 task.failure = ""
                 return ws.store.save(task, "submitted")
             return _submit(ws, task if merged else task.shelve(), task.submission)
@@ -146,7 +147,7 @@ def _hold(ws: Workspace, task: Task, again: bool, can: graph.Capabilities) -> Ta
             if task.one_way and not waits and not leases.only_rest_is_left(task):
                 task.step = "begun"
             if run:  # a loop's agent cannot skip `take` to pass off a green check as work
-                set_baseline(task, Tree(ws.place))
+                set_baseline(task, Tree(ws.paths))
         return ws.store.save(task, "taken")
 
 
@@ -167,15 +168,15 @@ def _require_unchanged(ws: Workspace, task: Task, judged: Task) -> None:
         raise WaypostError("task_changed", f"{task.id} was edited while its check ran.", hint)
 
 
-def _doubts(
-    ws: Workspace, task: Task, receipt: Receipt | None, breaches: Sequence[str]
+def _review_reasons(
+    ws: Workspace, task: Task, receipt: Receipt | None, violations: Sequence[str]
 ) -> list[str]:
     """Every reason why the task cannot be accepted without a review."""
     found = []
     if changed := changed_terms(task):
         found.append(f"its {' and '.join(changed.values())} changed after work began")
-    if breaches:
-        found.append(breach_doubt(breaches))
+    if violations:
+        found.append(violation_reason(violations))
     if receipt and not task.seen_to_fail and receipt.fingerprint == task.baseline:
         found.append(
             "the pass proves nothing: the check was never seen to fail, "
@@ -200,8 +201,8 @@ def _was_rejected_in_review(ws: Workspace, task: Task) -> bool:
     return bool(verdict.receipt) or not task.check
 
 
-def breach_doubt(breaches: Sequence[str]) -> str:
-    return f"protected files differ: {listing(breaches)}"
+def violation_reason(violations: Sequence[str]) -> str:
+    return f"protected files differ: {listing(violations)}"
 
 
 def changed_terms(task: Task) -> dict[str, str]:

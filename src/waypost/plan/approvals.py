@@ -64,13 +64,15 @@ def retract(ws: Workspace, record: Record, because: str) -> Approval:
         return Approval(record, relations.set_aside(ws, record, "retracted", because))
 
 
-def reopen_fallen(ws: Workspace, record: Record) -> None:
+def reopen_invalidated(ws: Workspace, record: Record) -> None:
     """An accepted task whose result has been set aside has to be done again."""
     task = ws.reread(record)
     if isinstance(task, Task) and task.status == "accepted" and task.falls:
-        fall = task.falls[-1]
+        cause = task.falls[-1]
         transitions.reopen(
-            ws, task, f"It was {fall.how} by {ws.id_of(fall.by)}. {fall.because}".strip()
+            ws,
+            task,
+            f"It was {cause.how} by {ws.id_of(cause.by)}. {cause.because}".strip(),
         )
 
 
@@ -79,7 +81,7 @@ def confirm(ws: Workspace, record: Record, because: str) -> Approval:
     with ws.transaction():
         record = ws.reread(record)
         invalidation.require_standing(record)
-        was_suspect = bool(ws.store.doubts(record))
+        was_suspect = bool(ws.store.suspect_causes(record))
         invalidation.clear(ws, record)
         if isinstance(record, Note):
             if record.status == "proposed":

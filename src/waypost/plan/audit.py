@@ -92,7 +92,7 @@ def _run_checks(ws: Workspace, mission: Mission, fresh: bool) -> tuple[list[Find
     if all(finding.holds for finding in findings):
         # One check may have changed files that an earlier one had passed on.
         findings = verify(ws, mission, [one.check for one in findings], fresh=False)
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     if findings:
         _ = tree.files  # ask git now, so that the lock is not held meanwhile
     return findings, tree
@@ -120,8 +120,8 @@ def _find_gaps(ws: Workspace, mission: Mission, findings: list[Finding], tree: T
 def _of_check(finding: Finding) -> Iterator[Gap]:
     subject, receipt = finding.check.subject, finding.receipt
     name = subject.id if isinstance(subject, Task) else "The mission"
-    if finding.breaches:
-        message = f"{name}: protected files differ: {listing(finding.breaches)}"
+    if finding.violations:
+        message = f"{name}: protected files differ: {listing(finding.violations)}"
         yield Gap("protected_changed", subject.id, message)
     elif receipt and not receipt.passed:
         code = "check_failed" if isinstance(subject, Task) else "criterion_unmet"
@@ -243,7 +243,9 @@ def _by_tasks(
     ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion, tasks: list[Task]
 ) -> Coverage:
     ids = [task.id for task in tasks]
-    if unfinished := [task.id for task in tasks if not task.acceptance or ws.store.doubts(task)]:
+    if unfinished := [
+        task.id for task in tasks if not task.acceptance or ws.store.suspect_causes(task)
+    ]:
         return Coverage(
             criterion, "unverified", False, f"{listing(unfinished)} is unfinished or suspect", ids
         )

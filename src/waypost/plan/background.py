@@ -25,11 +25,11 @@ _SHORTEST, _LONGEST = 1.0, 60.0
 
 
 def start(ws: Workspace, one: Reminder) -> None:
-    """Start a job that is only recorded. Its keeper is on record first, so it never runs twice."""
+    """Start a recorded command. Its watchdog is on record first, so it never runs twice."""
     if not (job := one.unfinished_job) or job.keeper or not ws.is_here(one):
         return
     command = launch.wrapped(ws, job.command)
-    keeper = None
+    watchdog = None
     try:
         with ws.transaction():
             one = ws.reread(one)
@@ -38,20 +38,20 @@ def start(ws: Workspace, one: Reminder) -> None:
             log = launch.new_log(ws, "job")
             open(log, "ab").close()
             with open(_new_answer(ws, one), "wb", buffering=0) as answer:
-                _lock(answer.fileno())  # the keeper inherits it, and holds it while it lives
-                keeper = shell.Watchdog(answer_in=answer)
-            job.keeper, job.started_at = keeper.identity, ws.timestamp()
+                _lock(answer.fileno())  # the watchdog inherits it, and holds it while it lives
+                watchdog = shell.Watchdog(answer_in=answer)
+            job.keeper, job.started_at = watchdog.identity, ws.timestamp()
             job.log = os.path.basename(log)
             ws.store.save(one, "job started")
         env = shell.environment({_MARK: one.key} | launch.own_code(Paths(job.folder), command))
-        keeper.start(shell.Command(command, job.folder, None, log, env))
+        watchdog.start(shell.Command(command, job.folder, None, log, env))
     finally:
-        if keeper:
-            keeper.let_go()
+        if watchdog:
+            watchdog.let_go()
 
 
 def is_over(ws: Workspace, one: Reminder) -> bool:
-    return files.read_text(_answer(ws, one)).endswith("\n") or not _keeper_lives(ws, one)
+    return files.read_text(_answer(ws, one)).endswith("\n") or not _watchdog_lives(ws, one)
 
 
 def take_result(ws: Workspace, one: Reminder, job: BackgroundCommand) -> None:
@@ -70,12 +70,12 @@ def take_result(ws: Workspace, one: Reminder, job: BackgroundCommand) -> None:
 def stop(ws: Workspace, one: Reminder) -> None:
     """End what is left of a job. From inside a sandbox it is out of reach, and left for later."""
     assert one.job
-    keeper = one.job.keeper
-    running = processes.is_running(keeper)
-    if running is None and _keeper_lives(ws, one):
+    watchdog = one.job.keeper
+    running = processes.is_running(watchdog)
+    if running is None and _watchdog_lives(ws, one):
         return
     if running is not None and one.job.exit_code is None:
-        _end_processes(keeper, one.key)
+        _end_processes(watchdog, one.key)
     with ws.transaction():
         one = ws.reread(one)
         one.stopping = False
@@ -85,27 +85,27 @@ def stop(ws: Workspace, one: Reminder) -> None:
 
 
 def log_path(ws: Workspace, job: BackgroundCommand) -> str:
-    return os.path.join(ws.place.local, "logs", job.log)
+    return os.path.join(ws.paths.local, "logs", job.log)
 
 
-def _end_processes(keeper: str, key: str) -> None:
+def _end_processes(watchdog: str, key: str) -> None:
     import psutil
 
     from waypost.util import process_trees
 
     def find() -> list[psutil.Process]:
-        pid = processes.pid_of(keeper)
+        pid = processes.pid_of(watchdog)
         found = process_trees.orphans(pid, _MARK, key)
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if processes.is_running(keeper):
+            if processes.is_running(watchdog):
                 found += [process, *process.children(recursive=True)]
         return found
 
     process_trees.end(find, _GRACE_SECONDS)
 
 
-def _keeper_lives(ws: Workspace, one: Reminder) -> bool:
+def _watchdog_lives(ws: Workspace, one: Reminder) -> bool:
     running = processes.is_running(one.job.keeper) if one.job else False
     if running is not None:
         return running
@@ -127,14 +127,14 @@ def _lock(descriptor: int, probing: bool = False) -> bool:
 
 def _new_answer(ws: Workspace, one: Reminder) -> str:
     """Out of reach of ``git clean`` where that can be, since hours may pass before it is read."""
-    if os.access(ws.place.vault, os.W_OK):
-        os.makedirs(folder := os.path.join(ws.place.vault, "jobs"), exist_ok=True)
+    if os.access(ws.paths.git_state, os.W_OK):
+        os.makedirs(folder := os.path.join(ws.paths.git_state, "jobs"), exist_ok=True)
         return os.path.join(folder, one.key)
-    return os.path.join(ws.place.folder("jobs"), one.key)
+    return os.path.join(ws.paths.folder("jobs"), one.key)
 
 
 def _answer(ws: Workspace, one: Reminder) -> str:
-    return next((path for path in ws.place.job_answers() if path.endswith(one.key)), "")
+    return next((path for path in ws.paths.job_answers() if path.endswith(one.key)), "")
 
 
 def _end_of(log: str) -> str:
@@ -147,9 +147,9 @@ def _end_of(log: str) -> str:
 def passed_conditions(ws: Workspace, reminders: list[Reminder]) -> list[Reminder]:
     """Try the conditions whose turn it is. Returns the reminders whose latest try passed."""
     awaited = [one for one in reminders if one.until and ws.is_here(one)]
-    keepers = [keeper for one in awaited if (keeper := _try(ws, one))]
+    watchdogs = [watchdog for one in awaited if (watchdog := _try(ws, one))]
     deadline = time.monotonic() + _CONDITION_WAIT_SECONDS
-    while any(map(processes.is_running, keepers)) and time.monotonic() < deadline:
+    while any(map(processes.is_running, watchdogs)) and time.monotonic() < deadline:
         time.sleep(0.01)
     return [one for one in awaited if (result := last_try(ws, one)) and result.passed]
 
@@ -169,8 +169,8 @@ def last_try(ws: Workspace, one: Reminder) -> shell.Result | None:
 
 
 def _slot(ws: Workspace, one: Reminder) -> str:
-    """A file of two lines: the keeper of the latest try, and then its result."""
-    return os.path.join(ws.place.local, "conditions", one.key)
+    """A file of two lines: the watchdog of the latest try, and then its result."""
+    return os.path.join(ws.paths.local, "conditions", one.key)
 
 
 def _has_its_turn(ws: Workspace, one: Reminder) -> bool:
@@ -188,7 +188,7 @@ def _has_its_turn(ws: Workspace, one: Reminder) -> bool:
 def _clear_slots(ws: Workspace, one: Reminder) -> None:
     """Remove this reminder's, and those of reminders that are over."""
     ws.store.refresh()
-    folder = ws.place.folder("conditions")
+    folder = ws.paths.folder("conditions")
     for key in files.names_in(folder):
         other = ws.store.lookup(key)
         if key == one.key or not (isinstance(other, Reminder) and other.pending):
@@ -196,7 +196,7 @@ def _clear_slots(ws: Workspace, one: Reminder) -> None:
 
 
 def _try(ws: Workspace, one: Reminder) -> str:
-    """Start a try if it is time for one, and return its keeper."""
+    """Start a try if it is time for one, and return its watchdog."""
     if not _has_its_turn(ws, one):
         return ""
     command = launch.wrapped(ws, one.until)
@@ -205,10 +205,10 @@ def _try(ws: Workspace, one: Reminder) -> str:
             return ""
         _clear_slots(ws, one)
         with open(_slot(ws, one), "ab", buffering=0) as file:
-            keeper = shell.Watchdog(answer_in=file)
-            file.write(f"{keeper.identity}\n".encode())
+            watchdog = shell.Watchdog(answer_in=file)
+            file.write(f"{watchdog.identity}\n".encode())
     folder = one.folder if os.path.isdir(one.folder) else ws.root
     env = shell.environment(launch.own_code(Paths(folder), command))
-    keeper.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
-    keeper.let_go()
-    return keeper.identity
+    watchdog.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
+    watchdog.let_go()
+    return watchdog.identity

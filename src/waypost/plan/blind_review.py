@@ -30,7 +30,7 @@ def hashes(ws: Workspace, deliverables: Sequence[str]) -> dict[str, str]:
         prefix = "" if name == "." else f"{name}/"
         inside = [
             path
-            for path in Tree(ws.place).files
+            for path in Tree(ws.paths).files
             if path.startswith(prefix) and not path.removeprefix(prefix).startswith("../")
         ]
         inside = inside or [prefix + path for path in folder_manifest(full, rules=[])]

@@ -103,7 +103,7 @@ def grant(ws: Workspace, task: Task, seconds: float = DEFAULT_SECONDS) -> None:
     running = run.key if run and run.status == "running" else ""
     task.status = "active"
     task.lease = Lease(holder=ws.actor, since=ws.timestamp(), seconds=seconds, run=running)
-    task.pinned, task.warned = task.pinned or task.terms(), ws.store.doubts(task)
+    task.pinned, task.warned = task.pinned or task.terms(), ws.store.suspect_causes(task)
     if ws.actor not in task.workers:
         task.workers = [*task.workers, ws.actor]
     task.last_holder = ws.actor

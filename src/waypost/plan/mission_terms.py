@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.plan import missions
 from waypost.records.plan import Amendment, Criterion, Document, Mission, Task
 from waypost.store.workspace import Workspace
@@ -119,7 +119,7 @@ def equip(
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
         new_patterns = [pattern for pattern in patterns if pattern not in mission.guards]
-        mission.guards |= Protector(ws).declare(mission.key, new_patterns)
+        mission.guards |= ProtectedFiles(ws).declare(mission.key, new_patterns)
         if setup is not None:
             mission.setup = setup.strip()
         set_server(mission, serve, ready)

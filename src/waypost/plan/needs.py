@@ -109,12 +109,12 @@ def record_stop(ws: Workspace, mission: Mission, since: int, stop: Stopped) -> N
     if stop.ending not in _SAID:
         return
     with ws.transaction():
-        run = ws.store.last(Run, "run:loop", f"{mission.key} {checkout_id(ws.place)}")
+        run = ws.store.last(Run, "run:loop", f"{mission.key} {checkout_id(ws.paths)}")
         if run and run.clock > since and run.status == "closed":
             run.outcome, run.summary = stop.ending, stop.reason
             ws.store.save(run, "ended")
             with suppress(OSError):
-                ws.place.folder("logs")
+                ws.paths.folder("logs")
                 files.replace(_command_file(ws, run), [os.fsencode(mask(stop.command))])
 
 
@@ -133,7 +133,7 @@ def last_stop(ws: Workspace, mission: Mission) -> Stopped | None:
 
 def _command_file(ws: Workspace, loop: Run) -> str:
     """Not in the journal, which is shared: it may hold an address, and nobody else's is trusted."""
-    return os.path.join(ws.place.local, "logs", f"{digest_of(loop.key)}.continue")
+    return os.path.join(ws.paths.local, "logs", f"{digest_of(loop.key)}.continue")
 
 
 def _is_dealt_with(ws: Workspace, loop: Run) -> bool:

@@ -36,7 +36,7 @@ def _planned(ws: Workspace, mission: Mission) -> Action:
         text = "The mission is parked. Take it up again only when the user asks for it."
         return Action("parked", text, f"waypost mission switch {mission.id}")
     if mission.status == "completed":
-        lapse = progress.lapse(ws, Tree(ws.place), mission)
+        lapse = progress.lapse(ws, Tree(ws.paths), mission)
         if lapse == "failing":
             text = "The mission was completed, but a check of it fails now. Reopen it to fix that."
             return Action("reopen", text, "waypost mission reopen")
@@ -127,7 +127,7 @@ def _regression(ws: Workspace, mission: Mission) -> Action | None:
         lapsed = leases.why_ended(ws, task)
         if lapsed or graph.is_ready(ws, task):
             text = f"Fix the regression in {_named(task)}: its check no longer passes."
-            if not progress.is_failing(ws, Tree(ws.place), task):
+            if not progress.is_failing(ws, Tree(ws.paths), task):
                 text = f"Finish {_named(task)}: it had regressed, and its check passes again."
                 return Action("regression", text, f"waypost task done {task.id}", task)
             return Action("regression", text, graph.take_command(task), task)
@@ -276,7 +276,7 @@ def _uncovered(ws: Workspace, mission: Mission) -> int:
         return 0
     from waypost.plan import audit
 
-    covered = enumerate(audit.coverage_of(ws, mission, Tree(ws.place)), 1)
+    covered = enumerate(audit.coverage_of(ws, mission, Tree(ws.paths)), 1)
     return next((n for n, one in covered if not (one.criterion.check or one.met or one.records)), 0)
 
 

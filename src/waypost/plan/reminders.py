@@ -238,7 +238,7 @@ def _bring_up_to_date(ws: Workspace, one: Reminder) -> None:
         else:
             fire(ws, one, one.job.ended_at)
         if one.job.exit_code is None:
-            _doubt_step(ws, one)
+            _mark_step_uncertain(ws, one)
 
 
 def fire(ws: Workspace, one: Reminder, moment: str) -> None:
@@ -257,7 +257,7 @@ def cancel(ws: Workspace, one: Reminder, because: str) -> Reminder:
     ws.store.save(one, "cancelled")
     update_task(ws, one.task)
     if cut_short:
-        _doubt_step(ws, one)
+        _mark_step_uncertain(ws, one)
     return one
 
 
@@ -291,7 +291,7 @@ def update_task(ws: Workspace, key: str) -> None:
     ws.store.save(task, "waiting" if waiting else "woken")
 
 
-def _doubt_step(ws: Workspace, one: Reminder) -> None:
+def _mark_step_uncertain(ws: Workspace, one: Reminder) -> None:
     """A one-way step whose job was cut off is as uncertain as any that was interrupted."""
     task = ws.store.get(Task, one.task)
     if task.step == "waited" and task.status in ("open", "active"):
@@ -346,7 +346,7 @@ def _ending(ws: Workspace, job: BackgroundCommand) -> list[str]:
     else:
         cause = f"signal {-job.exit_code}" if job.exit_code < 0 else f"exit code {job.exit_code}"
         how = f"ended with {cause} after {duration(job.seconds)}"
-    log = line(os.path.join(ws.place.local, "logs", job.log), 1_000)
+    log = line(os.path.join(ws.paths.local, "logs", job.log), 1_000)
     rows = [f"The job `{line(job.command, 300)}` {how}.", f"Log: {log}"]
     if job.output.strip():
         rows += ["Its output ends:", fenced(tail(inert(job.output), _OUTPUT_BYTES))]

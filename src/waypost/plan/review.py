@@ -1,6 +1,6 @@
 """A second actor's verdict on a task."""
 
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import run_check
 from waypost.memory import evidence, runs
 from waypost.plan import acceptance, leases, missions, transitions
@@ -62,7 +62,7 @@ def approve(ws: Workspace, task: Task, summary: str) -> Task:
     if fault := acceptance.card_fault(ws, task, submitted):
         raise acceptance.card_refusal(task, fault, f"The worker must: {acceptance.CARD_ADVICE}")
     _guards_to_renew(ws, task)  # refuse now, or the check's pass on those files could be reused
-    _require_breaches_shown(ws, task)
+    _require_violations_shown(ws, task)
     if task.check and not (receipt := run_check(ws, acceptance.check_of(task))).passed:
         raise acceptance.failure(task, receipt, _rejection(task))
     _require_evidence_unchanged(ws, task)  # the check may have written it anew
@@ -92,13 +92,15 @@ def _require_evidence_unchanged(ws: Workspace, task: Task) -> None:
         )
 
 
-def _require_breaches_shown(ws: Workspace, task: Task) -> None:
+def _require_violations_shown(ws: Workspace, task: Task) -> None:
     """A pass approves the protected files, so one that changed since submission is named first."""
     if task.status != "needs_review" or not task.submission:
         return
-    breaches = Protector(ws).breaches(task.guards, ws.store.get(Mission, task.mission).guards)
-    doubt = acceptance.breach_doubt(breaches)
-    if not breaches or doubt in task.submission.doubts:
+    violations = ProtectedFiles(ws).violations(
+        task.guards, ws.store.get(Mission, task.mission).guards
+    )
+    doubt = acceptance.violation_reason(violations)
+    if not violations or doubt in task.submission.doubts:
         return
     with ws.transaction():
         task = ws.reread(task)
@@ -124,21 +126,21 @@ def _require_no_stake(ws: Workspace, mission: Mission, snapshot: str) -> None:
 
 def _guards_to_renew(ws: Workspace, task: Task) -> dict[str, str]:
     """The pattern of each snapshot that no longer matches, if this actor may approve that."""
-    protector = Protector(ws)
+    protected = ProtectedFiles(ws)
     mission = ws.store.get(Mission, task.mission)
     guards = (*task.guards.items(), *mission.guards.items())
-    breached = {key: pattern for pattern, key in guards if protector.breaches({pattern: key})}
-    for key in breached:
+    violated = {key: pattern for pattern, key in guards if protected.violations({pattern: key})}
+    for key in violated:
         _require_no_stake(ws, mission, key)
-    return breached
+    return violated
 
 
 def _renew_guards(ws: Workspace, task: Task) -> None:
     """The reviewer approved these files, for all that were held to the same snapshot of them."""
-    protector = Protector(ws)
+    protected = ProtectedFiles(ws)
     mission = ws.store.get(Mission, task.mission)
     renewed = {
-        key: protector.renew(mission.key, pattern)
+        key: protected.renew(mission.key, pattern)
         for key, pattern in _guards_to_renew(ws, task).items()
     }
 

@@ -29,7 +29,7 @@ def take(
     leases.sweep(ws, mission)
     if task and takeover and task.one_way:
         _interrupt(ws, task)
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     _ = tree.files, tree.commit  # ask git now, so that the lock is not held meanwhile
     with ws.transaction():
         missions.require_unparked(missions.editable(ws, mission.key))

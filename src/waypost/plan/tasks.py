@@ -17,7 +17,7 @@ from waypost.util.errors import WaypostError, usage
 from waypost.util.text import is_id, parse_duration, random_hex
 
 if TYPE_CHECKING:
-    from waypost.checks.protected import Protector
+    from waypost.checks.protected import ProtectedFiles
 
 
 class TaskFields(Struct, kw_only=True):
@@ -47,24 +47,24 @@ class TaskFields(Struct, kw_only=True):
     applied_check: str | None = None
 
 
-def add(ws: Workspace, mission: Mission, wishes: Sequence[TaskFields]) -> list[Task]:
+def add(ws: Workspace, mission: Mission, fields: Sequence[TaskFields]) -> list[Task]:
     """All or none. A task may name any other of the batch by its id."""
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
         tasks = [
             Task(key=random_hex(), id=one.id or "", mission=mission.key, scrutiny=mission.scrutiny)
-            for one in wishes
+            for one in fields
         ]
         writer = _Writer(ws, mission, {task.id: task for task in tasks if task.id})
-        for number, (task, one) in enumerate(zip(tasks, wishes, strict=True), 1):
+        for number, (task, one) in enumerate(zip(tasks, fields, strict=True), 1):
             try:
                 writer.fill(task, one)
             except WaypostError as error:
                 if len(tasks) > 1:
                     error.message = f"Task {number}: {error.message} Nothing was added."
                 raise
-        if any(one.replaces for one in wishes):
-            _add_with_replacements(ws, tasks, wishes, writer.resolve)
+        if any(one.replaces for one in fields):
+            _add_with_replacements(ws, tasks, fields, writer.resolve)
         else:
             ws.store.add_all(tasks)
         graph.refuse_cycle(ws, might_close_cycle(tasks))
@@ -84,10 +84,10 @@ def might_close_cycle(new: Sequence[Task]) -> list[Task]:
 
 
 def _add_with_replacements(
-    ws: Workspace, tasks: list[Task], wishes: Sequence[TaskFields], resolve: Callable[[str], Task]
+    ws: Workspace, tasks: list[Task], fields: Sequence[TaskFields], resolve: Callable[[str], Task]
 ) -> None:
 
-    for task, one in zip(tasks, wishes, strict=True):
+    for task, one in zip(tasks, fields, strict=True):
         if one.replaces:
             _inherit(ws, task, resolve(one.replaces))
     for task in ws.store.add_all(tasks):
@@ -96,25 +96,25 @@ def _add_with_replacements(
     tasks[:] = map(ws.reread, tasks)
 
 
-def edit(ws: Workspace, task: Task, wishes: TaskFields, pin_first: bool = False) -> Task:
+def edit(ws: Workspace, task: Task, fields: TaskFields, pin_first: bool = False) -> Task:
     """With ``pin_first``, a change of terms needs a review even if no work has begun."""
     with ws.transaction():
         task = ws.reread(task)
         mission = missions.editable(ws, task.mission)
         terms, order = task.terms(), (task.after, task.parent)
         applied = task.applied_check
-        asks_otherwise = applied and wishes.applied_check not in (None, applied)
-        if task.step and (wishes.one_way is False or asks_otherwise):
+        asks_otherwise = applied and fields.applied_check not in (None, applied)
+        if task.step and (fields.one_way is False or asks_otherwise):
             raise WaypostError(
                 "one_way_begun",
                 f"{task.id} is a one-way step that has begun, so its safeguards stay as they are.",
                 f"See what to do: waypost show {task.id}",
             )
-        _Writer(ws, mission, {}).fill(task, wishes)
+        _Writer(ws, mission, {}).fill(task, fields)
         if task.one_way and task.lease:
             task.step = task.step or "begun"
         if task.terms() != terms:
-            if not task.pinned and (pin_first or _drops_breached_guard(ws, terms, task)):
+            if not task.pinned and (pin_first or _drops_violated_guard(ws, terms, task)):
                 task.pinned = terms
             _terms_changed(ws, task, terms.check != task.check)
             _reconsider(ws, task)
@@ -124,12 +124,12 @@ def edit(ws: Workspace, task: Task, wishes: TaskFields, pin_first: bool = False)
         return task
 
 
-def _drops_breached_guard(ws: Workspace, before: Terms, task: Task) -> bool:
+def _drops_violated_guard(ws: Workspace, before: Terms, task: Task) -> bool:
     """Protection holds from when it was declared, so lifting it must not approve a change."""
-    from waypost.checks.protected import Protector
+    from waypost.checks.protected import ProtectedFiles
 
     lifted = {pattern: key for pattern, key in before.guards.items() if pattern not in task.guards}
-    return bool(Protector(ws).breaches(lifted))
+    return bool(ProtectedFiles(ws).violations(lifted))
 
 
 def _terms_changed(ws: Workspace, task: Task, new_check: bool) -> None:
@@ -173,60 +173,60 @@ class _Writer:
         self._ws = ws
         self._mission = mission
         self._batch = batch
-        self._protector: Protector | None = None
+        self._protected: ProtectedFiles | None = None
 
     def resolve(self, name: str) -> Task:
         return self._batch.get(name) or self._ws.find(Task, name, self._mission.key)
 
-    def fill(self, task: Task, wishes: TaskFields) -> None:
+    def fill(self, task: Task, fields: TaskFields) -> None:
         for name in ("title", "details", "check", "applied_check", "priority", "scrutiny"):
-            if (value := getattr(wishes, name)) is not None:
+            if (value := getattr(fields, name)) is not None:
                 setattr(task, name, value.strip() if isinstance(value, str) else value)
         if not task.title:
             raise usage("A task needs a title.", 'Write it like: waypost task add "TITLE"')
-        if wishes.timeout is not None:
-            task.timeout = parse_duration(wishes.timeout, "--timeout")
-        if wishes.accept is not None:
-            task.accept = [text for text in wishes.accept if text.strip()]
-        if wishes.one_way is not None:
-            task.one_way = wishes.one_way
+        if fields.timeout is not None:
+            task.timeout = parse_duration(fields.timeout, "--timeout")
+        if fields.accept is not None:
+            task.accept = [text for text in fields.accept if text.strip()]
+        if fields.one_way is not None:
+            task.one_way = fields.one_way
         task.one_way = task.one_way or bool(task.applied_check)
-        if wishes.rollout is not None:
-            if wishes.rollout and not 2 <= wishes.rollout <= MOST_ROLLOUT:
+        if fields.rollout is not None:
+            if fields.rollout and not 2 <= fields.rollout <= MOST_ROLLOUT:
                 raise usage(f"--rollout must be from 2 to {MOST_ROLLOUT}, or 0 for none.")
-            task.rollout = wishes.rollout
+            task.rollout = fields.rollout
         if task.one_way and task.rollout:
             raise usage("A one-way step cannot be tried several times.", "Give --rollout 0.")
-        self._fill_order(task, wishes)
-        self._fill_demands(task, wishes)
-        self._fill_files(task, wishes)
+        self._fill_order(task, fields)
+        self._fill_demands(task, fields)
+        self._fill_files(task, fields)
 
-    def _fill_demands(self, task: Task, wishes: TaskFields) -> None:
-        if wishes.needs is not None:
-            task.needs = _words(wishes.needs, "--needs")
-        if wishes.needs_artifact is not None:
-            task.inputs = _words(wishes.needs_artifact, "--needs-artifact")
-        if wishes.covers is not None:
-            numbers = [number for number in wishes.covers if number]
+    def _fill_demands(self, task: Task, fields: TaskFields) -> None:
+        if fields.needs is not None:
+            task.needs = _words(fields.needs, "--needs")
+        if fields.needs_artifact is not None:
+            task.inputs = _words(fields.needs_artifact, "--needs-artifact")
+        if fields.covers is not None:
+            numbers = [number for number in fields.covers if number]
             task.covers = [one.key for one in missions.criteria_numbered(self._mission, numbers)]
         plan = (task.requires, task.instructions)
-        if wishes.require_evidence is not None:
-            task.requires = self._patterns(wishes.require_evidence, "--require-evidence")
-        if wishes.review_instructions is not None:
-            task.instructions = wishes.review_instructions.strip()
+        if fields.require_evidence is not None:
+            task.requires = self._patterns(fields.require_evidence, "--require-evidence")
+        if fields.review_instructions is not None:
+            task.instructions = fields.review_instructions.strip()
         if task.pinned and plan != (task.requires, task.instructions):
             message = f"The verification plan of {task.id} was fixed when work on it began."
             hint = "If it is wrong, have the task rejected or blocked, and replace it."
             raise WaypostError("plan_fixed", message, hint)
 
-    def _fill_order(self, task: Task, wishes: TaskFields) -> None:
-        if wishes.after is not None:
-            keys = (self._successor(name).key for name in wishes.after if name)
+    def _fill_order(self, task: Task, fields: TaskFields) -> None:
+        if fields.after is not None:
+            keys = (self._successor(name).key for name in fields.after if name)
             task.after = list(dict.fromkeys(keys))
-        if wishes.rests_on is not None:
-            self._fill_bases(task, wishes.rests_on)
-        if wishes.parent is not None:
-            parent = self._successor(wishes.parent) if wishes.parent else None
+        if fields.rests_on is not None:
+            self._fill_bases(task, fields.rests_on)
+        if fields.parent is not None:
+            parent = self._successor(fields.parent) if fields.parent else None
             if parent and parent.settled and not task.settled and parent.key != task.parent:
                 raise WaypostError(
                     "wrong_status",
@@ -243,7 +243,7 @@ class _Writer:
             self._batch.get(name) or self._ws.find(Record, name, *near) for name in names if name
         ]
         keys = [record.key for record in found]
-        if self._ws.store.doubts(task) and not set(task.rests_on) <= set(keys):
+        if self._ws.store.suspect_causes(task) and not set(task.rests_on) <= set(keys):
             hint = f"Redo it, or confirm it first: waypost note confirm {task.id}"
             raise WaypostError("suspect", f"{task.id} is suspect, so its bases stay.", hint)
         task.rests_on = [key for key in task.rests_on if key in keys]
@@ -255,17 +255,17 @@ class _Writer:
             task = self._ws.store.get(Task, task.replaced_by)
         return task
 
-    def _fill_files(self, task: Task, wishes: TaskFields) -> None:
-        if wishes.paths is not None:
-            task.paths = self._patterns(wishes.paths, "--paths", in_a_list=True)
-        if wishes.protect is not None:
-            from waypost.checks.protected import Protector
+    def _fill_files(self, task: Task, fields: TaskFields) -> None:
+        if fields.paths is not None:
+            task.paths = self._patterns(fields.paths, "--paths", in_a_list=True)
+        if fields.protect is not None:
+            from waypost.checks.protected import ProtectedFiles
 
-            self._protector = self._protector or Protector(self._ws)
-            patterns = [globs.protected(one, self._ws.root) for one in wishes.protect if one]
+            self._protected = self._protected or ProtectedFiles(self._ws)
+            patterns = [globs.protected(one, self._ws.root) for one in fields.protect if one]
             kept = {pattern: task.guards[pattern] for pattern in patterns if pattern in task.guards}
             new = [pattern for pattern in patterns if pattern not in kept]
-            task.guards = kept | self._protector.declare(self._mission.key, new)
+            task.guards = kept | self._protected.declare(self._mission.key, new)
 
     def _patterns(self, typed: list[str], flag: str, in_a_list: bool = False) -> list[str]:
         return [globs.normalise(one, self._ws.root, flag, in_a_list) for one in typed if one]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from waypost.checks import receipts, trust
 from waypost.checks.fingerprint import Tree
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Batch, Check, Unstable, extend_receipt, run_check
 from waypost.plan import acceptance, transitions
 from waypost.records.base import Record
@@ -24,7 +24,7 @@ class Finding(Struct):
     check: Check
     receipt: Receipt | None = None
     ran: bool = False
-    breaches: list[str] = []
+    violations: list[str] = []
     """Protected files that differ. The check is not run then, since a pass would mislead."""
     trouble: str = ""
     """Why there is no result."""
@@ -36,7 +36,7 @@ class Finding(Struct):
     @property
     def holds(self) -> bool:
         passed = self.receipt.passed if self.receipt else not self.check.command
-        return passed and not self.breaches and not self.stale
+        return passed and not self.violations and not self.stale
 
 
 def mission_checks(ws: Workspace, mission: Mission) -> list[Check]:
@@ -56,7 +56,7 @@ def verify(
 
     An untrusted command refuses them all, unless ``partly``.
     """
-    protector = Protector(ws)
+    protected = ProtectedFiles(ws)
     findings = [Finding(check) for check in wanted]
     by_command: dict[str, list[Finding]] = {}
     for finding in findings:
@@ -69,10 +69,10 @@ def verify(
             finding.untrusted, finding.trouble = True, f"not run. {refusal.message}"
             continue
         own = subject.guards if isinstance(subject, Task) else {}
-        finding.breaches = protector.breaches(own, mission.guards)
-        if finding.check.command and not finding.breaches:
+        finding.violations = protected.violations(own, mission.guards)
+        if finding.check.command and not finding.violations:
             by_command.setdefault(finding.check.command, []).append(finding)
-    tree = Tree(ws.place)
+    tree = Tree(ws.paths)
     with Batch(ws) as batch:
         for group in by_command.values():
             if not fresh:
@@ -116,11 +116,11 @@ def _run(ws: Workspace, batch: Batch, group: list[Finding], before: Tree) -> Tre
                 by_paths[paths] = run_check(
                     ws, longest, fresh=True, retry=_was_met(check), batch=batch
                 )
-                after = Tree(ws.place)
+                after = Tree(ws.paths)
             finding.receipt = by_paths[paths]
         except Unstable as error:
             finding.trouble = str(error)
-            return Tree(ws.place)
+            return Tree(ws.paths)
     return after
 
 

@@ -20,7 +20,7 @@ RESTS_ON = "rests-on"
 RESTING = "resting"
 DISCREDITED = "discredited"
 SUSPECT = "suspect"
-"""Also derived: from each record that rests on a fall it has not cleared, to its mission."""
+"""Also derived: from each record with an uncleared invalidation beneath it, to its mission."""
 
 CLASHING, TWIN, REORDERED = "clashing", "hint:twin", "hint:reordered"
 """To the workspace: from a record with clashes; and, as hints, from one that a merge may have given
@@ -109,7 +109,7 @@ class Record(Part, kw_only=True):
     void: str = ""
     """How it ceased to stand, such as ``retracted``; nothing while it stands."""
     cleared: list[str] = []
-    """The falls beneath it that have been looked into, each as ``key:fall``."""
+    """The invalidations beneath it that have been looked into, each as ``key:id``."""
     extra: dict[str, object] = {}
     """What an imported record said that no other field holds."""
 
@@ -174,14 +174,14 @@ class Record(Part, kw_only=True):
             links.add((DISCREDITED, self.mission, self.head_clock))
         return links
 
-    def fall_ids(self) -> set[str]:
-        return {f"{self.key}:{fall.id}" for fall in self.falls}
+    def invalidation_ids(self) -> set[str]:
+        return {f"{self.key}:{cause.id}" for cause in self.falls}
 
     def uncleared(self, inherited: set[str]) -> list[str]:
-        """Which of the falls beneath it make it suspect. In a cycle its own come back to it."""
+        """Which of the invalidations beneath it make it suspect. In a cycle its own come back to it."""
         if not self.can_be_suspect():
             return []
-        return sorted(inherited.difference(self.cleared, self.fall_ids()))
+        return sorted(inherited.difference(self.cleared, self.invalidation_ids()))
 
     def can_be_suspect(self) -> bool:
         return not self.void

@@ -237,7 +237,7 @@ class Task(Record, kw_only=True):
     """The fingerprint when it was first taken."""
     base_commit: str = ""
     warned: list[str] = []
-    """The falls beneath it when it was last taken. Doing it after those clears them."""
+    """The invalidations beneath it when it was last taken. Doing it after those clears them."""
     seen_to_fail: bool = False
     failure: str = ""
     """The receipt of the failure that still has to be fixed."""

@@ -18,14 +18,14 @@ class CloneStore(LocalStore):
             return
         super().refresh()
         self._take_in_shared()
-        if self.place.abandoned and self.count("redaction", WORKSPACE):
+        if self.paths.abandoned and self.count("redaction", WORKSPACE):
             from waypost.store.maintenance import clear_abandoned
 
             clear_abandoned(self)  # git may have put an older journal back
 
     def _take_in_shared(self) -> None:
         """With nothing new this costs one ``stat``, and one query if there is such a folder."""
-        folder = self.place.shared
+        folder = self.paths.shared
         if self._taking_in or not signature(folder):
             return
         seen = self.ask(lambda index: index.seen(folder, only_notable=True))
@@ -42,19 +42,19 @@ class CloneStore(LocalStore):
             if error.code not in ("not_writable", "disk_full", "outcome_unknown"):
                 raise
             self._settle_and(self._catch_up)  # a rewrite that failed has closed the index
-            if self.follower.position.seq <= 1:  # without those files it would look empty
+            if self.indexer.position.seq <= 1:  # without those files it would look empty
                 raise
             if (notice := f"New shared files are not read yet. {error}") not in self.notices:
                 self.notices.append(notice)
         finally:
             self._taking_in = False
 
-    def disown_tracked_state(self) -> None:
-        local = self.place.local
+    def quarantine_tracked_state(self) -> None:
+        local = self.paths.local
         is_there = os.path.lexists(local) or os.path.islink(os.path.dirname(local))
-        if self._draft or not self.place.is_exposed or not is_there:
+        if self._draft or not self.paths.is_exposed or not is_there:
             return
-        if git_tracks(self.place.home, "local"):
+        if git_tracks(self.paths.home, "local"):
             from waypost.store.sync import quarantine
 
             with self.lock():

@@ -31,15 +31,15 @@ _pinned: dict[str, Config] = {}
 _pinned_tracked: dict[str, dict[str, str]] = {}
 
 
-def of(place: Paths) -> Config:
-    return _pinned.get(place.local) or _read(place)
+def of(paths: Paths) -> Config:
+    return _pinned.get(paths.local) or _read(paths)
 
 
-def pin(place: Paths) -> Config:
+def pin(paths: Paths) -> Config:
     """From now on this process sees these settings, in every worktree of the workspace."""
-    _pinned[place.local] = _read(place)
-    _pinned_tracked[place.local] = _tracked(place, _pinned[place.local])
-    return _pinned[place.local]
+    _pinned[paths.local] = _read(paths)
+    _pinned_tracked[paths.local] = _tracked(paths, _pinned[paths.local])
+    return _pinned[paths.local]
 
 
 def carry_over(old: str, new: str) -> None:
@@ -48,19 +48,19 @@ def carry_over(old: str, new: str) -> None:
         _pinned[new], _pinned_tracked[new] = _pinned[old], _pinned_tracked[old]
 
 
-def tracked_settings(place: Paths) -> dict[str, str]:
+def tracked_settings(paths: Paths) -> dict[str, str]:
     """Those in force that come from a file which git tracks, and so may be anyone's."""
-    return _pinned_tracked[place.local] if place.local in _pinned else _tracked(place, _read(place))
+    return _pinned_tracked[paths.local] if paths.local in _pinned else _tracked(paths, _read(paths))
 
 
-def _tracked(place: Paths, config: Config) -> dict[str, str]:
+def _tracked(paths: Paths, config: Config) -> dict[str, str]:
     values = {name: value for name in RUNNABLE if (value := getattr(config, name))}
     if WRAPPER_VARIABLE in os.environ:
         values.pop("check_wrapper", None)
     if not values:
         return {}
 
-    return values if git_tracks(place.config_root(), "config.toml") else {}
+    return values if git_tracks(paths.config_root(), "config.toml") else {}
 
 
 def handed_down(local: str) -> dict[str, str]:
@@ -69,29 +69,29 @@ def handed_down(local: str) -> dict[str, str]:
     return {WRAPPER_VARIABLE: pinned.check_wrapper} if pinned else {}
 
 
-def workspace_name(place: Paths) -> str:
-    return _from_file(place).workspace
+def workspace_name(paths: Paths) -> str:
+    return _from_file(paths).workspace
 
 
-def set_workspace_name(place: Paths, name: str) -> None:
+def set_workspace_name(paths: Paths, name: str) -> None:
     """The rest of the file stays as it is."""
-    if workspace_name(place) == name:
+    if workspace_name(paths) == name:
         return
     import tomlkit
 
     from waypost.util import files
     from waypost.util.files import read_user_text
 
-    path = os.path.join(place.config_root() or place.root, STATE, "config.toml")
+    path = os.path.join(paths.config_root() or paths.root, STATE, "config.toml")
     is_blank = not files.read_text(path).strip("\ufeff \t\r\n")
     settings = tomlkit.parse("" if is_blank else read_user_text(path))
     settings["workspace"] = name
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    publish_file(place, path, [tomlkit.dumps(settings).encode()])
+    publish_file(paths, path, [tomlkit.dumps(settings).encode()])
 
 
-def _read(place: Paths) -> Config:
-    config = _from_file(place)
+def _read(paths: Paths) -> Config:
+    config = _from_file(paths)
     if (wrapper := os.environ.get(WRAPPER_VARIABLE)) is None:
         return config
     if fault := _fault("check_wrapper", wrapper):
@@ -99,8 +99,8 @@ def _read(place: Paths) -> Config:
     return msgspec.structs.replace(config, check_wrapper=wrapper.strip())
 
 
-def _from_file(place: Paths) -> Config:
-    root = place.config_root()
+def _from_file(paths: Paths) -> Config:
+    root = paths.config_root()
     return _parse(os.path.join(root, STATE, "config.toml")) if root else Config()
 
 

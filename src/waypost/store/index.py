@@ -372,7 +372,7 @@ def refresh_suspects(
     for key, record in records.items():
         for basis in record.rests_on:
             if below := records.get(basis) or get(basis):
-                causes[key] |= below.fall_ids()
+                causes[key] |= below.invalidation_ids()
             if basis not in dependents:
                 causes[key] |= inherited_invalidations(db, basis)
     pending = [key for key in reversed(causes) if causes[key]]

@@ -91,11 +91,13 @@ class Store(ABC):
         """Forget the links of a hint that has been looked into."""
 
     @abstractmethod
-    def _inherited_falls(self, key: str) -> set[str]: ...
+    def _inherited_invalidations(self, key: str) -> set[str]: ...
 
-    def doubts(self, record: Record) -> list[str]:
-        """The falls, each as ``key:fall``, that make a record suspect. None means it is not."""
-        return record.uncleared(self._inherited_falls(record.key)) if record.rests_on else []
+    def suspect_causes(self, record: Record) -> list[str]:
+        """The invalidations that make a record suspect, each as ``key:id``. Empty if it is not."""
+        return (
+            record.uncleared(self._inherited_invalidations(record.key)) if record.rests_on else []
+        )
 
     @abstractmethod
     def search(

@@ -168,7 +168,7 @@ def flush(unflushed: list[int]) -> None:
             os.close(unflushed.pop())
 
 
-def mend_tail(path: str) -> str:
+def repair_tail(path: str) -> str:
     """Make the file end at the end of a line. Returns where a torn write was put, if one was."""
     size = os.path.getsize(path)
     if not size or ending(path, size).endswith(b"\n"):

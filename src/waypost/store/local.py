@@ -27,14 +27,14 @@ _TRIES = 5
 
 
 class LocalStore(Store):
-    def __init__(self, place: Paths) -> None:
+    def __init__(self, paths: Paths) -> None:
         super().__init__()
-        self.place = place
+        self.paths = paths
         self.path = ""
         """The journal."""
-        self.follower = Indexer()
+        self.indexer = Indexer()
         self.commits = 0
-        self.patience = 30.0
+        self.retry_seconds = 30.0
         """For how many seconds a database that was reached, and then lost, is tried again."""
         self._locked = False
         self._unflushed: list[int] | None = None
@@ -50,7 +50,7 @@ class LocalStore(Store):
         with ExitStack() as stack:
             waited = False
             # The home folder too, so that a process from before `git init` is still kept out.
-            for folder in (self.place.common, self.place.home):
+            for folder in (self.paths.common, self.paths.home):
                 if os.path.isdir(folder):
                     waited |= stack.enter_context(files.locked(folder))
             self._locked = True
@@ -69,25 +69,25 @@ class LocalStore(Store):
                     raise self._obstacle
                 yield
             except OSError as error:
-                raise cannot_write(self.place, error, "It was not finished") from None
+                raise cannot_write(self.paths, error, "It was not finished") from None
 
     def relocate(self) -> None:
         """Notice a repository that was made after this store was opened."""
-        if not self.place.top:
-            self.place = Paths(self.place.root)
+        if not self.paths.top:
+            self.paths = Paths(self.paths.root)
 
     def has_state(self) -> bool:
-        return self.place.has_state()
+        return self.paths.has_state()
 
     def begin(self, first_line: bytes) -> bool:
         """Make the journal. False if another has just done so."""
-        self.disown_tracked_state()
-        if self.place.has_journal():
+        self.quarantine_tracked_state()
+        if self.paths.has_journal():
             return True
         try:
-            recovery.begin(self.place, [first_line])
+            recovery.begin(self.paths, [first_line])
         except OSError as error:
-            raise cannot_write(self.place, error) from None
+            raise cannot_write(self.paths, error) from None
         return True
 
     def read_replica(self) -> None:
@@ -96,7 +96,7 @@ class LocalStore(Store):
 
     def _follow(self) -> None:
         """Catch up with the database, if the clone is connected to one."""
-        if self.place.is_connected():
+        if self.paths.is_connected():
             raise WaypostError(
                 "database_unset",
                 f"This workspace is kept in a database, but {DATABASE_URL} is not set.",
@@ -112,23 +112,21 @@ class LocalStore(Store):
     def _is_current(self) -> bool:
         """Whether all is as a finished write leaves it. That takes no lock to see."""
         with suppress(OSError, *BROKEN_INDEX):
-            is_open = self.follower.index is not None and self._obstacle is None
+            is_open = self.indexer.index is not None and self._obstacle is None
             return (
-                is_open
-                and recovery.is_settled(self.place, self.path)
-                and self.follower.is_current()
+                is_open and recovery.is_settled(self.paths, self.path) and self.indexer.is_current()
             )
         return False
 
     def shared_troubles(self) -> dict[str, Seen]:
-        if not signature(self.place.shared):
+        if not signature(self.paths.shared):
             return {}
-        seen = self.ask(lambda index: index.seen(self.place.shared, only_notable=True))
+        seen = self.ask(lambda index: index.seen(self.paths.shared, only_notable=True))
         return {name: one for name, one in seen.items() if one.trouble}
 
     @property
     def epoch(self) -> int:
-        return self.follower.position.epoch
+        return self.indexer.position.epoch
 
     def adopt(self, events: list[Event]) -> int:
         """Store events as another store wrote them. Returns how many of them were new."""
@@ -140,14 +138,14 @@ class LocalStore(Store):
         return len(new)
 
     @abstractmethod
-    def disown_tracked_state(self) -> None:
+    def quarantine_tracked_state(self) -> None:
         """Stop believing ``local`` if git tracks anything in it."""
 
     def _settle_and(self, then: Callable[[], None]) -> None:
         with self.lock():
             with suppress(FileNotFoundError):
-                if self.place.is_exposed and not recovery.is_as_left(self.place):
-                    self.disown_tracked_state()
+                if self.paths.is_exposed and not recovery.is_as_left(self.paths):
+                    self.quarantine_tracked_state()
             for _ in range(_TRIES):
                 with suppress(FileNotFoundError):  # someone is deleting the folder at this moment
                     self.path = self._settle()
@@ -155,78 +153,78 @@ class LocalStore(Store):
                     return
                 self.close()
             # They keep at it, so work on the mirror. The next command that can links to it again.
-            if not os.path.exists(self.place.mirror):
-                raise recovery.missing(self.place)
-            self.path = self.place.mirror
-            journal.mend_tail(self.path)
+            if not os.path.exists(self.paths.mirror):
+                raise recovery.missing(self.paths)
+            self.path = self.paths.mirror
+            journal.repair_tail(self.path)
             then()
 
     def _settle(self) -> str:
         self._obstacle = None
         try:
-            return recovery.settle(self.place, self.notices)
+            return recovery.settle(self.paths, self.notices)
         except FileNotFoundError:
             raise
         except FileExistsError as error:  # makedirs says this of a folder removed under it
             raise FileNotFoundError(*error.args) from None
         except OSError as error:  # nothing can be written, so read the fullest copy as it is
             self._obstacle = error
-            copies = self.place.journals() + [self.place.mirror] * os.path.exists(self.place.mirror)
+            copies = self.paths.journals() + [self.paths.mirror] * os.path.exists(self.paths.mirror)
             if not copies:
                 raise
             return max(copies, key=lambda path: (journal.epoch_of(path), os.path.getsize(path)))
 
     def _catch_up(self) -> None:
         try:
-            if self.follower.catch_up(self.path):
+            if self.indexer.catch_up(self.path):
                 return
         except BROKEN_INDEX:
-            self.follower.rebuild(self.path)
+            self.indexer.rebuild(self.path)
             return
-        known = self.follower.position
+        known = self.indexer.position
         self._start_again()
-        now = self.follower.position
+        now = self.indexer.position
         if known.epoch == now.epoch and known.clock > now.clock:
             self.notices.append(f"{self.path} has lost its last writes: something cut it short.")
 
     def _start_again(self) -> None:
         """Rebuild the index, after taking from it what the journal has lost."""
-        self.disown_tracked_state()  # the index may be a stranger's
-        if self.follower.index:
+        self.quarantine_tracked_state()  # the index may be a stranger's
+        if self.indexer.index:
             try:
                 if self._obstacle:
                     raise self._obstacle
-                indexed = self.follower.index.all_events()
+                indexed = self.indexer.index.all_events()
                 self.close()
-                recovery.salvage(self.place, self.path, indexed, self.notices)
+                recovery.salvage(self.paths, self.path, indexed, self.notices)
             except (FileNotFoundError, *BROKEN_INDEX):
                 pass
             except OSError:  # the old index may be their only copy, until the disk has room again
-                self.follower.read_into_memory(self.path)
+                self.indexer.read_into_memory(self.path)
                 return
-        self.follower.rebuild(self.path)
+        self.indexer.rebuild(self.path)
 
     def rebuild_if_unsound(self) -> None:
         """Look for damage that no everyday command has met yet, in the index or in the journal."""
         with self.lock():
             verdict = self.ask(lambda index: index.db.execute("PRAGMA integrity_check").fetchone())
-            if verdict != ("ok",) or self.follower.scan().faults != self.follower.position.faults:
+            if verdict != ("ok",) or self.indexer.scan().faults != self.indexer.position.faults:
                 self._settle_and(self._start_again)
 
     def ask(self, question: Callable[[Index], T]) -> T:
         """Put a question to the index, rebuilding it if that shows it to be corrupt."""
-        if self.follower.index is None and not self._draft:
+        if self.indexer.index is None and not self._draft:
             self.refresh()
         # On a full disk a new index may fail as the old one did.
         drafted = self._draft.events if self._draft else []
         for remedy in (Indexer.rebuild, Indexer.rebuild_in_memory):
             with suppress(*BROKEN_INDEX):
-                return question(self.follower.including(drafted))
-            self._settle_and(partial(self._mend, remedy))
-        return question(self.follower.including(drafted))
+                return question(self.indexer.including(drafted))
+            self._settle_and(partial(self._repair, remedy))
+        return question(self.indexer.including(drafted))
 
-    def _mend(self, remedy: Callable[[Indexer, str], None]) -> None:
-        remedy(self.follower, self.path)
+    def _repair(self, remedy: Callable[[Indexer, str], None]) -> None:
+        remedy(self.indexer, self.path)
 
     @contextmanager
     def transaction(self, actor: str) -> Iterator[None]:
@@ -244,13 +242,13 @@ class LocalStore(Store):
                         self._commit(draft)
                 finally:
                     self._draft = None
-                    self.follower.forget_draft()
+                    self.indexer.forget_draft()
         finally:
             self._flush()
 
     def _begin_draft(self, actor: str) -> Draft:
         self.refresh()
-        position = self.follower.position
+        position = self.indexer.position
         if not position.seq:
             raise WaypostError(
                 "state_missing",
@@ -275,24 +273,22 @@ class LocalStore(Store):
         )
 
     def _commit(self, draft: Draft) -> None:
-        transaction = journal.Transaction(
-            self.follower.position.seq + 1, random_hex(), draft.events
-        )
+        transaction = journal.Transaction(self.indexer.position.seq + 1, random_hex(), draft.events)
         line = journal.encode(transaction)
         self._append(line)
         self.commits += 1
-        self.follower.commit(line, transaction)
+        self.indexer.commit(line, transaction)
 
     def _append(self, line: bytes) -> None:
         try:
             for tries_left in reversed(range(_TRIES)):
-                if not tries_left and os.path.exists(self.place.mirror):
-                    self.path = self.place.mirror
+                if not tries_left and os.path.exists(self.paths.mirror):
+                    self.path = self.paths.mirror
                 if self._obstacle:
                     raise self._obstacle
                 with suppress(FileNotFoundError):
                     if journal.append(self.path, line, self._unflushed):
-                        recovery.update_mirror(self.place, self.path)
+                        recovery.update_mirror(self.paths, self.path)
                         return
                 # The journal was deleted under us. The mirror may have got the line, or not.
                 self._settle_and(self.close)
@@ -302,10 +298,10 @@ class LocalStore(Store):
         except journal.NotUndone as error:
             raise self._unknown(error) from None
         except OSError as error:
-            raise cannot_write(self.place, error) from None
+            raise cannot_write(self.paths, error) from None
 
     def _ends_with(self, line: bytes) -> bool:
-        for path in (self.path, self.place.mirror):
+        for path in (self.path, self.paths.mirror):
             with suppress(FileNotFoundError):
                 return journal.ending(path, os.path.getsize(path)) == journal.ending_of(line)
         return False
@@ -333,9 +329,9 @@ class LocalStore(Store):
 
     def dismiss(self, hint: str) -> None:
         with suppress(OSError, *BROKEN_INDEX):  # it is then only looked into again
-            self.follower.including([]).dismiss(hint)
+            self.indexer.including([]).dismiss(hint)
 
-    def _inherited_falls(self, key: str) -> set[str]:
+    def _inherited_invalidations(self, key: str) -> set[str]:
         return self.ask(lambda index: inherited_invalidations(index.db, key))
 
     def search(
@@ -348,7 +344,7 @@ class LocalStore(Store):
 
     def rebuild_index(self) -> None:
         with self.lock():
-            self.follower.rebuild(self.path)
+            self.indexer.rebuild(self.path)
 
     def index_path(self) -> str:
         return recovery.index_files(self.path)[0]
@@ -370,7 +366,7 @@ class LocalStore(Store):
 
     def beat(self, name: str) -> None:
         with suppress(OSError):
-            self.place.folder("beats")
+            self.paths.folder("beats")
             open(self._beat_file(name), "ab").close()
             os.utime(self._beat_file(name))
 
@@ -381,21 +377,21 @@ class LocalStore(Store):
 
     def _beat_file(self, name: str) -> str:
         # A recovered journal has a fresh name. So must this, or it stops `git stash pop`.
-        return os.path.join(self.place.local, "beats", digest_of(name, os.path.basename(self.path)))
+        return os.path.join(self.paths.local, "beats", digest_of(name, os.path.basename(self.path)))
 
     def damage(self) -> str:
-        if self.follower.position.faults or not self.follower.position.seq:
+        if self.indexer.position.faults or not self.indexer.position.seq:
             return "The journal is damaged, so records may be missing. See: waypost validate"
         if any(one.incomplete for one in self.shared_troubles().values()):
             return "Some shared events are damaged or missing. See: waypost validate"
         return ""
 
     def close(self) -> None:
-        self.follower.close()
+        self.indexer.close()
 
 
-def cannot_write(place: Paths, error: OSError, outcome: str = NOTHING_RECORDED) -> WaypostError:
-    message = f"{outcome}: {place.local} cannot be written ({error.strerror})."
+def cannot_write(paths: Paths, error: OSError, outcome: str = NOTHING_RECORDED) -> WaypostError:
+    message = f"{outcome}: {paths.local} cannot be written ({error.strerror})."
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return WaypostError("disk_full", message, "Free some space and run the command again.")
     hint = "Allow writing to that folder (in a sandbox, add it to the writable ones)."

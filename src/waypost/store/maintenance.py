@@ -29,29 +29,30 @@ def initialise(store: LocalStore, actor: str) -> bool:
     if store.has_state():
         return False
     with store.lock():
-        return not store.place.has_state() and store.begin(first_line(1, actor, store.now()))
+        return not store.paths.has_state() and store.begin(first_line(1, actor, store.now()))
 
 
 def reset(store: LocalStore, actor: str, purge: bool, epoch: int = 0) -> str:
     """Begin a new epoch. Returns the folder that holds the old state, unless it was purged."""
     import shutil
 
-    place = store.place
+    paths = store.paths
     with store.rewriting():
-        if recovery.mirror_is_read_only(place):
+        if recovery.mirror_is_read_only(paths):
             raise WaypostError(
                 "not_writable",
-                f"Nothing was reset: {place.vault} is read-only, and would bring the state back.",
+                f"Nothing was reset: {paths.git_state} is read-only, "
+                "and would bring the state back.",
                 "Allow writing to that folder, or run this outside the sandbox.",
             )
         live = store.path
         ended = journal.epoch_of(live)
         store.close()
-        kept_in = "" if purge else archive(place, ended, journal.lines(live))
-        recovery.rewrite(place, live, [first_line(epoch or ended + 1, actor, store.now())])
-        for name in files.names_in(place.local):
+        kept_in = "" if purge else archive(paths, ended, journal.lines(live))
+        recovery.rewrite(paths, live, [first_line(epoch or ended + 1, actor, store.now())])
+        for name in files.names_in(paths.local):
             if name in ("logs", "beats", "checks") or name.startswith("damaged-"):
-                path = os.path.join(place.local, name)
+                path = os.path.join(paths.local, name)
                 if not purge:
                     shutil.move(path, kept_in)
                 elif os.path.isdir(path):
@@ -59,23 +60,23 @@ def reset(store: LocalStore, actor: str, purge: bool, epoch: int = 0) -> str:
                 else:
                     files.remove(path)
         if purge:
-            for folder in place.writable_folders():
+            for folder in paths.writable_folders():
                 shutil.rmtree(os.path.join(folder, _ARCHIVE), ignore_errors=True)
             clear_abandoned(store)
     return kept_in
 
 
-def archive(place: Paths, epoch: int, lines: Iterable[bytes]) -> str:
+def archive(paths: Paths, epoch: int, lines: Iterable[bytes]) -> str:
     """Keep the journal of an epoch that is over. Returns its folder."""
-    parent = next(iter(place.writable_folders()), place.local)
+    parent = next(iter(paths.writable_folders()), paths.local)
     folder = os.path.join(parent, _ARCHIVE, f"{epoch}-{random_hex(4)}")
     os.makedirs(folder)
     files.replace(os.path.join(folder, JOURNAL), lines)
     return folder
 
 
-def writable_archives(place: Paths) -> list[str]:
-    parents = [os.path.join(folder, _ARCHIVE) for folder in place.writable_folders()]
+def writable_archives(paths: Paths) -> list[str]:
+    parents = [os.path.join(folder, _ARCHIVE) for folder in paths.writable_folders()]
     return [os.path.join(parent, name) for parent in parents for name in files.names_in(parent)]
 
 
@@ -111,7 +112,7 @@ def examine(store: LocalStore) -> Findings:
         if not seq:
             findings.errors.append(f"{store.path} holds nothing, not even its first line")
     findings.shared_errors = [
-        describe_trouble(store.place.shared, name, seen.trouble)
+        describe_trouble(store.paths.shared, name, seen.trouble)
         for name, seen in store.shared_troubles().items()
     ]
     findings.warnings = [
@@ -127,7 +128,7 @@ def repair(store: LocalStore) -> str:
         store.rebuild_if_unsound()
         store.close()
         # A mirror that is a copy may still have the lines whole.
-        store.path = recovery.settle(store.place, store.notices, thorough=True)
+        store.path = recovery.settle(store.paths, store.notices, thorough=True)
         entries = list(journal.entries(store.path))
         damaged = [entry for entry in entries if isinstance(entry, bytes)]
         aside = journal.set_aside(store.path, damaged) if damaged else ""
@@ -136,7 +137,7 @@ def repair(store: LocalStore) -> str:
             transaction.seq = seq
         lines = list(erasures.redacted([*whole.values()]))
         lines = lines or [journal.first_line(1, "waypost", store.now())]
-        recovery.rewrite(store.place, store.path, lines)
+        recovery.rewrite(store.paths, store.path, lines)
     return aside
 
 
@@ -145,26 +146,26 @@ def redact(store: LocalStore, actor: str, keys: set[str], text: str) -> int:
 
     Returns the number of values erased.
     """
-    place = store.place
+    paths = store.paths
     with store.rewriting():
         events = store.log(None)[0] if text else [e for key in keys for e in store.history(key)]
         erased = _to_erase(events, text)
         leaks = {text} if text else erasures.with_lines(erasures.texts_left(events, erased))
         # Logs first: once the journal is clean, a repeat would not know what to look for.
-        erasures.scrub_folder(place.local, leaks)
+        erasures.scrub_folder(paths.local, leaks)
         clear_abandoned(store, leaks)
         if erased:
             with store.transaction(actor):
                 store.add(Redaction(erased=erased))
         store.close()
-        recovery.rewrite(place, store.path, erasures.redacted(_scrubbed(store.path, leaks)))
-        if recovery.mirror_is_read_only(place):
+        recovery.rewrite(paths, store.path, erasures.redacted(_scrubbed(store.path, leaks)))
+        if recovery.mirror_is_read_only(paths):
             store.notices.append(
-                f"{place.mirror} is read-only here and still holds the text. "
+                f"{paths.mirror} is read-only here and still holds the text. "
                 "Run this command again where it can be written."
             )
         if text:
-            _redact_archives(place, text)
+            _redact_archives(paths, text)
             if any(_holds(event, text) for event in store.log(None)[0]):
                 store.notices.append(
                     "The text is also in an id, a name or a path, which cannot be erased. "
@@ -203,8 +204,8 @@ def _scrubbed(path: str, leaks: set[str]) -> list[journal.Entry]:
     ]
 
 
-def _redact_archives(place: Paths, text: str) -> None:
-    for folder in writable_archives(place):
+def _redact_archives(paths: Paths, text: str) -> None:
+    for folder in writable_archives(paths):
         erasures.scrub_folder(folder, {text})
         if os.path.exists(path := os.path.join(folder, JOURNAL)):
             entries = _scrubbed(path, {text})
@@ -214,7 +215,7 @@ def _redact_archives(place: Paths, text: str) -> None:
 
 def clear_abandoned(store: LocalStore, leaks: set[str] | None = None) -> None:
     """Take erased text out of the folder that was left. Nothing reads its journal or index."""
-    folder = store.place.abandoned
+    folder = store.paths.abandoned
     if not folder or os.path.realpath(folder) != folder:
         return
     names = [name for name in files.names_in(folder) if name.startswith(("journal", "index."))]

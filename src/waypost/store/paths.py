@@ -38,42 +38,46 @@ class Paths:
         self.top, self.git_dir = _find_git(root)
         """The top of the git worktree and its own git folder, or nothing outside git."""
         self.common = _common_dir(self.git_dir) if self.git_dir else ""
-        self.vault = ""
+        self.git_state = ""
         """Where the journal has a second name, out of reach of ``git clean``."""
         self.home = root
         """The same folder as ``root``, in the main checkout."""
         self.is_workers_tree = dirname(self.top).endswith(os.sep + join("local", WORKTREES))
         if self.top:
             inner = root[len(self.top) :].strip(os.sep)
-            self.vault = join(self.common, "waypost", *(("in", inner) if inner else ()))
+            self.git_state = join(self.common, "waypost", *(("in", inner) if inner else ()))
             state = dirname(dirname(dirname(self.top)))
             self.is_workers_tree &= self.common != self.git_dir and (
-                state == self.vault or basename(state) == STATE
+                state == self.git_state or basename(state) == STATE
             )
-            if self.is_workers_tree and state != self.vault:  # a submodule's .git would not tell
+            if (
+                self.is_workers_tree and state != self.git_state
+            ):  # a submodule's .git would not tell
                 self.home = dirname(state)
             elif self.common != self.git_dir:
                 main = _main_checkout(self.common)
-                self.home = os.path.normpath(join(main, inner)) if main else self.vault
-        self.moved_marker = join(self.vault, "moved") if self.vault else ""
-        """It is there once git was found to track ``local``, which the vault holds from then on."""
+                self.home = os.path.normpath(join(main, inner)) if main else self.git_state
+        self.moved_marker = join(self.git_state, "moved") if self.git_state else ""
+        """It is there once git was found to track ``local``, which then moves to ``git_state``."""
         has_moved = os.path.exists(self.moved_marker)
-        in_vault = self.home == self.vault or has_moved
-        self.local = join(self.vault, "local") if in_vault else join(self.home, STATE, "local")
+        in_git_state = self.home == self.git_state or has_moved
+        self.local = (
+            join(self.git_state, "local") if in_git_state else join(self.home, STATE, "local")
+        )
         self.abandoned = join(self.home, STATE, "local") if has_moved else ""
         """Where ``local`` was until then."""
         self.shared = join(self.home if self.is_workers_tree else root, STATE, "shared")
-        self.mirror = join(self.vault, JOURNAL) if self.vault else ""
+        self.mirror = join(self.git_state, JOURNAL) if self.git_state else ""
 
     @property
     def is_exposed(self) -> bool:
         """Whether ``local`` is in a checkout, where git could put files into it."""
-        return bool(self.vault) and dirname(self.local) != self.vault
+        return bool(self.git_state) and dirname(self.local) != self.git_state
 
     @property
     def private_folders(self) -> list[str]:
         """Where this clone keeps what git never sees, with the safer from ``git clean`` first."""
-        return [folder for folder in (self.vault, self.local) if folder]
+        return [folder for folder in (self.git_state, self.local) if folder]
 
     def writable_folders(self) -> list[str]:
         return [folder for folder in self.private_folders if os.access(folder, os.W_OK)]
@@ -161,11 +165,11 @@ def locate(start: str, exact: bool) -> Paths:
         raise WaypostError("no_workspace", f"{start} is not a directory.", "Check --root.")
     folder = start
     while not exact:
-        place = Paths(folder)
-        if isdir(join(folder, STATE)) or place.has_state():
-            return place
+        paths = Paths(folder)
+        if isdir(join(folder, STATE)) or paths.has_state():
+            return paths
         # A submodule belongs to the project around it; any other repository stands alone.
-        if folder == dirname(folder) or (folder == place.top and not _is_submodule(place.common)):
+        if folder == dirname(folder) or (folder == paths.top and not _is_submodule(paths.common)):
             break
         folder = dirname(folder)
     return Paths(start)
@@ -198,21 +202,21 @@ def _is_submodule(common: str) -> bool:
     return join(".git", "modules", "") in common
 
 
-def clone_id(place: Paths) -> str:
+def clone_id(paths: Paths) -> str:
     """The same in all its worktrees. A copy of the folder has the token, but another path."""
-    return digest_of(_token(place), place.local)
+    return digest_of(_token(paths), paths.local)
 
 
-def checkout_id(place: Paths) -> str:
-    return digest_of(_token(place), place.root)
+def checkout_id(paths: Paths) -> str:
+    return digest_of(_token(paths), paths.root)
 
 
-def _token(place: Paths) -> str:
+def _token(paths: Paths) -> str:
     """Kept out of reach of ``git clean`` where that can be."""
-    paths = [os.path.join(folder, "clone") for folder in place.private_folders]
-    known = next(filter(None, map(files.read_text, paths)), "")
+    copies = [os.path.join(folder, "clone") for folder in paths.private_folders]
+    known = next(filter(None, map(files.read_text, copies)), "")
     token = known or random_hex()
-    for path in paths:
+    for path in copies:
         if files.read_text(path):
             break
         with suppress(OSError):
@@ -240,9 +244,9 @@ def _tracked_paths(root: str) -> list[str]:
     return _tracked_by_root[root][1]
 
 
-def publish_file(place: Paths, path: str, chunks: Sequence[bytes]) -> None:
+def publish_file(paths: Paths, path: str, chunks: Sequence[bytes]) -> None:
     """Draft it in ``local``, so that a kill leaves nothing that git sees or a redaction misses."""
-    draft = os.path.join(place.local, f"{random_hex(4)}.tmp")
+    draft = os.path.join(paths.local, f"{random_hex(4)}.tmp")
     try:
         files.replace(draft, chunks)
         os.replace(draft, path)

@@ -44,27 +44,27 @@ class Shared(Struct):
 def keep_up(store: LocalStore, leak: str = "") -> Shared:
     """Share, if this checkout has shared before. A failure undoes nothing, and is only told."""
     try:
-        shared = share(store, leak) if store.place.shared_names() else Shared()
+        shared = share(store, leak) if store.paths.shared_names() else Shared()
     except (OSError, WaypostError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
         risk = " Its files may still hold erased text." * bool(store.count("redaction", WORKSPACE))
         store.notices.append(
-            f"Nothing was shared in {store.place.shared}: {cause}{risk} To try again: waypost share"
+            f"Nothing was shared in {store.paths.shared}: {cause}{risk} To try again: waypost share"
         )
         return Shared()
     if shared.written:
-        store.notices.append(f"Shared {plural(shared.events, 'event')} in {store.place.shared}.")
+        store.notices.append(f"Shared {plural(shared.events, 'event')} in {store.paths.shared}.")
     return shared
 
 
 def share(store: LocalStore, leak: str = "", drop_older: bool = False) -> Shared:
     """A file that holds redacted text or ``leak`` is replaced: a changed one could conflict."""
-    folder = store.place.shared
+    folder = store.paths.shared
     if os.path.islink(folder) or os.path.islink(os.path.dirname(folder)):
         raise WaypostError("linked", f"{folder} is behind a link.", "Make it a plain folder.")
     with store.lock():
         store.refresh()
-        marks = {name: signature(os.path.join(folder, name)) for name in store.place.shared_names()}
+        marks = {name: signature(os.path.join(folder, name)) for name in store.paths.shared_names()}
         since, counted = _last_share(store, marks)
         erased, present = erasures.known_to(store), set[str]()
         result, has_epoch = Shared(), bool(counted)
@@ -77,7 +77,7 @@ def share(store: LocalStore, leak: str = "", drop_older: bool = False) -> Shared
                 has_epoch |= batch.epoch == store.epoch
             elif batch.trouble:  # not all of it is in the journal, so it cannot be written anew
                 with open(path, "rb") as file:
-                    publish_file(store.place, path, [erasures.scrub(file.read(), leaks)])
+                    publish_file(store.paths, path, [erasures.scrub(file.read(), leaks)])
             else:
                 result.removed.append(name)
         last, events = store.ask(lambda index: index.events_after(since))
@@ -85,7 +85,7 @@ def share(store: LocalStore, leak: str = "", drop_older: bool = False) -> Shared
         if lacking or not has_epoch:
             repeated = (not since and _has_shared(store)) or any(e.via == "shared" for e in lacking)
             rows = store.ask(lambda index: [_outgoing(index, event) for event in lacking])
-            result.written = _write_shared_files(store.place, store.epoch, rows, repeated)
+            result.written = _write_shared_files(store.paths, store.epoch, rows, repeated)
             result.events = len(rows)
         files.remove(*(os.path.join(folder, name) for name in result.removed))
         _note_share(store, last, [*marks.keys() - set(result.removed)], result.written)
@@ -130,7 +130,7 @@ def _last_share(store: LocalStore, marks: dict[str, str]) -> tuple[int, set[str]
 
 def _note_share(store: LocalStore, last: int, older: list[str], new: list[str]) -> None:
     """The new files are noted as read too, so that the next command need not read them back."""
-    folder = store.place.shared
+    folder = store.paths.shared
     noted = {name: Seen(signature(os.path.join(folder, name))) for name in (*older, *new)}
     with suppress(sqlite3.OperationalError):
         store.ask(lambda index: index.note_seen(_memo(store), noted | {"": Seen(str(last))}))
@@ -141,7 +141,7 @@ def _note_share(store: LocalStore, last: int, older: list[str], new: list[str]) 
 
 
 def _memo(store: LocalStore) -> str:
-    return f"{store.place.shared} written"
+    return f"{store.paths.shared} written"
 
 
 def _has_shared(store: LocalStore) -> bool:
@@ -149,7 +149,7 @@ def _has_shared(store: LocalStore) -> bool:
 
 
 def _marker(store: LocalStore) -> str:
-    return os.path.join(store.place.vault or store.place.local, "has-shared")
+    return os.path.join(store.paths.git_state or store.paths.local, "has-shared")
 
 
 class _Heading(Struct, omit_defaults=True):
@@ -207,14 +207,14 @@ def _heading(line: bytes) -> _Heading | None:
 
 
 def _write_shared_files(
-    place: Paths, epoch: int, events: Iterable[SharedEvent], repeated: bool
+    paths: Paths, epoch: int, events: Iterable[SharedEvent], repeated: bool
 ) -> list[str]:
     """Returns the new files' names. ``repeated`` says that some events were in a file before.
 
     Git takes a new file that is half like a deleted one for a rename, and two renames of one file
     conflict. So such a file is padded until it is mostly unlike any other.
     """
-    os.makedirs(place.shared, exist_ok=True)
+    os.makedirs(paths.shared, exist_ok=True)
     names = []
     for lines in _parts(events):
         name = random_hex()
@@ -222,7 +222,7 @@ def _write_shared_files(
         padding = name * (size * 5 // 4 // len(name) + 4) if repeated else ""
         heading = msgspec.json.encode(_Heading(FORMAT, epoch, len(lines), padding)) + b"\n"
         names.append(f"{name}.jsonl")
-        publish_file(place, os.path.join(place.shared, names[-1]), [heading, *lines])
+        publish_file(paths, os.path.join(paths.shared, names[-1]), [heading, *lines])
     return names
 
 
@@ -239,10 +239,10 @@ def _parts(events: Iterable[SharedEvent]) -> Iterator[list[bytes]]:
 
 
 def take_in_arrivals(store: LocalStore) -> None:
-    folder = store.place.shared
+    folder = store.paths.shared
     mark = signature(folder)
     seen = store.ask(lambda index: index.seen(folder))
-    marks = {name: signature(os.path.join(folder, name)) for name in store.place.shared_names()}
+    marks = {name: signature(os.path.join(folder, name)) for name in store.paths.shared_names()}
     changed = [name for name in marks if name not in seen or seen[name].mark != marks[name]]
     if changed:  # what was held back may now have all that it needs
         names = {*changed, *(name for name in marks if name in seen and seen[name].trouble)}
@@ -264,7 +264,7 @@ def take_in_arrivals(store: LocalStore) -> None:
 def _take_in_batches(store: LocalStore, batches: dict[str, Batch]) -> None:
     newest = max(batch.epoch for batch in batches.values())
     if newest > store.epoch:
-        was_empty = store.follower.position.seq <= 1
+        was_empty = store.indexer.position.seq <= 1
         archive = maintenance.reset(store, "waypost", purge=False, epoch=newest)
         store.refresh()
         if not was_empty:
@@ -331,37 +331,39 @@ def _was_interrupted(store: LocalStore) -> bool:
 def _carry_out_redactions(store: LocalStore) -> None:
     with store.rewriting():
         entries = list(journal.entries(store.path))
-        erasures.scrub_logs(store.place.local, entries)
+        erasures.scrub_logs(store.paths.local, entries)
         store.close()
-        recovery.rewrite(store.place, store.path, erasures.redacted(entries))
+        recovery.rewrite(store.paths, store.path, erasures.redacted(entries))
     store.refresh()
 
 
 def quarantine(store: LocalStore) -> None:
     """The mirror holds what this clone wrote. The marker comes last, so a kill repeats this."""
-    place, old = store.place, store.place.local
+    paths, old = store.paths, store.paths.local
     # A link could lead to another project's journal, which `share` would then publish.
     journals = [
-        one for one in place.journals() if os.path.realpath(one) == one and os.path.isfile(one)
+        one for one in paths.journals() if os.path.realpath(one) == one and os.path.isfile(one)
     ]
     store.close()
-    place.local = os.path.join(place.vault, "local")
+    paths.local = os.path.join(paths.git_state, "local")
     try:
-        recovery.begin_from_mirror(place)
+        recovery.begin_from_mirror(paths)
         store.refresh()
         for path in journals:
             if journal.epoch_of(path) >= store.epoch:
                 take_in(store, _valid_events(path), "shared")
-        files.replace(place.moved_marker, [])
+        files.replace(paths.moved_marker, [])
     except OSError as error:
-        place.local = old
-        message = f"Git tracks {old}, and {place.vault} cannot take its place ({error.strerror})."
+        paths.local = old
+        message = (
+            f"Git tracks {old}, and {paths.git_state} cannot take its place ({error.strerror})."
+        )
         raise WaypostError("not_writable", message, "Allow writing to that folder.") from None
-    place.abandoned = old
-    config.carry_over(old, place.local)
+    paths.abandoned = old
+    config.carry_over(old, paths.local)
     store.notices.append(
         f"Git tracks {old}, so it may be anyone's. Its records now count as shared ones, and this "
-        f"clone keeps its state in {place.local}. Untrack the folder, and use: waypost share"
+        f"clone keeps its state in {paths.local}. Untrack the folder, and use: waypost share"
     )
 
 

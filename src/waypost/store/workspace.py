@@ -44,11 +44,11 @@ class Workspace:
         """The run of the loop that this process is, while it is one."""
         self.say: Callable[[str], None] = lambda _: None
         """Where a long operation reports its progress."""
-        self.meter: Callable[[int, int], None] = lambda done, total: None
+        self.show_progress: Callable[[int, int], None] = lambda done, total: None
         """Where an import or a judge reports how much of its work is done."""
-        self.pulse: Callable[[str], None] | None = None
+        self.heartbeat: Callable[[str], None] | None = None
         """Called often with a check's command while it runs. Raising ends a check of our own."""
-        self.pour: Callable[[Iterable[bytes]], None] | None = None
+        self.write_output: Callable[[Iterable[bytes]], None] | None = None
         """Where an export's bytes go as they are. Without it they are part of the reply."""
 
     @classmethod
@@ -65,17 +65,17 @@ class Workspace:
     def at(self, root: str) -> "Workspace":
         """The same view with a store of its own, for another thread or another worktree."""
         other = Workspace(open_store(Paths(root)), self.actor, self.mission_name, self.run_name)
-        other.store.patience = self.store.patience
-        other.say, other.pulse, other.loop_key = self.say, self.pulse, self.loop_key
+        other.store.retry_seconds = self.store.retry_seconds
+        other.say, other.heartbeat, other.loop_key = self.say, self.heartbeat, self.loop_key
         return other
 
     @property
-    def place(self) -> Paths:
-        return self.store.place
+    def paths(self) -> Paths:
+        return self.store.paths
 
     @property
     def root(self) -> str:
-        return self.store.place.root
+        return self.store.paths.root
 
     @property
     def is_person(self) -> bool:
@@ -91,7 +91,7 @@ class Workspace:
     @property
     def clone(self) -> str:
         """Which of a database's clones this is. Nothing without a database."""
-        return self._identity() if self.place.is_connected() else ""
+        return self._identity() if self.paths.is_connected() else ""
 
     def is_here(self, record: "Run | Reminder") -> bool:
         """Whether its processes and files are this clone's, and not another's or a stranger's."""
@@ -99,7 +99,7 @@ class Workspace:
 
     def _identity(self) -> str:
 
-        return clone_id(self.place)
+        return clone_id(self.paths)
 
     def transaction(self) -> AbstractContextManager[None]:
         if self.run_name or self.loop_key:
@@ -149,13 +149,13 @@ class Workspace:
         raise WaypostError("not_found", f"No {kind} has the id {line(name, 80)!r}.", hint)
 
 
-def open_store(place: Paths) -> LocalStore:
+def open_store(paths: Paths) -> LocalStore:
     """Every store is made here. Nothing is read, and no connection is made, until it is used."""
     if url := os.environ.get(DATABASE_URL, "").strip():
         from waypost.store.postgres.store import PostgresStore
 
-        return PostgresStore(place, url)
-    return CloneStore(place)
+        return PostgresStore(paths, url)
+    return CloneStore(paths)
 
 
 def session_actor(host: str, session: str) -> str:

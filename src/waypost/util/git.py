@@ -101,13 +101,13 @@ class Guard:
         self,
         *args: str,
         seconds: float,
-        pulse: Callable[[], None] | None = None,
+        heartbeat: Callable[[], None] | None = None,
         stdin: str | None = None,
         env: Env | None = None,
     ) -> str:
         """For a command that calls the person's hooks or signer, which may do anything.
 
-        A keeper limits its time and output, and ends all that it started when the loop ends.
+        A watchdog limits its time and output, and ends all that it started when the loop ends.
         """
         from waypost.util import shell
 
@@ -115,7 +115,7 @@ class Guard:
         # Git's own housekeeping could be ended halfway, along with what a hook left behind.
         command = [*_GIT, "-c", "gc.auto=0", "-c", "maintenance.auto=false", *args]
         job = shell.Command(command, self.top, seconds, os.devnull, _environment(env), stdin)
-        result = shell.run_and_linger(job, pulse)
+        result = shell.run_and_linger(job, heartbeat)
         said = tail(result.output.strip(), 1_500)
         if result.timed_out:
             raise GitError(

@@ -8,16 +8,16 @@ from contextlib import suppress
 
 import psutil
 
-_DETACHED_KEEPER = ["waypost.util.watchdog", "detached"]
+_DETACHED_WATCHDOG = ["waypost.util.watchdog", "detached"]
 
 
 def descendants() -> list[psutil.Process]:
-    """All below this keeper, except a check that is meant to outlive whoever asked for it."""
+    """All below this watchdog, except a check that is meant to outlive whoever asked for it."""
     below = {*psutil.Process().children(recursive=True), *in_session(os.getpid())}
     below.discard(psutil.Process())
     for process in list(below):
         with suppress(psutil.Error):
-            if process.cmdline()[-2:] == _DETACHED_KEEPER:
+            if process.cmdline()[-2:] == _DETACHED_WATCHDOG:
                 below -= {process, *process.children(recursive=True)}
     return list(below)
 
@@ -33,7 +33,7 @@ def in_session(leader: int) -> list[psutil.Process]:
 
 
 def orphans(leader: int, variable: str, value: str) -> list[psutil.Process]:
-    """What is left of a dead keeper's session. The variable rules out a reused process id."""
+    """What is left of a dead watchdog's session. The variable rules out a reused process id."""
     found = []
     for process in in_session(leader):
         with suppress(psutil.Error):

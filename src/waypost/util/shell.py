@@ -39,7 +39,7 @@ class Command(msgspec.Struct):
     input: str | None = None
     tail_bytes: int = 4_000
     linger: bool = False
-    """After a success, let what the command started run on, until the keeper is dismissed."""
+    """After a success, let what the command started run on, until the watchdog is dismissed."""
     keep: str = ""
     """Lines that hold this text stay in the result's output, even from before its tail."""
 
@@ -64,7 +64,7 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
 
 
 class Watchdog:
-    """A keeper that waits for its job, so that it can be put on record before anything runs.
+    """A watchdog that waits for its job, so that it can be put on record before anything runs.
 
     Given a file to answer in, it is detached and outlives us. Otherwise it is tied to this process,
     and ends its command as soon as we die or leave the ``with`` block.
@@ -92,28 +92,28 @@ class Watchdog:
             self._process.stdin.write(json.dumps(msgspec.structs.asdict(job)).encode() + b"\n")
             self._process.stdin.flush()
 
-    def result(self, pulse: Callable[[], None] | None = None) -> Result:
-        """``pulse`` is called often meanwhile. If it raises, the command is ended."""
+    def result(self, heartbeat: Callable[[], None] | None = None) -> Result:
+        """``heartbeat`` is called often meanwhile. If it raises, the command is ended."""
         assert self._process.stdout
         read, answers = self._process.stdout.readline, list[bytes]()
         try:
-            _while_running(lambda: answers.append(read()), pulse)
+            _while_running(lambda: answers.append(read()), heartbeat)
         except BaseException:
             self._process.terminate()  # the stream cannot be closed while it is being read
             raise
         return parse_result(answers[0])
 
-    def wait(self, pulse: Callable[[], None] | None = None) -> None:
+    def wait(self, heartbeat: Callable[[], None] | None = None) -> None:
         try:
-            if pulse:
-                _while_running(self._process.wait, pulse)
+            if heartbeat:
+                _while_running(self._process.wait, heartbeat)
             self._process.wait()
-        except BaseException:  # interrupted, or cancelled through the pulse
+        except BaseException:  # interrupted, or cancelled through the heartbeat
             self._process.terminate()
             raise
 
     def let_go(self) -> None:
-        """Leave a detached keeper to itself. One that was given no job ends."""
+        """Leave a detached watchdog to itself. One that was given no job ends."""
         threading.Thread(target=self.__exit__, daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -127,12 +127,12 @@ class Watchdog:
         self._process.wait()
 
 
-def run_and_linger(job: Command, pulse: Callable[[], None] | None = None) -> Result:
+def run_and_linger(job: Command, heartbeat: Callable[[], None] | None = None) -> Result:
     """What the command leaves running holds nothing up, and lives until ``end_lingering``."""
     with ExitStack() as stack:
-        keeper = stack.enter_context(Watchdog())
-        keeper.start(msgspec.structs.replace(job, linger=True))
-        result = keeper.result(pulse)
+        watchdog = stack.enter_context(Watchdog())
+        watchdog.start(msgspec.structs.replace(job, linger=True))
+        result = watchdog.result(heartbeat)
         if result.lingers:
             _lingering.append(stack.pop_all())
             end_lingering(_MOST_LINGERING)
@@ -146,18 +146,18 @@ def end_lingering(spared: int = 0) -> None:
             _lingering.popleft().close()
 
 
-def _while_running(blocking: Callable[[], object], pulse: Callable[[], None] | None) -> None:
+def _while_running(blocking: Callable[[], object], heartbeat: Callable[[], None] | None) -> None:
     """Returns the moment that the call does, which polling would not."""
     thread = threading.Thread(target=blocking, daemon=True)
     thread.start()
     while thread.is_alive():
-        if pulse:
-            pulse()
+        if heartbeat:
+            heartbeat()
         thread.join(0.05)
 
 
 class ResultLost(WaypostError):
-    """The keeper ended without an answer."""
+    """The watchdog ended without an answer."""
 
 
 def parse_result(answer: bytes) -> Result:

@@ -1,8 +1,8 @@
 """A small process that runs one command, and sees to its time limit, output and descendants.
 
-Whoever starts a keeper may be killed at any instant; the keeper then still ends what it started.
-It reads one job as a line of JSON on stdin, and answers with one line on stdout. ``shell.py`` is
-the other end.
+Whoever starts a watchdog may be killed at any instant; the watchdog then still ends what it
+started. It reads one job as a line of JSON on stdin, and answers with one line on stdout.
+``shell.py`` is the other end.
 """
 
 import hashlib

@@ -106,7 +106,7 @@ class Site:
         """The root is looked for each time, since a workspace may have appeared."""
         ws = Workspace.open(self._root, actor=self._actor)
         ws.mission_name = "" if mission == "all" else mission
-        ws.store.patience = _PATIENCE_SECONDS
+        ws.store.retry_seconds = _PATIENCE_SECONDS
         try:
             yield ws
         finally:

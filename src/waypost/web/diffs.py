@@ -27,7 +27,7 @@ class Diff(Struct):
 
 def of_task(visit: Visit, task: Task) -> list[Diff]:
     root = visit.ws.root
-    if not visit.ws.place.top or not _COMMIT.fullmatch(task.base_commit):
+    if not visit.ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
         return []
     found = []
     if _ATTEMPT.fullmatch(task.unmerged):

@@ -31,10 +31,10 @@ CREATE TABLE source (signature TEXT);
 
 def ask(ws: Workspace, question: Callable[[sqlite3.Connection], T]) -> T:
     """Put a question to the pages as they are now. Those that cannot be read become notices."""
-    found, troubles = folder.scan(ws.place)
+    found, troubles = folder.scan(ws.paths)
     marks = [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()]
     signature = digest_of(f"{VERSION} {marks}")
-    saved = os.path.join(ws.place.local, f"wiki-{digest_of(ascii(ws.root))[:12]}.sqlite")
+    saved = os.path.join(ws.paths.local, f"wiki-{digest_of(ascii(ws.root))[:12]}.sqlite")
     with suppress(sqlite3.Error, msgspec.DecodeError, UnicodeError), closing(_open(saved)) as db:
         if db.execute("SELECT signature FROM source").fetchone() == (signature,):
             answer = question(db)
@@ -42,7 +42,7 @@ def ask(ws: Workspace, question: Callable[[sqlite3.Connection], T]) -> T:
             return answer
     changed = max((max(s.st_mtime, s.st_ctime) for s in found.values()), default=0)
     settled = time.time() - changed > SETTLED_SECONDS
-    pages, troubles = folder.read_all(ws.place)
+    pages, troubles = folder.read_all(ws.paths)
     _report(ws, troubles)
     with closing(_build(pages, signature)) as db:
         if settled and pages and len(pages) == len(found):
@@ -68,9 +68,9 @@ def page(db: sqlite3.Connection, number: int) -> Page:
     return msgspec.json.decode(data, type=Page)
 
 
-def forget(place: Paths) -> None:
-    names = [name for name in files.names_in(place.local) if name.startswith("wiki-")]
-    files.remove(*(os.path.join(place.local, name) for name in names))
+def forget(paths: Paths) -> None:
+    names = [name for name in files.names_in(paths.local) if name.startswith("wiki-")]
+    files.remove(*(os.path.join(paths.local, name) for name in names))
 
 
 def _open(path: str) -> sqlite3.Connection:

@@ -25,14 +25,14 @@ def erase_all(ws: Workspace, leaks: list[str], scope: str | None, text: str = ""
     mark = "" if scope is None else f"<!-- waypost:{scope} "
     changed = []
     with ws.store.lock():
-        found, troubles = folder.scan(ws.place)
+        found, troubles = folder.scan(ws.paths)
         for path in found:
             try:
-                if _scrub(ws, folder.location(ws.place, path), leaks, mark):
+                if _scrub(ws, folder.location(ws.paths, path), leaks, mark):
                     changed.append(folder.shown(_rename(ws, path, text)))
             except OSError as error:
                 troubles[path] = f"{folder.shown(path)}: {error.strerror}."
-        catalogue.forget(ws.place)
+        catalogue.forget(ws.paths)
     ws.store.notices += [f"This may still hold the text: {reason}" for reason in troubles.values()]
     return changed
 
@@ -45,7 +45,7 @@ def _scrub(ws: Workspace, file: str, leaks: list[str], mark: str) -> bool:
         for leak in sorted(leaks, key=len, reverse=True):
             clean = clean.replace(leak.encode(encoding), ERASED.encode(encoding))
     if clean != data:
-        publish_file(ws.place, file, [clean])
+        publish_file(ws.paths, file, [clean])
     return clean != data
 
 
@@ -55,5 +55,5 @@ def _rename(ws: Workspace, path: str, text: str) -> str:
     if not any(map(str.isalnum, text)) or slug(text) not in name:
         return path
     new = writing.free_path(ws, category, name[:-3].replace(slug(text), "redacted")).lstrip("/")
-    os.rename(folder.location(ws.place, path), folder.location(ws.place, new))
+    os.rename(folder.location(ws.paths, path), folder.location(ws.paths, new))
     return new

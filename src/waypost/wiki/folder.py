@@ -12,8 +12,8 @@ Troubles = dict[str, str]
 """For each path that could not be read, the reason."""
 
 
-def location(place: Paths, path: str = "") -> str:
-    root = place.home if place.is_workers_tree else place.root  # a worker's worktree does not last
+def location(paths: Paths, path: str = "") -> str:
+    root = paths.home if paths.is_workers_tree else paths.root  # a worker's worktree does not last
     return os.path.join(root, STATE, "wiki", *filter(None, path.split("/")))
 
 
@@ -22,15 +22,15 @@ def shown(path: str) -> str:
     return f"{STATE}/wiki/{path}"
 
 
-def scan(place: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
+def scan(paths: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
     found: dict[str, os.stat_result] = {}
     troubles: Troubles = {}
-    if os.path.islink(location(place)) or _came_linked(place):
+    if os.path.islink(location(paths)) or _came_linked(paths):
         return found, {"": _linked("").message}
     folders = [""]
     for folder in folders:
         try:
-            with os.scandir(location(place, folder)) as entries:
+            with os.scandir(location(paths, folder)) as entries:
                 for entry in entries:
                     path, is_page = folder + entry.name, entry.name.lower().endswith(".md")
                     if entry.name.startswith("."):
@@ -51,10 +51,10 @@ def scan(place: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
     return dict(sorted(found.items())), troubles
 
 
-def read(place: Paths, path: str) -> Page:
+def read(paths: Paths, path: str) -> Page:
     from waypost.util.files import read_user_text
 
-    file = unlinked(place, path)
+    file = unlinked(paths, path)
     enforce_limit(shown(path), os.path.getsize(file), PAGE_BYTES, "Split the page.")
     try:
         return parse(path, read_user_text(file))
@@ -64,40 +64,40 @@ def read(place: Paths, path: str) -> Page:
         return parse(path, "")
 
 
-def read_all(place: Paths) -> tuple[list[Page], Troubles]:
-    found, troubles = scan(place)
+def read_all(paths: Paths) -> tuple[list[Page], Troubles]:
+    found, troubles = scan(paths)
     pages = []
     for path in found:
         try:
-            pages.append(read(place, path))
+            pages.append(read(paths, path))
         except (WaypostError, OSError) as error:
             troubles[path] = _spelled(str(error))
     return pages, troubles
 
 
-def save(place: Paths, path: str, text: str) -> Page:
+def save(paths: Paths, path: str, text: str) -> Page:
     data = f"{text.rstrip()}\n".encode()
     enforce_limit(shown(path), len(data), PAGE_BYTES, "Split the page.")
-    file = unlinked(place, path)
+    file = unlinked(paths, path)
     os.makedirs(os.path.dirname(file), exist_ok=True)
-    publish_file(place, file, [data])
+    publish_file(paths, file, [data])
     return parse(path, data.decode())
 
 
-def unlinked(place: Paths, path: str) -> str:
+def unlinked(paths: Paths, path: str) -> str:
     """A page's file. A link that came with a clone could point at any of the user's files."""
-    if _came_linked(place):
+    if _came_linked(paths):
         raise _linked("")
     steps = path.split("/")
     for count in range(len(steps) + 1):
-        if os.path.islink(location(place, part := "/".join(steps[:count]))):
+        if os.path.islink(location(paths, part := "/".join(steps[:count]))):
             raise _linked(part)
-    return location(place, path)
+    return location(paths, path)
 
 
-def _came_linked(place: Paths) -> bool:
+def _came_linked(paths: Paths) -> bool:
     """Whether the folder above is a link that git brought, and not one that the user made."""
-    if not os.path.islink(state := os.path.dirname(location(place))):
+    if not os.path.islink(state := os.path.dirname(location(paths))):
         return False
 
     return git_tracks(os.path.dirname(state), "wiki")

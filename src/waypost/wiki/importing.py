@@ -31,8 +31,8 @@ def changes(ws: Workspace, report: Report) -> dict[str, str]:
         new, imported = digest_of(text), origin.pages.get(path)
         if new == imported:
             continue
-        exists = os.path.lexists(folder.unlinked(ws.place, path))
-        present = digest_of(folder.read(ws.place, path).text.rstrip()) if exists else None
+        exists = os.path.lexists(folder.unlinked(ws.paths, path))
+        present = digest_of(folder.read(ws.paths, path).text.rstrip()) if exists else None
         if present not in (imported, new):
             report.warnings.append(f"{folder.shown(path)} differs from its source, and was kept.")
             continue
@@ -54,14 +54,14 @@ def undoable(ws: Workspace) -> Iterator[dict[str, str | None]]:
     except BaseException:
         for path, text in before.items():
             if text is None:
-                files.remove(folder.location(ws.place, path))
+                files.remove(folder.location(ws.paths, path))
             else:
-                folder.save(ws.place, path, text)
+                folder.save(ws.paths, path, text)
         raise
 
 
 def write(ws: Workspace, pages: dict[str, str], before: dict[str, str | None]) -> None:
     for path, text in pages.items():
-        exists = os.path.lexists(folder.location(ws.place, path))
-        before.setdefault(path, folder.read(ws.place, path).text if exists else None)
-        folder.save(ws.place, path, text)
+        exists = os.path.lexists(folder.location(ws.paths, path))
+        before.setdefault(path, folder.read(ws.paths, path).text if exists else None)
+        folder.save(ws.paths, path, text)

@@ -52,7 +52,9 @@ def _write(ws: Workspace, mission: Mission) -> Page | None:
         rows = [row.replace(label, marked, 1) for row in rows if row != _row(note)]
     for kind, heading in _HEADINGS.items():
         notes = ws.store.linked(Note, f"note:{kind}", mission.key)
-        fresh = [note for note in notes if note.id not in copied and not ws.store.doubts(note)]
+        fresh = [
+            note for note in notes if note.id not in copied and not ws.store.suspect_causes(note)
+        ]
         copied |= dict.fromkeys(note.id for note in fresh)
         _insert(rows, heading, list(map(_row, fresh)))
     if not old and not copied:
@@ -60,12 +62,12 @@ def _write(ws: Workspace, mission: Mission) -> Page | None:
     rows += ["", f"<!-- waypost:{mission.key} {' '.join(copied)} -->"]
     fields = {"updated": mission.completed_at[:10]}
     rows[0] = rows[0].removesuffix(_PARTIAL) + _PARTIAL * (mission.outcome == "partial")
-    return folder.save(ws.place, path, with_fields("\n".join(rows), fields))
+    return folder.save(ws.paths, path, with_fields("\n".join(rows), fields))
 
 
 def _own_page(ws: Workspace, mission: Mission) -> tuple[str, Page | None]:
     """Found by its mark, since an id can be used again after a reset and a page can be moved."""
-    for page in folder.read_all(ws.place)[0]:
+    for page in folder.read_all(ws.paths)[0]:
         if f"<!-- waypost:{mission.key} " in page.text:
             return page.path, page
     return writing.free_path(ws, "missions", mission.id), None

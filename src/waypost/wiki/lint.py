@@ -24,7 +24,7 @@ class Problem(Struct):
 
 def examine(ws: Workspace) -> tuple[list[Problem], int]:
     """The problems, and the number of pages."""
-    pages, troubles = folder.read_all(ws.place)
+    pages, troubles = folder.read_all(ws.paths)
     problems = [Problem("unreadable", path, reason) for path, reason in troubles.items()]
     problems += [*_links(pages, list(troubles)), *_workers(pages)]
     for page in pages:
@@ -43,7 +43,7 @@ def _faults(ws: Workspace, page: Page) -> Iterator[tuple[str, str]]:
         if days > _STALE_DAYS:
             fix = "Check it and set its updated: line, or tag it timeless or retired."
             yield "stale", f"It was last updated {days:,} days ago. {fix}"
-    for note in lessons.withdrawn(ws, page) if ws.place.has_state() else ():
+    for note in lessons.withdrawn(ws, page) if ws.paths.has_state() else ():
         yield "withdrawn-note", f"It gives {note.id}, which is {status_of(note)}. Remove that line."
 
 
@@ -97,8 +97,8 @@ def _last_updated(ws: Workspace, page: Page) -> float:
     """A checkout gives every file a new time, so that is the last resort."""
     if stated := epoch(page.fields.get("updated", "")[:10]):
         return stated
-    file = folder.location(ws.place, page.path)
+    file = folder.location(ws.paths, page.path)
     only = ("--", f":(literal){folder.shown(page.path)}")
-    unchanged = ws.place.top and git.ask(ws.root, "status", "--porcelain", *only) == ""
+    unchanged = ws.paths.top and git.ask(ws.root, "status", "--porcelain", *only) == ""
     committed = unchanged and git.ask(ws.root, "log", "-1", "--format=%at", *only)
     return float(committed) if committed and committed.isdigit() else os.path.getmtime(file)

@@ -23,9 +23,9 @@ def search(
     records: Sequence[tuple[Tier, Record | Page]] = []
     pages: Sequence[tuple[Tier, Record | Page]] = []
     record_count = page_count = 0
-    if list(kinds) != [WIKI] and ws.place.has_state():
+    if list(kinds) != [WIKI] and ws.paths.has_state():
         records, record_count = ws.store.search(query, kinds, reach)
-    if (not kinds or WIKI in kinds) and os.path.lexists(folder.location(ws.place)):
+    if (not kinds or WIKI in kinds) and os.path.lexists(folder.location(ws.paths)):
         from waypost.wiki import catalogue
 
         pages, page_count = catalogue.search(ws, query, domain, reach)

@@ -35,14 +35,14 @@ def write(ws: Workspace, draft: Draft) -> tuple[Page, str]:
         path, old = _place_for(ws, title, draft.category)
         if draft.capabilities and not path.startswith("workers/"):
             raise usage("Only a worker's page has capabilities.", "Add: --category workers")
-        page = folder.save(ws.place, path, _text(ws, title, draft, old))
+        page = folder.save(ws.paths, path, _text(ws, title, draft, old))
         _start_vocabulary(ws, page.values("capabilities") if draft.capabilities else [])
     return page, "created" if old is None else "extended" if draft.append else "replaced"
 
 
 def free_path(ws: Workspace, category: str, name: str) -> str:
     """Numbered if the slug is in use, in any letter case, even by a page that cannot be read."""
-    taken = {one.lower() for one in files.names_in(folder.location(ws.place, category))}
+    taken = {one.lower() for one in files.names_in(folder.location(ws.paths, category))}
     names = (f"{slug(name)}{f'-{number}' * (number > 1)}.md" for number in count(1))
     return f"{category}/{next(one for one in names if one not in taken)}"
 
@@ -50,7 +50,7 @@ def free_path(ws: Workspace, category: str, name: str) -> str:
 def _place_for(ws: Workspace, title: str, category: str) -> tuple[str, Page | None]:
     if category == "_capabilities" or title.lower() in ("_capabilities", VOCABULARY):
         return VOCABULARY, _vocabulary(ws)
-    for page in folder.read_all(ws.place)[0]:
+    for page in folder.read_all(ws.paths)[0]:
         if one_line(page.title).casefold() == title.casefold() and category in ("", page.category):
             return page.path, page
     return free_path(ws, category or "methods", title), None
@@ -78,12 +78,12 @@ def _text(ws: Workspace, title: str, draft: Draft, old: Page | None) -> str:
 
 
 def _vocabulary(ws: Workspace) -> Page | None:
-    exists = os.path.lexists(folder.location(ws.place, VOCABULARY))
-    return folder.read(ws.place, VOCABULARY) if exists else None
+    exists = os.path.lexists(folder.location(ws.paths, VOCABULARY))
+    return folder.read(ws.paths, VOCABULARY) if exists else None
 
 
 def _start_vocabulary(ws: Workspace, capabilities: list[str]) -> None:
     """The first worker starts the vocabulary. After that, a new word is for lint to question."""
     if capabilities and _vocabulary(ws) is None:
         rows = ["# Capabilities", "", *(f"- {name}" for name in capabilities)]
-        folder.save(ws.place, VOCABULARY, "\n".join(rows))
+        folder.save(ws.paths, VOCABULARY, "\n".join(rows))

@@ -22,13 +22,13 @@ def bring_in(ws: Workspace, plans: list[Plan]) -> list[Report]:
         plans = sorted(plans, key=lambda plan: plan.home != "mission")
         reports = _place(ws, plans)
         keys: dict[str, dict[str, Keys]] = {}
-        meter = Meter(ws, sum(len(plan.items) + len(plan.records) for plan in plans))
+        show_progress = Meter(ws, sum(len(plan.items) + len(plan.records) for plan in plans))
         known = [_tasks_from(ws, report) for report in reports]
         for plan, report, tasks in zip(plans, reports, known, strict=True):
             own = keys_of(ws.store, plan, report.origin, tasks)
             keys.setdefault(plan.source, {})[plan.identity] = own
         for report, tasks in zip(reports, known, strict=True):
-            Writer(ws, report, keys[report.plan.source], meter).write(tasks)
+            Writer(ws, report, keys[report.plan.source], show_progress).write(tasks)
         if not ws.mission_name:
             _select(ws, [one for one in reports if one.plan.home == "mission"], was_current)
         return reports

@@ -35,7 +35,7 @@ class Report(msgspec.Struct):
 
 class Meter:
     def __init__(self, ws: Workspace, total: int) -> None:
-        self._tell, self._total, self._done = ws.meter, total, 0
+        self._tell, self._total, self._done = ws.show_progress, total, 0
         self.advance(0)
 
     def advance(self, count: int) -> None:
@@ -44,8 +44,10 @@ class Meter:
 
 
 class Writer:
-    def __init__(self, ws: Workspace, report: Report, keys: dict[str, Keys], meter: Meter) -> None:
-        self._meter = meter
+    def __init__(
+        self, ws: Workspace, report: Report, keys: dict[str, Keys], show_progress: Meter
+    ) -> None:
+        self._meter = show_progress
         self._is_empty = False
         """The mission is new and holds nothing yet, which spares looking up each id."""
         self._ws, self._store, self._report = ws, ws.store, report

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Unstable, run_check
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
@@ -91,7 +91,7 @@ class Assessor:
         ws = self._ws
         if not task.acceptance or task.acceptance.reviewer:
             return False
-        if Protector(ws).breaches(task.guards, self._mission(task).guards):
+        if ProtectedFiles(ws).violations(task.guards, self._mission(task).guards):
             return False
         if self._committable and self._committable.is_in_doubt(task):
             return False
@@ -184,7 +184,7 @@ def _gap(turn: Turn, task: Task) -> str:
 
 
 def _complaint(ws: Workspace, task: Task) -> str:
-    """What the shell said of a check that could not start, which no worker may be able to mend."""
+    """What the shell said of a check that could not start, which may be beyond any worker."""
     key = ws.reread(task).failure
     receipt = ws.store.get(Receipt, key) if key else None
     said = last_line(receipt.output) if receipt and receipt.exit_code in CANNOT_START else ""

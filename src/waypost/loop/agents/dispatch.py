@@ -44,21 +44,21 @@ class RunSpec(Struct):
 class Dispatch:
     """An open run. ``ws`` acts as its agent would."""
 
-    def __init__(self, ws: Workspace, mission: Mission, run: Run, keeper: shell.Watchdog):
+    def __init__(self, ws: Workspace, mission: Mission, run: Run, watchdog: shell.Watchdog):
         self.ws = Workspace(ws.store, run.actor, mission.id, run.id)
-        self.ws.say, self.ws.pulse = ws.say, ws.pulse
+        self.ws.say, self.ws.heartbeat = ws.say, ws.heartbeat
         self.run = run
         self.outcome: Outcome | None = None
         self.result = ""
         """What came of the run, where that is more than how its process ended."""
         self._mission = mission
-        self._keeper = keeper
+        self._watchdog = watchdog
 
     def launch(self, agent: Agent, spec: RunSpec, seconds: float, preset: str) -> Outcome:
         ws, role = self.ws, spec.role
         check = ws.store.get(Task, self.run.task).check if self.run.task else ""
         variables = {
-            **own_code(ws.place, check, *(one.check for one in self._mission.criteria)),
+            **own_code(ws.paths, check, *(one.check for one in self._mission.criteria)),
             **spec.variables,
             "WAYPOST_ROOT": ws.root,
             "WAYPOST_MISSION": self._mission.id,
@@ -66,27 +66,27 @@ class Dispatch:
             "WAYPOST_ROLE": role,
             "WAYPOST_TASK": ws.id_of(self.run.task),
             "WAYPOST_ACTOR": ws.actor,
-            "PATH": launcher.folder(ws.place) + os.pathsep + os.environ.get("PATH", os.defpath),
+            "PATH": launcher.folder(ws.paths) + os.pathsep + os.environ.get("PATH", os.defpath),
         }
         if url := os.environ.get(DATABASE_URL):
             variables[DATABASE_URL] = url
         if spec.safeguard:
             variables |= spec.safeguard.begin(self.run.id, read_only=role.endswith("reviewer"))
-        launch = Launch(role, spec.folder or ws.root, ws.place.local)
+        launch = Launch(role, spec.folder or ws.root, ws.paths.local)
         job = shell.Command(
             agent.command(launch),
             launch.cwd,
             seconds,
-            log=os.path.join(ws.place.folder("logs"), self.run.log),
+            log=os.path.join(ws.paths.folder("logs"), self.run.log),
             env=shell.environment(agent.environment(launch) | variables),
             input=self._prompt(spec, preset),
             tail_bytes=_TRANSCRIPT_TAIL,
             keep=agent.keep,
         )
-        self._keeper.start(job)
+        self._watchdog.start(job)
         try:
-            pulse = partial(ws.pulse, role) if ws.pulse else None
-            self.outcome = agent.outcome(self._keeper.result(pulse))
+            heartbeat = partial(ws.heartbeat, role) if ws.heartbeat else None
+            self.outcome = agent.outcome(self._watchdog.result(heartbeat))
         except shell.ResultLost:
             end_leftovers(self.run)
             self.outcome = Outcome("crashed", "The agent was stopped from outside.")
@@ -125,17 +125,17 @@ def dispatch(
         log=os.path.basename(new_log(ws, name)),
         start_commit=_head(ws),
         restore_point=restore_point,
-        in_worktree=ws.place.is_workers_tree,
+        in_worktree=ws.paths.is_workers_tree,
         clone=ws.clone,
     )
     loop = ws.store.get(Run, ws.loop_key) if ws.loop_key else None
-    run.tree, run.loop = (loop.tree, loop.loop) if loop else (checkout_id(ws.place), "")
+    run.tree, run.loop = (loop.tree, loop.loop) if loop else (checkout_id(ws.paths), "")
     run.commits = bool(loop and loop.commits and not run.in_worktree)
     current = None
     try:
-        with shell.Watchdog() as keeper:
-            run.keeper = keeper.identity
-            current = Dispatch(ws, mission, runs.start(ws, run), keeper)
+        with shell.Watchdog() as watchdog:
+            run.keeper = watchdog.identity
+            current = Dispatch(ws, mission, runs.start(ws, run), watchdog)
             yield current
     finally:
         if current:
@@ -175,4 +175,4 @@ def end_leftovers(run: Run) -> int:
 
 
 def _head(ws: Workspace) -> str:
-    return git.head(ws.root) if ws.place.top else ""
+    return git.head(ws.root) if ws.paths.top else ""

@@ -12,10 +12,10 @@ from waypost.util import files
 _WRITING = threading.Lock()
 
 
-def folder(place: Paths) -> str:
+def folder(paths: Paths) -> str:
     """It holds only ``waypost``: the installation's own would shadow the project's ``python``."""
-    vault = place.vault
-    home = os.path.join(vault, "bin") if os.access(vault, os.W_OK) else place.folder("bin")
+    git_state = paths.git_state
+    home = os.path.join(git_state, "bin") if os.access(git_state, os.W_OK) else paths.folder("bin")
     # An agent's PYTHONPATH leads to the code that it is changing, which Waypost must not import.
     ours = os.environ.get("PYTHONPATH", "")
     if sys.platform == "win32":

@@ -1,7 +1,7 @@
 """The mission's set-up command and development server, as the loop keeps them up for its agents."""
 
 from waypost.checks import ports
-from waypost.checks.server import App, Commands, Host, Server, SetupFailed, log_of, pulse_of
+from waypost.checks.server import App, Commands, Host, Server, SetupFailed, heartbeat_of, log_of
 from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
 from waypost.util.text import line
@@ -18,7 +18,7 @@ class ProjectSetup:
     def prepare(self) -> None:
         """Set up and serve, unless that was done on these very files.
 
-        A server that does not start raises nothing here, since making or mending it may be the
+        A server that does not start raises nothing here, since making or repairing it may be the
         agent's work. ``note`` tells the agent, and every check raises until it starts.
         """
         ws, commands = self._ws, Commands.of(self._ws, self._ws.reread(self._mission))
@@ -31,8 +31,8 @@ class ProjectSetup:
         if commands.setup:
             if not self._set_up_only.instance:
                 self._set_up_only.stop()
-                self._set_up_only.choose_port(pulse_of(ws))
-            self._set_up_only.ensure(commands, pulse_of(ws))
+                self._set_up_only.choose_port(heartbeat_of(ws))
+            self._set_up_only.ensure(commands, heartbeat_of(ws))
 
     def _serve(self, commands: Commands) -> None:
         self._down = None
@@ -56,14 +56,14 @@ class ProjectSetup:
 
     def variables(self) -> dict[str, str]:
         """For the agent's environment. Ask after ``prepare``, which may have to change the port."""
-        return {ports.VARIABLE: str(ports.of(self._ws.place))}
+        return {ports.VARIABLE: str(ports.of(self._ws.paths))}
 
     def note(self) -> str:
         """For the agent's assignment. Empty if the mission has no server."""
         ws, mission = self._ws, self._ws.reread(self._mission)
         if not mission.serve:
             return ""
-        port = ports.of(ws.place)
+        port = ports.of(ws.paths)
         serves = f"Waypost serves the app with `{line(mission.serve, 300)}`"
         if not self._host:
             return (

@@ -119,7 +119,7 @@ class Roles:
         try:
             self.setup.prepare()
         except SetupFailed as failure:
-            if not earlier and not (self._ws.place.is_workers_tree and task.workers):
+            if not earlier and not (self._ws.paths.is_workers_tree and task.workers):
                 raise
             return f"\nRepair this first, or no check can run. {failure.message}"
         return ""

@@ -36,7 +36,7 @@ class Turn:
         ws, invocation, task = self.ws, self._invocation, self._task
         subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
         ws.say(f"Run {invocation.budget.number_run()}: {spec.role}{subject}{spec.label}")
-        before = Tree(ws.place).fingerprint()
+        before = Tree(ws.paths).fingerprint()
         seconds = invocation.budget.run_seconds()
         try:
             outcome = self.dispatch.launch(
@@ -44,7 +44,7 @@ class Turn:
             )
         finally:
             invocation.budget.spend(self.dispatch.outcome.cost if self.dispatch.outcome else 0)
-        self.changed_files = Tree(ws.place).fingerprint() != before
+        self.changed_files = Tree(ws.paths).fingerprint() != before
         cut_by_cap = outcome.kind == "timed_out" and invocation.budget.is_shortened(seconds)
         self.fair = not cut_by_cap and invocation.backoff.is_fair_try(outcome, self.changed_files)
         said = line(outcome.summary, 200)

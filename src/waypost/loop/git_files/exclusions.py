@@ -43,7 +43,7 @@ def is_secret_file(path: bytes) -> bool:
 
 def was_ignored(files: Repository, path: bytes) -> bool:
     places = (path, *(parent + b"/" for parent in parents_of(path)))
-    return any(os.fsdecode(place) in (files.policy.ignored or ()) for place in places)
+    return any(os.fsdecode(full_path) in (files.policy.ignored or ()) for full_path in places)
 
 
 def is_private(files: Repository, path: bytes, data: bytes) -> bool:
@@ -56,14 +56,16 @@ def withheld(files: Repository, changes: Mapping[bytes, Change]) -> dict[bytes, 
     screen = _Screen(files, git.head(files.top))
     found = {}
     for path, change in changes.items():
-        place = files.on_disk(path)
+        full_path = files.on_disk(path)
         if not change.kept or not files.exists(path):
             continue
-        if is_folder(place):
+        if is_folder(full_path):
             reason = screen.of_repository(path) if change.new else ""
         else:
-            size = os.lstat(place).st_size
-            reason = screen.of_file(path, change.new, size, _read(place) if size <= LARGE else b"")
+            size = os.lstat(full_path).st_size
+            reason = screen.of_file(
+                path, change.new, size, _read(full_path) if size <= LARGE else b""
+            )
         if reason:
             found[path] = reason
     return found
@@ -166,9 +168,9 @@ class _Screen:
         return False
 
 
-def _read(place: bytes) -> bytes:
-    if not os.path.islink(place):
-        with suppress(OSError), open(place, "rb") as file:
+def _read(full_path: bytes) -> bytes:
+    if not os.path.islink(full_path):
+        with suppress(OSError), open(full_path, "rb") as file:
             return file.read()
     return b""
 

@@ -85,19 +85,19 @@ def is_transient(path: bytes) -> bool:
 
 
 def _walk(files: Repository, path: bytes) -> Iterator[bytes]:
-    place = files.on_disk(path)
-    if not is_folder(place):
+    full_path = files.on_disk(path)
+    if not is_folder(full_path):
         yield path
     elif _is_one_entry(files, path):
         yield path + b"/"
     else:
-        for name in os.listdir(place):
+        for name in os.listdir(full_path):
             yield from _walk(files, path + b"/" + name)
 
 
 def _is_one_entry(files: Repository, folder: bytes) -> bool:
-    place, name = files.on_disk(folder), git.decode(os.path.basename(folder))
-    is_closed = os.path.lexists(place + b"/.git") or not os.access(place, os.R_OK | os.X_OK)
+    full_path, name = files.on_disk(folder), git.decode(os.path.basename(folder))
+    is_closed = os.path.lexists(full_path + b"/.git") or not os.access(full_path, os.R_OK | os.X_OK)
     return is_closed or name in _OUTPUT or _is_installed(files, folder)
 
 
@@ -110,11 +110,11 @@ def _is_installed(files: Repository, path: bytes) -> bool:
 
 def _is_editable(files: Repository, path: bytes) -> bool:
     """A file for secrets is the person's to keep, and nobody expects a commit to hold it."""
-    place = files.on_disk(path)
-    if is_secret_file(path) or is_transient(path) or not os.path.isfile(place):
+    full_path = files.on_disk(path)
+    if is_secret_file(path) or is_transient(path) or not os.path.isfile(full_path):
         return False
     try:
-        with open(place, "rb") as file:
+        with open(full_path, "rb") as file:
             data = file.read(_LARGEST_TEXT + 1)
     except OSError:
         return False

@@ -46,8 +46,8 @@ def _is_repository(files: Repository, path: bytes) -> bool:
     folder = os.fsdecode(files.on_disk(path))
     if not is_folder(folder):
         return False
-    place = Paths(folder)
-    return place.top == folder and place.common == place.git_dir
+    paths = Paths(folder)
+    return paths.top == folder and paths.common == paths.git_dir
 
 
 def changes(files: Repository, repositories: list[bytes]) -> Status:

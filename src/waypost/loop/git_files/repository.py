@@ -74,7 +74,7 @@ class Policy(Struct):
     """The names that were kept out of commits, and why."""
     say: Callable[[str], None] = lambda _: None
     hook_seconds: Callable[[], float] = lambda: 600.0
-    pulse: Callable[[], None] | None = None
+    heartbeat: Callable[[], None] | None = None
 
     def note_left_out(self, reasons: Mapping[str, str]) -> None:
         if news := {name: reasons[name] for name in reasons.keys() - self.left_out.keys()}:
@@ -85,15 +85,15 @@ class Policy(Struct):
 class Repository:
     def __init__(self, root: str, branch: str | None = None, policy: Policy | None = None) -> None:
         """It changes nothing unless ``branch`` is checked out. See ``Guard``."""
-        self.place = place = Paths(root)
-        self.root, self.top, self.git_directory = root, place.top, place.git_dir
+        self.paths = paths = Paths(root)
+        self.root, self.top, self.git_directory = root, paths.top, paths.git_dir
         self.guard = Guard(self.top, branch)
         self.policy = policy or Policy()
         self._folder = os.fsencode(root[len(self.top) :].strip(os.sep).replace(os.sep, "/"))
 
     def inside(self, path: bytes) -> Self:
         """The submodule or other repository at this path."""
-        policy = Policy(hook_seconds=self.policy.hook_seconds, pulse=self.policy.pulse)
+        policy = Policy(hook_seconds=self.policy.hook_seconds, heartbeat=self.policy.heartbeat)
         return type(self)(os.fsdecode(self.on_disk(path)), None, policy)
 
     def tip(self) -> str:
@@ -213,10 +213,10 @@ class Repository:
 
     def _lags(self, path: bytes) -> bool:
         """A pull moves a submodule's commit and not its files, and to commit those undoes it."""
-        place = os.fsdecode(self.on_disk(path))
-        if not is_folder(place) or not self.exists(path):
+        full_path = os.fsdecode(self.on_disk(path))
+        if not is_folder(full_path) or not self.exists(path):
             return False
-        return not git.is_ancestor(place, resolve(self.top, f"HEAD:{os.fsdecode(path)}"))
+        return not git.is_ancestor(full_path, resolve(self.top, f"HEAD:{os.fsdecode(path)}"))
 
     def _is_state(self, path: bytes) -> bool:
         return path.startswith(os.path.join(self._folder, STATE.encode()) + b"/")
@@ -233,12 +233,12 @@ class Repository:
 
     def exists(self, path: bytes) -> bool:
         """As git sees it: a plain folder is no file, and nothing lies beyond a symbolic link."""
-        place = self.on_disk(path)
+        full_path = self.on_disk(path)
         if not all(is_folder(self.on_disk(parent)) for parent in parents_of(path)):
             return False
-        if is_folder(place):
-            return os.path.exists(place + b"/.git") and bool(git.head(os.fsdecode(place)))
-        return os.path.isfile(place) or os.path.islink(place)
+        if is_folder(full_path):
+            return os.path.exists(full_path + b"/.git") and bool(git.head(os.fsdecode(full_path)))
+        return os.path.isfile(full_path) or os.path.islink(full_path)
 
     def signature(self, path: bytes) -> str:
         try:
@@ -350,15 +350,15 @@ class Repository:
     def attended(self, *args: str, stdin: str = "", env: Env | None = None) -> str:
         """With the person's hooks and signer.
 
-        Without either it needs no keeper, and so is quicker, and is not cut short by a kill.
+        Without either it needs no watchdog, and so is quicker, and is not cut short by a kill.
         """
         data, env = stdin.encode(errors="replace"), {**self.identity(), **(env or {})}
         if not self._signs and not self._has_hooks():
             return git.decode(self.change(*args, stdin=data, env=env))
-        seconds, pulse, text = self.policy.hook_seconds(), self.policy.pulse, data.decode()
+        seconds, heartbeat, text = self.policy.hook_seconds(), self.policy.heartbeat, data.decode()
         return _despite_lock(
             lambda: self.guard.run_attended(
-                *args, seconds=seconds, pulse=pulse, stdin=text, env=env
+                *args, seconds=seconds, heartbeat=heartbeat, stdin=text, env=env
             )
         )
 
@@ -401,19 +401,19 @@ def _cache_folder(path: bytes) -> bytes:
     return next(folders, b"")
 
 
-def _signature(place: bytes) -> str:
-    mode = os.lstat(place).st_mode
+def _signature(full_path: bytes) -> str:
+    mode = os.lstat(full_path).st_mode
     if stat.S_ISLNK(mode):
-        return f"link:{hashlib.sha256(os.readlink(place)).hexdigest()}"
+        return f"link:{hashlib.sha256(os.readlink(full_path)).hexdigest()}"
     if stat.S_ISDIR(mode):
-        return f"submodule:{git.head(os.fsdecode(place))}"
-    with open(place, "rb") as file:
+        return f"submodule:{git.head(os.fsdecode(full_path))}"
+    with open(full_path, "rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return f"{'program' if mode & stat.S_IXUSR else 'file'}:{digest}"
 
 
-def is_folder(place: str | bytes) -> bool:
-    return os.path.isdir(place) and not os.path.islink(place)
+def is_folder(full_path: str | bytes) -> bool:
+    return os.path.isdir(full_path) and not os.path.islink(full_path)
 
 
 def parents_of(path: bytes) -> list[bytes]:

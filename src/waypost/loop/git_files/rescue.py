@@ -27,32 +27,32 @@ class Copies:
     def make(self, paths: Iterable[bytes], by_link: bool = False) -> None:
         """A link costs nothing, but guards only against deletion."""
         for path in paths:
-            place, copy = self._files.on_disk(path), self.place(path)
-            if is_folder(place) or not self._files.exists(path):
+            full_path, copy = self._files.on_disk(path), self.path_of(path)
+            if is_folder(full_path) or not self._files.exists(path):
                 continue
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with suppress(FileNotFoundError, PermissionError):
-                if by_link or os.lstat(place).st_size > exclusions.LARGE:
-                    link_or_copy(os.fsdecode(place), os.fsdecode(copy))
+                if by_link or os.lstat(full_path).st_size > exclusions.LARGE:
+                    link_or_copy(os.fsdecode(full_path), os.fsdecode(copy))
                 else:
-                    shutil.copy2(place, copy, follow_symlinks=False)
+                    shutil.copy2(full_path, copy, follow_symlinks=False)
 
-    def place(self, path: bytes) -> bytes:
+    def path_of(self, path: bytes) -> bytes:
         return os.path.join(self._folder, path)
 
     def fate(self, path: bytes, edits_matter: bool) -> Fate:
-        place, copy = self._files.on_disk(path), self.place(path)
+        full_path, copy = self._files.on_disk(path), self.path_of(path)
         if not os.path.lexists(copy):
             return "intact"
         if not self._files.exists(path):
             parents = map(self._files.on_disk, parents_of(path))
-            is_blocked = any(os.path.lexists(p) and not is_folder(p) for p in (*parents, place))
-            return "overwritten" if is_blocked or is_folder(place) else "erased"
-        if not edits_matter or os.path.samestat(os.lstat(place), os.lstat(copy)):
+            is_blocked = any(os.path.lexists(p) and not is_folder(p) for p in (*parents, full_path))
+            return "overwritten" if is_blocked or is_folder(full_path) else "erased"
+        if not edits_matter or os.path.samestat(os.lstat(full_path), os.lstat(copy)):
             return "intact"
-        if is_folder(place):
+        if is_folder(full_path):
             return "overwritten"
-        theirs, now = _read(copy), _read(place)
+        theirs, now = _read(copy), _read(full_path)
         if now == theirs:
             return "intact"
         base = self._committed(path)
@@ -65,23 +65,23 @@ class Copies:
 
     def put_back(self, path: bytes) -> None:
         """What the run itself wrote in the file stays."""
-        place = self._files.on_disk(path)
-        if self._files.exists(path) and _read(place) != self._committed(path):
+        full_path = self._files.on_disk(path)
+        if self._files.exists(path) and _read(full_path) != self._committed(path):
             merged = self._merged(path)
             assert merged is not None
-            with open(place, "wb") as file:
+            with open(full_path, "wb") as file:
                 file.write(merged)
             return
-        os.makedirs(os.path.dirname(place), exist_ok=True)
+        os.makedirs(os.path.dirname(full_path), exist_ok=True)
         with suppress(FileNotFoundError):
-            os.unlink(place)
-        shutil.copy2(self.place(path), place, follow_symlinks=False)
+            os.unlink(full_path)
+        shutil.copy2(self.path_of(path), full_path, follow_symlinks=False)
 
     def keep(self, paths: list[bytes], ref: str, folder: str) -> dict[str, list[str]]:
         """Under ``ref``; or, if no commit may hold it, in ``folder``. Gives the names in each."""
         files, entries, found = self._files, {}, dict[str, list[str]]()
         for path in paths:
-            copy = self.place(path)
+            copy = self.path_of(path)
             if os.lstat(copy).st_size > exclusions.LARGE or exclusions.is_private(
                 files, path, _read(copy)
             ):
@@ -105,10 +105,10 @@ class Copies:
             return b""
 
     def _merged(self, path: bytes) -> bytes | None:
-        place, copy = self._files.on_disk(path), self.place(path)
-        if os.path.islink(place) or os.path.islink(copy):
+        full_path, copy = self._files.on_disk(path), self.path_of(path)
+        if os.path.islink(full_path) or os.path.islink(copy):
             return None
-        return self._files.merge_text(_read(place), self._committed(path), _read(copy))
+        return self._files.merge_text(_read(full_path), self._committed(path), _read(copy))
 
 
 def link_or_copy(source: str, target: str) -> None:
@@ -131,14 +131,14 @@ def _surviving(base: bytes, theirs: bytes, now: bytes) -> tuple[int, int]:
     return removed.total(), (removed & (before - found)).total()
 
 
-def _read(place: bytes) -> bytes:
-    if os.path.islink(place):
-        return os.readlink(place)
-    with open(place, "rb") as file:
+def _read(full_path: bytes) -> bytes:
+    if os.path.islink(full_path):
+        return os.readlink(full_path)
+    with open(full_path, "rb") as file:
         return file.read()
 
 
-def _mode(place: bytes) -> bytes:
-    if os.path.islink(place):
+def _mode(full_path: bytes) -> bytes:
+    if os.path.islink(full_path):
         return b"120000 "
-    return b"100755 " if os.access(place, os.X_OK) else b"100644 "
+    return b"100755 " if os.access(full_path, os.X_OK) else b"100644 "

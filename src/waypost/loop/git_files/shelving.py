@@ -192,10 +192,10 @@ class Shelving(Repository):
     def _make_way(self, path: bytes) -> None:
         """Rename what git would destroy to write this file: being ignored, it was not saved."""
         for part in (*parents_of(path), path):
-            place = self.on_disk(part)
-            if os.path.lexists(place) and is_folder(place) == (part == path):
-                names = _numbered(f"{os.fsdecode(place)}.displaced")
-                os.rename(place, next(name for name in names if not os.path.lexists(name)))
+            full_path = self.on_disk(part)
+            if os.path.lexists(full_path) and is_folder(full_path) == (part == path):
+                names = _numbered(f"{os.fsdecode(full_path)}.displaced")
+                os.rename(full_path, next(name for name in names if not os.path.lexists(name)))
 
     def _restore_index(self, target: str, branch: str, committed: Entries, leave: Leave) -> None:
         staged = self.differences("--cached", branch)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from waypost.checks.protected import Protector
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Unstable, run_check
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
@@ -81,8 +81,10 @@ class Attempt:
     def _examine(self, ws: Workspace, outcome: Outcome) -> tuple[Receipt | None, str]:
         """Its receipt, and why it is out, if it is."""
         task = self._task
-        if breaches := Protector(ws).breaches(task.guards, ws.reread(self._mission).guards):
-            return None, f"it changed protected files: {listing(breaches)}"
+        if violations := ProtectedFiles(ws).violations(
+            task.guards, ws.reread(self._mission).guards
+        ):
+            return None, f"it changed protected files: {listing(violations)}"
         if not task.check:
             return None, "" if outcome.kind == "finished" else "its agent did not finish"
         try:

@@ -80,7 +80,7 @@ class Rollout(msgspec.Struct):
             if not resolve(ws.root, entry.name):
                 # Not begun yet, or made on another machine.
                 record = _note(ws, record, number, Entry(name=entry.name))
-                git.set_ref(ws.place.top, entry.name, git.head(ws.root))
+                git.set_ref(ws.paths.top, entry.name, git.head(ws.root))
         return record
 
     def _attempt_all(self, ws: Workspace, record: Judgement) -> Judgement:
@@ -100,8 +100,8 @@ class Rollout(msgspec.Struct):
         return record
 
     def _attempt(self, record: Judgement, told: str, number: int) -> None:
-        if self.ws.pulse:
-            self.ws.pulse("a rollout")
+        if self.ws.heartbeat:
+            self.ws.heartbeat("a rollout")
         self.invocation.require_room()
         entry = record.entries[number]
         worktree = self.worktrees.for_task(msgspec.structs.replace(self.task, unmerged=entry.name))

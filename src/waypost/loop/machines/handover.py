@@ -88,7 +88,7 @@ def _find_work(ws: Workspace, task: Task, remote_branch: RemoteBranch | None) ->
         commit = remote_branch.receive(task.sent, ref := new_ref())
         if commit and not remote_branch.holds(known, commit):
             return False, ref
-        git.delete_ref(ws.place.top, ref)
+        git.delete_ref(ws.paths.top, ref)
     return False, task.unmerged if known else ""
 
 

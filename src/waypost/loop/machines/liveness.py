@@ -25,7 +25,7 @@ _TWIN_SECONDS = 6.0
 
 def require_no_other_loop(ws: Workspace, mission: Mission | None, branch: str = "") -> None:
     """``branch`` is the one that this loop would share through a remote."""
-    tree = checkout_id(ws.place)
+    tree = checkout_id(ws.paths)
     for run in ws.store.linked(Run, "loop:open", WORKSPACE):
         here = run.tree == tree
         if not here and not (mission and run.mission == mission.key):
@@ -77,7 +77,7 @@ def kept_up(ws: Workspace, loop: Run) -> Iterator[None]:
 
 
 def _watch_others(ws: Workspace, own: Run, stopped: threading.Event) -> None:
-    ws.store.patience = 0  # an outage has to be noticed here, and not sat out
+    ws.store.retry_seconds = 0  # an outage has to be noticed here, and not sat out
     since = looked = time.monotonic()
     while not stopped.wait(BEAT_SECONDS):
         with suppress(WaypostError, OSError):
@@ -109,7 +109,7 @@ def give_up(ws: Workspace, loop: Run, silent: bool) -> None:
                 run.failed, run.given_up = True, silent
                 runs.close(ws, run, outcome, interrupted=True)
                 if silent:
-                    _doubt_step(ws, run)
+                    _mark_step_uncertain(ws, run)
         planner = ws.store.last(Run, "run:planner", loop.mission)
         if peers.PLANNING in loop.claims and planner and planner.loop == loop.actor:
             planner.failed = True  # its files may not have been pushed
@@ -117,7 +117,7 @@ def give_up(ws: Workspace, loop: Run, silent: bool) -> None:
     ws.say(f"Taking over from the loop of run {loop.id}. {outcome}")
 
 
-def _doubt_step(ws: Workspace, run: Run) -> None:
+def _mark_step_uncertain(ws: Workspace, run: Run) -> None:
     """The step may still be under way there, so not even its applied-check can tell."""
     for task in ws.store.linked(Task, "held-by", run.actor):
         if task.step == "begun":

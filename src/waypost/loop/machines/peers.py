@@ -95,8 +95,8 @@ class Peers:
             self._ws.store.refresh()
             if PLANNING not in self.claimed_by_others():
                 return
-            if self._ws.pulse:
-                self._ws.pulse("")
+            if self._ws.heartbeat:
+                self._ws.heartbeat("")
             time.sleep(POLL_SECONDS)
 
     def stamp(self) -> str:

@@ -14,7 +14,7 @@ from waypost.util.git import GitError
 from waypost.util.masking import mask
 from waypost.util.text import line, listing
 
-PATIENCE_SECONDS = 15 * 60.0
+RETRY_SECONDS = 15 * 60.0
 _CALL_SECONDS = 15 * 60.0
 _TIP = "refs/waypost/trunk"
 _SENT = "refs/waypost/unmerged"
@@ -42,10 +42,10 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
-def branch_for(place: Paths, remote: str) -> str:
+def branch_for(paths: Paths, remote: str) -> str:
     if not remote.strip() or remote.startswith("-"):
         raise usage("--remote needs a git remote's name, URL or path.", "Such as: --remote origin")
-    if not place.top or not (branch := git.branch(place.top)):
+    if not paths.top or not (branch := git.branch(paths.top)):
         fix = "Run it in a clone, with the branch checked out that the machines are to share."
         raise usage("--remote needs a git branch.", fix)
     return branch
@@ -195,7 +195,7 @@ class RemoteBranch:
                     error.code != "remote_failed"
                     or not self._was_reached
                     or (refused and tries >= _REFUSED_TRIES)
-                    or time.monotonic() - began >= PATIENCE_SECONDS
+                    or time.monotonic() - began >= RETRY_SECONDS
                 ):
                     raise
                 if tries == 1:
@@ -215,7 +215,9 @@ class RemoteBranch:
                 guard, policy = git.Guard(self._top), self._files.policy
                 if args[0] == "push":  # which runs the person's hook
                     seconds = min(_CALL_SECONDS, policy.hook_seconds())
-                    guard.run_attended(*args, seconds=seconds, pulse=policy.pulse, env=_UNATTENDED)
+                    guard.run_attended(
+                        *args, seconds=seconds, heartbeat=policy.heartbeat, env=_UNATTENDED
+                    )
                 else:
                     guard.run(*args, env=_UNATTENDED, timeout=_CALL_SECONDS)
         except GitError as error:

@@ -53,7 +53,7 @@ class RemoteSync:
             if not remote_branch.fetch():
                 self._files.ensure_head()
             ws.say(f"Accepted work is pushed to {remote_branch.branch} at {remote_branch.name}.")
-            if not ws.place.is_connected():
+            if not ws.paths.is_connected():
                 ws.say(_NO_DATABASE)
         try:
             yield

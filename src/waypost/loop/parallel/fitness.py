@@ -32,8 +32,8 @@ _DEPENDENCIES = ("node_modules", "vendor")
 def announce(ws: Workspace, mission: Mission, invocation: Invocation, tasks: list[Task]) -> None:
     """Before a worktree is made for these tasks. Each thing is said once."""
     commands = [one.check for one in mission.criteria] + [task.check for task in tasks]
-    installs = editable.of_repository(ws.place, *commands)
-    if not mission.setup and (reason := _why_not_redirected(ws.place, installs)):
+    installs = editable.of_repository(ws.paths, *commands)
+    if not mission.setup and (reason := _why_not_redirected(ws.paths, installs)):
         raise Stop("waiting", reason)
     news = [
         f"{line(one.environment, 400)} leads Python to this checkout, so each worktree gets its "
@@ -57,21 +57,21 @@ class Fitness:
 
     def require(self, task: Task, setup: ProjectSetup) -> None:
         """Before a worker is launched. Only a suspicion makes it run the set-up, or the check."""
-        place = self._ws.place
+        paths = self._ws.paths
         if not task.check:
             return
-        installs = editable.elsewhere(place, task.check)
-        reason = _why_not_redirected(self._checkout, installs, place)
+        installs = editable.elsewhere(paths, task.check)
+        reason = _why_not_redirected(self._checkout, installs, paths)
         if not reason and not self._is_suspect(task):
             return
         try:
             setup.prepare()
         except SetupFailed:
             return  # it fails again in a moment, for those who deal with that
-        uses_its_own = editable.own_environments(place) and not editable.leads_to(
-            place, installs, task.check
+        uses_its_own = editable.own_environments(paths) and not editable.leads_to(
+            paths, installs, task.check
         )
-        if not uses_its_own and (reason := _why_not_redirected(self._checkout, installs, place)):
+        if not uses_its_own and (reason := _why_not_redirected(self._checkout, installs, paths)):
             raise Stop("waiting", reason)
         receipt = None
         if self._is_suspect(task):

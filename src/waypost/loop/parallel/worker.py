@@ -60,7 +60,7 @@ class Worker:
         self._ws = main.at(self._worktree.root)
         safeguard = self._worktree.safeguard(main.say)
         self._roles = Roles(self._ws, mission, invocation, safeguard, self._finish)
-        self._fitness = Fitness(main.place, self._ws, invocation)
+        self._fitness = Fitness(main.paths, self._ws, invocation)
         self.rechecking_seconds = 0.0
 
     def carry(self) -> bool:
@@ -151,7 +151,7 @@ class Worker:
     @contextmanager
     def _turn_to_merge(self) -> Iterator[None]:
         Peers(self._ws).await_planning()
-        with self._invocation.holding_checkout(self._ws.pulse):
+        with self._invocation.holding_checkout(self._ws.heartbeat):
             self._checkout.require_usable()
             if self._remote_branch:
                 self._remote_branch.sync()
@@ -229,7 +229,7 @@ class Worker:
         ws, task = self._ws, self._ws.reread(self._task)
         if task.seen_to_fail or not (commit == head or task.paths):
             return
-        baseline = Tree((ws if commit == head else self._main).place).fingerprint(task.paths)
+        baseline = Tree((ws if commit == head else self._main).paths).fingerprint(task.paths)
         with ws.transaction():
             task = ws.reread(task)
             task.baseline = baseline
@@ -265,7 +265,7 @@ class Worker:
         landed = retry(lambda: transitions.note_merged(self._ws, task))
         main.say(f"  {assessment.standing(landed)}")
         self._worktrees.release(ref)
-        git.delete_ref(main.place.top, ref)
+        git.delete_ref(main.paths.top, ref)
         if self._remote_branch and task.sent:
             self._remote_branch.withdraw(task.sent)
 
@@ -275,7 +275,7 @@ class Worker:
         made = [one.path for one in main.store.linked(Artifact, "artifact:standing", task.key)]
         for path in self._worktree.left_out():
             source, target = (
-                os.path.join(top, path) for top in (self._worktree.top, main.place.top)
+                os.path.join(top, path) for top in (self._worktree.top, main.paths.top)
             )
             os.makedirs(os.path.dirname(target), exist_ok=True)
             shutil.move(source, target)  # half a copy would pass for all of it
@@ -298,7 +298,7 @@ class Worker:
         ws, check = self._ws, acceptance.check_of(task)
         if (known := receipts.latest(ws, task.check)) and known.passed and known.commit == commit:
             return
-        tree = Tree(ws.place)
+        tree = Tree(ws.paths)
         if known := receipts.on_content(ws, task.check, tree.fingerprint(task.paths)):
             extend_receipt(ws, known, check, tree)
 

@@ -54,9 +54,9 @@ class Workers:
         self._reports: queue.SimpleQueue[_Report] = queue.SimpleQueue()
         self._remote_branch = remote_branch
         self._peers = Peers(ws)
-        self.worktrees = WorktreePool(ws.place, checkout)
+        self.worktrees = WorktreePool(ws.paths, checkout)
         self._checkout = checkout
-        self.usable = invocation.options.commits and bool(ws.place.top)
+        self.usable = invocation.options.commits and bool(ws.paths.top)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -100,10 +100,10 @@ class Workers:
         self._threads[task.key] = thread
         thread.start()
 
-    def collect(self, patience: float) -> None:
+    def collect(self, retry_seconds: float) -> None:
         """Take in one that has ended, and raise what it raised."""
         with suppress(queue.Empty):
-            report = self._reports.get(timeout=patience)
+            report = self._reports.get(timeout=retry_seconds)
             self._threads.pop(report.task.key).join()
             self._ws.store.refresh()
             self._peers.release(report.task.key)
@@ -137,7 +137,7 @@ class Workers:
                 reminders.catch_up(ws)  # its job must not go on writing among the next task's files
                 self.worktrees.give_up(ref := task.unmerged)
                 span = f"{self._checkout.tip()}...{ref}"
-                changed = git.ask(ws.place.top, "diff", "--name-only", span, "--")
+                changed = git.ask(ws.paths.top, "diff", "--name-only", span, "--")
                 if changed == "" or not resolve(ws.root, ref):
                     self._unbranch(task)
                     continue
@@ -149,7 +149,7 @@ class Workers:
     def _unbranch(self, task: Task) -> None:
         transitions.note_merged(self._ws, task)
         self.worktrees.release(task.unmerged)
-        git.delete_ref(self._ws.place.top, task.unmerged)
+        git.delete_ref(self._ws.paths.top, task.unmerged)
 
     def _carry(self, report: _Report) -> None:
         """It reports whatever happens, or the loop would wait for it for ever."""
@@ -161,7 +161,7 @@ class Workers:
 
     def _carry_in(self, main: Workspace, report: _Report) -> None:
         main.say = lambda text: self._say(report.task, text)
-        main.pulse = self._pulse
+        main.heartbeat = self._heartbeat
         try:
             worker = Worker(
                 main,
@@ -184,6 +184,6 @@ class Workers:
         """An indented line belongs to the run above it, which may now be another worker's."""
         self._ws.say(f"  [{task.id}] {text.lstrip()}" if text.startswith(" ") else text)
 
-    def _pulse(self, _: str) -> None:
+    def _heartbeat(self, _: str) -> None:
         if self._invocation.halted.is_set():
             raise KeyboardInterrupt

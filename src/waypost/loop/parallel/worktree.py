@@ -33,7 +33,7 @@ class Worktree:
         return GitFiles(self.root, "", self._checkout.policy)
 
     def safeguard(self, say: Callable[[str], None]) -> Safeguard:
-        return Safeguard(self.files, say, main=self._checkout, mend=self._end_unfinished)
+        return Safeguard(self.files, say, main=self._checkout, repair=self._end_unfinished)
 
     def create(self, commit: str) -> None:
         """Empty, until ``assign`` has confirmed where git would write."""
@@ -57,11 +57,11 @@ class Worktree:
 
     def is_sound(self) -> bool:
         """Without its own link to the repository, git would act on the checkout around it."""
-        self.mend()
-        place = Paths(self.top)
-        return (place.top, place.common) == (self.top, self._main.common)
+        self.repair()
+        paths = Paths(self.top)
+        return (paths.top, paths.common) == (self.top, self._main.common)
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Rebuild it if it was deleted. What is missing must not pass for the agent's deletions.
 
         The link is written last, so that a kill only repeats this.

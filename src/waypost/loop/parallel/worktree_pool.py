@@ -21,10 +21,10 @@ class WorktreePool:
     So what a set-up command installed is there for the next task, and a job can go on running.
     """
 
-    def __init__(self, place: Paths, checkout: GitFiles) -> None:
+    def __init__(self, paths: Paths, checkout: GitFiles) -> None:
         self._checkout = checkout
-        self._place = place
-        self._prefix = os.path.join(place.local, WORKTREES, f"{digest_of(place.root)[:6]}-")
+        self._paths = paths
+        self._prefix = os.path.join(paths.local, WORKTREES, f"{digest_of(paths.root)[:6]}-")
         self._lock = threading.Lock()
         self._free: list[Worktree] = []
         self._owned: dict[str, Worktree] = {}
@@ -44,15 +44,15 @@ class WorktreePool:
 
     def for_task(self, task: Task) -> Worktree:
         """With the task's own work in it, or else with the checkout's latest commit."""
-        top = self._place.top
+        top = self._paths.top
         with self._lock:
             if (worktree := self._owned.get(task.unmerged)) and worktree.is_sound():
                 return worktree
             commit = resolve(top, task.unmerged) or self._checkout.tip()
             worktree = self._free.pop() if self._free else None
             if worktree is None or not worktree.is_sound():
-                self._place.folder(WORKTREES)
-                worktree = Worktree(self._place, self._checkout, self._prefix + random_hex(3))
+                self._paths.folder(WORKTREES)
+                worktree = Worktree(self._paths, self._checkout, self._prefix + random_hex(3))
                 worktree.create(commit)
             self._owned[task.unmerged] = worktree
         worktree.assign(task.key, task.unmerged, commit)
@@ -87,12 +87,12 @@ class WorktreePool:
                 worktree.remove()
 
     def _registered(self) -> list[Worktree]:
-        if not os.path.isdir(os.path.join(self._place.common, "worktrees")):
+        if not os.path.isdir(os.path.join(self._paths.common, "worktrees")):
             return []
-        rows = os.fsdecode(git.run(self._place.top, "worktree", "list", "--porcelain")).split("\n")
+        rows = os.fsdecode(git.run(self._paths.top, "worktree", "list", "--porcelain")).split("\n")
         tops = (os.path.normpath(row[9:]) for row in rows if row.startswith("worktree "))
         return [
-            Worktree(self._place, self._checkout, top)
+            Worktree(self._paths, self._checkout, top)
             for top in tops
             if top.startswith(self._prefix)
         ]

@@ -35,9 +35,9 @@ class Command:
         job = shell.Command(
             self._command, self._cwd, SECONDS, os.devnull, env, json.dumps(event) + "\n"
         )
-        with shell.Watchdog() as keeper:
-            keeper.start(job)
-            result = keeper.result()
+        with shell.Watchdog() as watchdog:
+            watchdog.start(job)
+            result = watchdog.result()
         if result.timed_out:
             return f"It took more than {SECONDS:g}s."
         said = last_line(result.output)

@@ -202,8 +202,8 @@ class _Courier(threading.Thread):
 
     def _marker(self, subject: str) -> str:
         """Beside the journal's mirror if possible, where `git clean` does not reach."""
-        place = self._ws.place
-        home = next((one for one in (place.vault, place.local) if os.access(one, os.W_OK)), "")
+        paths = self._ws.paths
+        home = next((one for one in (paths.git_state, paths.local) if os.access(one, os.W_OK)), "")
         return home and os.path.join(home, "notified", digest_of(self.channel.name, subject))
 
 

@@ -21,8 +21,8 @@ class Observer:
         self.ws = self._open()
 
     def _open(self) -> Workspace:
-        store = open_store(self._watched.place)
-        store.patience = self._watched.store.patience
+        store = open_store(self._watched.paths)
+        store.retry_seconds = self._watched.store.retry_seconds
         store.notices = self._watched.store.notices
         return Workspace(store, self._watched.actor)
 
@@ -30,14 +30,14 @@ class Observer:
         """Catch up, if anything was recorded since the last time. Otherwise it costs one stat."""
         try:
             journal = os.stat(self._watched.store.path)
-        except OSError:  # not made yet, or deleted: that is for the loop to mend
+        except OSError:  # not made yet, or deleted: that is for the loop to repair
             return False
         state: tuple[int, ...] = (journal.st_ino, journal.st_size, journal.st_mtime_ns)
-        if self._watched.place.is_connected():  # other machines write without touching the file
+        if self._watched.paths.is_connected():  # other machines write without touching the file
             state = (*state, int(time.monotonic() / _ASKING_SECONDS))
         if state == self._seen:
             return False
-        if self.ws.place is not self._watched.place:  # the loop has run `git init`
+        if self.ws.paths is not self._watched.paths:  # the loop has run `git init`
             self.close()
             self.ws = self._open()
         self.ws.store.refresh()

@@ -27,7 +27,7 @@ _PASSES_ANYWAY = "No task is accepted yet, so a check that passes shows nothing 
 def mark(ws: Workspace) -> int:
     """The clock now. What is recorded after it belongs to this invocation."""
     ws.store.refresh()
-    return ws.store.follower.position.clock
+    return ws.store.indexer.position.clock
 
 
 class Summary:
@@ -36,7 +36,7 @@ class Summary:
         self._ws, self._mission = ws, mission
         begun = (event for event in self._events(Run.KIND, since) if not event.follows)
         launches = [run for event in begun if (run := ws.store.get(Run, event.record)).log]
-        tree = checkout_id(ws.place)
+        tree = checkout_id(ws.paths)
         self._runs = [run for run in launches if run.tree == tree]
         own = {run.actor for run in self._runs}
         self.spent = runs.spent_by(self._runs)

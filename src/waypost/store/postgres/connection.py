@@ -83,14 +83,14 @@ class Connection:
             raise WaypostError("bad_database_url", message, hint) from None
         return self._settings
 
-    def run(self, work: "Callable[[Cursor[Any]], T]", patience: float) -> T:
+    def run(self, work: "Callable[[Cursor[Any]], T]", retry_seconds: float) -> T:
         """Do ``work``, from its start again each time that the connection is lost."""
         settings = self.prepare()
         import psycopg
 
         if self._gave_up and time.monotonic() - self._gave_up[0] < 0.1:
             raise WaypostError(*self._gave_up[1].args)  # one command does not wait twice
-        patience = patience if self._was_reached else min(patience, FIRST_SECONDS)
+        retry_seconds = retry_seconds if self._was_reached else min(retry_seconds, FIRST_SECONDS)
         lost, pause = 0.0, 0.02
         while True:
             began, was_open = time.monotonic(), self._cursor is not None
@@ -116,8 +116,8 @@ class Connection:
                     continue
                 self.on_loss()
                 lost = lost or began
-                if time.monotonic() + pause - lost > patience:
-                    if patience:
+                if time.monotonic() + pause - lost > retry_seconds:
+                    if retry_seconds:
                         self._gave_up = time.monotonic(), self._unreachable(error)
                     raise self._unreachable(error) from None
             except BaseException:
@@ -172,14 +172,14 @@ class Binding(NamedTuple):
     name: str
 
 
-def read_binding(place: Paths) -> Binding | None:
-    found = [path for path in place.bindings() if os.path.exists(path)]
+def read_binding(paths: Paths) -> Binding | None:
+    found = [path for path in paths.bindings() if os.path.exists(path)]
     for path in found:
         if len(words := files.read_text(path).split()) == len(Binding._fields):
             bound = Binding(*words)
             # After `git init`. The one in local/ is not put back: it would stop `git stash pop`.
-            if place.vault and not os.path.exists(place.bindings()[0]):
-                _write_to_vault(place, bound)
+            if paths.git_state and not os.path.exists(paths.bindings()[0]):
+                _write_to_git_state(paths, bound)
             return bound
     if found:
         hint = "Run: waypost store disconnect --force, and then: waypost store connect"
@@ -187,25 +187,25 @@ def read_binding(place: Paths) -> Binding | None:
     return None
 
 
-def write_binding(place: Paths, bound: Binding) -> None:
+def write_binding(paths: Paths, bound: Binding) -> None:
     try:
-        place.folder()
-        files.replace(place.bindings()[-1], [_binding_text(bound)])
+        paths.folder()
+        files.replace(paths.bindings()[-1], [_binding_text(bound)])
     except OSError as error:
-        raise cannot_write(place, error) from None
-    if place.vault:
-        _write_to_vault(place, bound)
+        raise cannot_write(paths, error) from None
+    if paths.git_state:
+        _write_to_git_state(paths, bound)
 
 
-def _write_to_vault(place: Paths, bound: Binding) -> None:
+def _write_to_git_state(paths: Paths, bound: Binding) -> None:
     with suppress(OSError):  # a read-only .git is no error
-        os.makedirs(place.vault, exist_ok=True)
-        files.replace(place.bindings()[0], [_binding_text(bound)])
+        os.makedirs(paths.git_state, exist_ok=True)
+        files.replace(paths.bindings()[0], [_binding_text(bound)])
 
 
 def _binding_text(bound: Binding) -> bytes:
     return f"{bound.key} {bound.name}\n".encode(errors="surrogateescape")
 
 
-def remove_binding(place: Paths) -> None:
-    files.remove(*filter(os.path.exists, place.bindings()))
+def remove_binding(paths: Paths) -> None:
+    files.remove(*filter(os.path.exists, paths.bindings()))

@@ -89,19 +89,19 @@ class Union(NamedTuple):
 
 
 class Database:
-    def __init__(self, url: str, patience: Callable[[], float]) -> None:
+    def __init__(self, url: str, retry_seconds: Callable[[], float]) -> None:
         self.link = Connection(url)
         self.link.on_loss = lambda: note_outage(url)
         self.skew = 0.0
         """How far the database's clock is ahead of this machine's."""
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._thread = threading.get_ident()
         self._spoke = 0.0
         self._side = Connection(url)
         self._side_turn = threading.Lock()
 
     def run(self, work: "Callable[[Cursor], T]") -> T:
-        answer = self.link.run(work, self._patience())
+        answer = self.link.run(work, self._retry_seconds())
         self._spoke = time.monotonic()
         return answer
 

@@ -30,18 +30,18 @@ from waypost.util.text import listing, plural
 
 
 class PostgresStore(CloneStore):
-    def __init__(self, place: Paths, url: str) -> None:
-        super().__init__(place)
-        self.database = Database(url, lambda: self.patience)
+    def __init__(self, paths: Paths, url: str) -> None:
+        super().__init__(paths)
+        self.database = Database(url, lambda: self.retry_seconds)
         self.bound: Binding | None = None
         """The workspace that the clone was connected to at the last refresh."""
         self._writing = False
         self.told_local = False
 
     def has_state(self) -> bool:
-        if not self.place.has_journal():
+        if not self.paths.has_journal():
             join(self)
-        return self.place.has_state()
+        return self.paths.has_state()
 
     def begin(self, first_line: bytes) -> bool:
 
@@ -52,7 +52,7 @@ class PostgresStore(CloneStore):
             return
         if not self.has_state():
             raise nothing_to_join(self)
-        if not self._locked and self.place.is_connected():
+        if not self._locked and self.paths.is_connected():
             # Waiting for the server with the clone's lock would hang its other commands.
             self.database.run(lambda _: None)
         with self.lock():
@@ -63,7 +63,7 @@ class PostgresStore(CloneStore):
         super().read_replica()
 
     def _follow(self) -> None:
-        self.bound = bound = read_binding(self.place)
+        self.bound = bound = read_binding(self.paths)
         if bound is None:
             if not self.told_local:
                 self.told_local = True
@@ -80,11 +80,11 @@ class PostgresStore(CloneStore):
 
     def _pull(self, bound: Binding) -> None:
         while True:
-            known = self.follower.position
+            known = self.indexer.position
             news = self.database.news(bound, known.seq, lock=self._writing)
             if known.faults or not continues(news, known):
                 self.reconcile(bound)
-                if self.follower.position.faults:  # the damage is the database's own
+                if self.indexer.position.faults:  # the damage is the database's own
                     return
                 continue
             if news.lines:
@@ -101,23 +101,23 @@ class PostgresStore(CloneStore):
             mine = list(journal.lines(self.path))
             # A reset has already archived what it was to keep, and a repair has accepted a loss.
             keep = (lambda _: None) if rewritten else self._archive
-            repaired = rewritten and not self.follower.position.faults
+            repaired = rewritten and not self.indexer.position.faults
             union = self.database.unite(bound, mine, repaired, keep)
             if union.outlived == "replica":
                 self._archive(mine)
             if (lines := list(union.lines.values())) != mine:
                 both = (journal.decode(line) or line for line in (*mine, *lines))
-                erasures.scrub_logs(self.place.local, both)
-                self.follower.close()
-                recovery.rewrite(self.place, self.path, lines)
+                erasures.scrub_logs(self.paths.local, both)
+                self.indexer.close()
+                recovery.rewrite(self.paths, self.path, lines)
         except OSError as error:
-            raise cannot_write(self.place, error, "This clone's copy is out of date") from None
+            raise cannot_write(self.paths, error, "This clone's copy is out of date") from None
         if union.added and len(union.lines) > union.added + 1:
             self.notices.append(f"The database was given {plural(union.added, 'write')} it lacked.")
         self._settle_and(self._catch_up)
 
     def _archive(self, lines: list[bytes]) -> None:
-        folder = maintenance.archive(self.place, journal.epoch_of(self.path), lines)
+        folder = maintenance.archive(self.paths, journal.epoch_of(self.path), lines)
         self.notices.append(f"The workspace has been reset. What it held is archived in {folder}.")
 
     @contextmanager
@@ -140,15 +140,15 @@ class PostgresStore(CloneStore):
             super()._append(line)
             return
         if self._obstacle:
-            raise cannot_write(self.place, self._obstacle)
+            raise cannot_write(self.paths, self._obstacle)
         if os.path.exists(self.path) and not os.access(self.path, os.W_OK):
-            raise cannot_write(self.place, OSError(errno.EACCES, "it is read-only"))
-        self.database.commit(self.bound, self.follower.position, line)
+            raise cannot_write(self.paths, OSError(errno.EACCES, "it is read-only"))
+        self.database.commit(self.bound, self.indexer.position, line)
         self.database.unlock()
         try:
             super()._append(line)
         except WaypostError as error:
-            message = f"It was recorded in the database, but {self.place.local} cannot be written."
+            message = f"It was recorded in the database, but {self.paths.local} cannot be written."
             hint = "Do not repeat it. Free some space, or allow writing to that folder."
             raise WaypostError(error.code, message, hint) from None
 
@@ -186,21 +186,21 @@ class PostgresStore(CloneStore):
 
     def close(self) -> None:
         super().close()
-        if not self._locked:  # under the lock it is only the index that is being mended
+        if not self._locked:  # under the lock it is only the index that is being repaired
             self.database.close()
 
 
 def join(store: PostgresStore) -> None:
     """Give a clone that has no journal the beginning of its workspace's, if there is one."""
-    place = store.place
-    if place.is_connected():
-        store.disown_tracked_state()  # a binding that git brought is a stranger's
-        if place.has_journal():
+    paths = store.paths
+    if paths.is_connected():
+        store.quarantine_tracked_state()  # a binding that git brought is a stranger's
+        if paths.has_journal():
             return
-    if (bound := read_binding(place)) is None:
-        if (listed := _find(store, naming.wanted(place))) is None:
+    if (bound := read_binding(paths)) is None:
+        if (listed := _find(store, naming.wanted(paths))) is None:
             return
-        if naming.is_kin(place, listed) is False:
+        if naming.is_kin(paths, listed) is False:
             raise naming.unrelated(listed.name)
         bound = Binding(listed.key, listed.name)
         store.notices.append(f"Joined the workspace {bound.name} at {store.database.link.where}.")
@@ -208,18 +208,18 @@ def join(store: PostgresStore) -> None:
 
 
 def _seed(store: PostgresStore, bound: Binding) -> None:
-    place, lines = store.place, store.database.news(bound, 0).lines
+    paths, lines = store.paths, store.database.news(bound, 0).lines
     with store.lock():
-        if not place.has_journal():
-            write_binding(place, bound)  # first, so that the journal never looks like a local one
+        if not paths.has_journal():
+            write_binding(paths, bound)  # first, so that the journal never looks like a local one
             try:
-                recovery.begin(place, lines)
+                recovery.begin(paths, lines)
             except OSError as error:
-                raise cannot_write(place, error) from None
+                raise cannot_write(paths, error) from None
 
 
 def _find(store: PostgresStore, name: str) -> Listed | None:
-    homes = [] if name else naming.remotes(store.place)
+    homes = [] if name else naming.remotes(store.paths)
     if not name and not homes:
         return None
     found = store.database.run(lambda cursor: find_workspaces(cursor, name, homes))
@@ -231,8 +231,8 @@ def _find(store: PostgresStore, name: str) -> Listed | None:
 
 
 def nothing_to_join(store: PostgresStore) -> WaypostError:
-    if not (name := naming.wanted(store.place)):
-        return recovery.missing(store.place)
+    if not (name := naming.wanted(store.paths)):
+        return recovery.missing(store.paths)
     message = f"The database {store.database.link.where} has no workspace {name}."
     hint = "In the clone that has it, run: waypost store connect. To start afresh: waypost init"
     return WaypostError("no_workspace", message, hint)
@@ -240,9 +240,9 @@ def nothing_to_join(store: PostgresStore) -> WaypostError:
 
 def create(store: PostgresStore, first_line: bytes) -> bool:
     """False if another clone has just made it."""
-    new = naming.describe(store.place, naming.wanted(store.place))
+    new = naming.describe(store.paths, naming.wanted(store.paths))
     listed = _register(store, new, first_line)
-    if listed.key != new.key and naming.is_kin(store.place, listed) is False:
+    if listed.key != new.key and naming.is_kin(store.paths, listed) is False:
         raise naming.unrelated(listed.name)
     _seed(store, Binding(listed.key, listed.name))
     _write_name(store, listed.name)
@@ -260,54 +260,54 @@ def _register(store: PostgresStore, new: Listed, first_line: bytes) -> Listed:
 
 def _write_name(store: PostgresStore, name: str) -> None:
     """The variable is one machine's choice, which does not replace the project's."""
-    if not (os.environ.get(WORKSPACE_NAME) and config.workspace_name(store.place)):
-        config.set_workspace_name(store.place, name)
+    if not (os.environ.get(WORKSPACE_NAME) and config.workspace_name(store.paths)):
+        config.set_workspace_name(store.paths, name)
 
 
 def connect(store: PostgresStore, name: str) -> str:
     """Unite the clone's workspace with the one of this name, which is made if need be."""
-    place = store.place
+    paths = store.paths
     name = name and naming.checked(name, "--name")
     if name and os.environ.get(WORKSPACE_NAME, name) not in ("", name):
         message = f"--name is {name}, but {WORKSPACE_NAME} names another workspace."
         raise WaypostError("other_workspace", message, "Unset the variable.")
     store.database.run(lambda _: None)
     with store.lock():
-        store.disown_tracked_state()
-        was = read_binding(place)
+        store.quarantine_tracked_state()
+        was = read_binding(paths)
         if was and name not in ("", was.name):
             message = f"This clone is connected to the workspace {was.name}."
             raise WaypostError("other_workspace", message, "First run: waypost store disconnect")
-        name = was.name if was else name or naming.wanted(place)
+        name = was.name if was else name or naming.wanted(paths)
         listed = _find(store, name)
-        if place.has_state():
+        if paths.has_state():
             store.read_replica()
             if store.damage() and not (was and listed):
                 hint = "Mend it first: waypost validate"
                 raise WaypostError("damaged", "A damaged journal is not moved.", hint)
             # With its old key, the workspace's other clones find it again in a new database.
-            new = naming.describe(place, name, was.key if was else "")
+            new = naming.describe(paths, name, was.key if was else "")
             listed = listed or _register(store, new, next(journal.lines(store.path)))
             if listed.key != new.key and not _belongs(store, listed):
                 raise naming.unrelated(listed.name)
         elif listed is None:
-            message = f"There is no workspace in {place.root}, and none for it in the database."
+            message = f"There is no workspace in {paths.root}, and none for it in the database."
             raise WaypostError("no_workspace", message, "Make one in the database: waypost init")
-        elif naming.is_kin(place, listed) is False:
+        elif naming.is_kin(paths, listed) is False:
             raise naming.unrelated(listed.name)
         bound = Binding(listed.key, listed.name)
         _write_name(store, bound.name)
-        write_binding(place, bound)  # from here on, any command finishes the move
+        write_binding(paths, bound)  # from here on, any command finishes the move
         store.refresh()
     return bound.name
 
 
 def _belongs(store: PostgresStore, listed: Listed) -> bool:
     """A union cannot be undone, so it takes some sign that the two are of one project."""
-    if (kin := naming.is_kin(store.place, listed)) is not None:
+    if (kin := naming.is_kin(store.paths, listed)) is not None:
         return kin
     opening = store.database.news(Binding(listed.key, listed.name), 0).opening
-    is_named = listed.name == config.workspace_name(store.place)
+    is_named = listed.name == config.workspace_name(store.paths)
     return is_named or opening == journal.opening(store.path)
 
 
@@ -320,5 +320,5 @@ def disconnect(store: LocalStore, force: bool) -> None:
             except WaypostError as error:
                 error.hint += "\nTo go on from this clone's copy, which may be behind: add --force"
                 raise
-        remove_binding(store.place)
+        remove_binding(store.paths)
         store.read_replica()

@@ -80,14 +80,14 @@ def _task(visit: Visit, task: Task) -> Page:
 
 
 def _run(visit: Visit, run: Run) -> Page:
-    piece = logs.read(visit.ws.place, run, visit.number("end"))
+    piece = logs.read(visit.ws.paths, run, visit.number("end"))
     entries = logs.entries(piece.text) if piece else []
     return Page("run", run.id, run=run, row=runs.row(visit, run), piece=piece, entries=entries)
 
 
 def _other(visit: Visit, record: Record) -> Page:
     view = view_of(visit.ws, record)
-    piece = logs.read(visit.ws.place, record, visit.number("end"))
+    piece = logs.read(visit.ws.paths, record, visit.number("end"))
     hidden = [*_SAID_ELSEWHERE.split(), "task", *["output"] * bool(piece)]
     fields = {
         name: clip(logs.plain(_text(value)), _FIELD_BYTES)

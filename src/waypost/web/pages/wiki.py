@@ -16,18 +16,18 @@ _CHARACTERS_AT_ONCE = 24_000
 
 def wiki(visit: Visit) -> Page:
     """A page is opened only if the scan found it, so no path leads out of the folder."""
-    place = visit.ws.place
-    found, troubles = folder.scan(place)
-    paths = {path[:-3]: path for path in found}
+    paths = visit.ws.paths
+    found, troubles = folder.scan(paths)
+    by_name = {path[:-3]: path for path in found}
     if name := visit.query.get("path"):
-        if name not in paths:
+        if name not in by_name:
             hint = "It may have been renamed or deleted. Wiki, in the menu, lists those there are."
             raise WaypostError("not_found", "The wiki has no such page.", hint)
-        return _wiki_page(visit, folder.read(place, paths[name]), list(found))
+        return _wiki_page(visit, folder.read(paths, by_name[name]), list(found))
     listed = []
     for path in list(found)[visit.number("offset") :][:PAGE_SIZE]:
         try:
-            page = folder.read(place, path)
+            page = folder.read(paths, path)
             listed.append(page_view(page) | {"category": page.category})
         except (WaypostError, OSError) as error:
             troubles[path] = str(error)
@@ -35,11 +35,11 @@ def wiki(visit: Visit) -> Page:
     return Page("wiki", "Wiki", pages=listed, troubles=list(troubles.values())[:5], pager=pager)
 
 
-def _wiki_page(visit: Visit, page: pages.Page, paths: list[str]) -> Page:
+def _wiki_page(visit: Visit, page: pages.Page, by_name: list[str]) -> Page:
     @cache
     def known() -> dict[str, str]:
-        short = {lint.target(path.rpartition("/")[2]): path for path in paths}
-        return short | {lint.target(path): path for path in paths}
+        short = {lint.target(path.rpartition("/")[2]): path for path in by_name}
+        return short | {lint.target(path): path for path in by_name}
 
     def url_of(link: str) -> str:
         path = known().get(lint.target(link))

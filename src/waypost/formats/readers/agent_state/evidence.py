@@ -135,8 +135,8 @@ class Evidence:
         edges = [one for one in self._records.values() if isinstance(one, Relation)]
         # An edge can only be withdrawn by a later one, whose own fate is known by then.
         for edge in reversed(edges):
-            if not edge.void and edge.verb in relations.FALLS:
-                self._topple(edge)
+            if not edge.void and edge.verb in relations.INVALIDATING:
+                self._invalidate(edge)
         for edge in edges:
             if not edge.void:
                 self._support(edge)
@@ -144,12 +144,12 @@ class Evidence:
             if isinstance(claim, Claim):
                 self._settle_claim(claim)
 
-    def _topple(self, edge: Relation) -> None:
+    def _invalidate(self, edge: Relation) -> None:
         target = self._records[edge.target]
         is_outdated = _has_other_words(target, edge.target_revision)
         is_history = edge.source == edge.target  # one revision in place of another
         if not (target.void or target.KIND == "friction" or is_outdated or is_history):
-            _fall(target, relations.FALLS[edge.verb], edge.notes, edge.source)
+            _fall(target, relations.INVALIDATING[edge.verb], edge.notes, edge.source)
 
     def _support(self, edge: Relation) -> None:
         ends = (relations.End(self._records[key]) for key in (edge.source, edge.target))
@@ -166,7 +166,7 @@ class Evidence:
         disproofs = [one for one in claim.revisions if self._is_disproof(claim, one)]
         if disproofs:
             # It is the stronger word, and the one that the briefing warns of.
-            claim.falls = [fall for fall in claim.falls if fall.how != "refuted"]
+            claim.falls = [cause for cause in claim.falls if cause.how != "refuted"]
             _fall(claim, "disproved", disproofs[-1].notes)
             if claim.latest.status not in ("disproved", *_WITHDRAWN):
                 kind = "asserted again after a disproof, which stands until you add evidence"
