@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from waypost.loop.git_files import GitFiles, repository
+from waypost.loop.git_files import repository
+from waypost.loop.git_files.committing import commit_changes
+from waypost.loop.git_files.repository import Repository
+from waypost.loop.git_files.shelving import shelve, snapshot
 from waypost.util import git as base_git
 from waypost.util.git import GitError
 
@@ -43,7 +46,7 @@ def commit_all(root):
 
 def as_agent(root, monkeypatch):
     """From now on, commits are those of the run ``r-1``."""
-    for name, value in GitFiles(str(root)).agent_identity("r-1").items():
+    for name, value in Repository(str(root)).agent_identity("r-1").items():
         monkeypatch.setenv(name, value)
 
 
@@ -80,62 +83,62 @@ def root(request, tmp_path):
 
 
 @pytest.fixture
-def tree(root):
-    return GitFiles(str(root))
+def repo(root):
+    return Repository(str(root))
 
 
-def test_changes_lists_every_kind_but_no_cache(root, tree):
+def test_changes_lists_every_kind_but_no_cache(root, repo):
     git(root, "mv", "b.txt", "moved")
     (root / "lib/c.txt").unlink()
     write(root, {"a.txt": "2", "new/n": "", ".env": "", ".waypost/x": "", "__pycache__/y": ""})
-    assert set(tree.changes()) == {"a.txt", "b.txt", "moved", "lib/c.txt", "new/n"}
+    assert set(repo.changes()) == {"a.txt", "b.txt", "moved", "lib/c.txt", "new/n"}
 
 
-def test_a_signature_follows_content_and_mode_but_not_staging(root, tree):
+def test_a_signature_follows_content_and_mode_but_not_staging(root, repo):
     write(root, {"a.txt": "2"})
-    first = tree.changes()
+    first = repo.changes()
     git(root, "add", "a.txt")
-    assert tree.changes() == first
+    assert repo.changes() == first
     write(root, {"a.txt": "3"})
-    second = tree.changes()
+    second = repo.changes()
     (root / "a.txt").chmod(0o755)
-    assert first != second != tree.changes()
+    assert first != second != repo.changes()
 
 
-def test_commit_leaves_the_users_work_as_it_is(root, tree):
+def test_commit_leaves_the_users_work_as_it_is(root, repo):
     write(root, {"a.txt": "staged", "staged": "s"})
     git(root, "add", ".")
     write(root, {"a.txt": "unstaged", "notes": "n"})
     (root / "b.txt").unlink()
-    leave, before = tree.changes(), status(root)
-    assert tree.commit("nothing", leave) == ""
+    leave, before = repo.changes(), status(root)
+    assert commit_changes(repo, "nothing", leave) == ""
     write(root, {"new": "n"})
-    assert tree.commit("#1 work", leave) == git(root, "rev-parse", "HEAD")
+    assert commit_changes(repo, "#1 work", leave) == git(root, "rev-parse", "HEAD")
     assert git(root, "show", "--relative", "--name-only", "--format=%s") == "#1 work\n\nnew"
     assert status(root) == before
     assert git(root, "show", ":./a.txt") == "staged"
 
 
-def test_a_users_file_that_changed_again_is_committed(root, tree):
+def test_a_users_file_that_changed_again_is_committed(root, repo):
     write(root, {"a.txt": "mine"})
-    leave = tree.changes()
+    leave = repo.changes()
     write(root, {"a.txt": "the agent's"})
-    tree.commit("work", leave)
+    commit_changes(repo, "work", leave)
     assert git(root, "show", "HEAD:./a.txt") == "the agent's"
 
 
-def test_a_change_that_is_only_in_the_index_is_no_commit(root, tree):
+def test_a_change_that_is_only_in_the_index_is_no_commit(root, repo):
     write(root, {"gone": "x"})
     git(root, "add", "gone")
     (root / "gone").unlink()
-    assert tree.commit("work", {}) == ""
+    assert commit_changes(repo, "work", {}) == ""
     assert status(root) == []
 
 
-def test_a_file_that_was_untracked_and_ignored_stays_out(root, tree):
+def test_a_file_that_was_untracked_and_ignored_stays_out(root, repo):
     write(root, {".gitignore": "a.txt\n"})
     git(root, "rm", "--cached", "a.txt")
-    assert "a.txt" not in names(root, tree.commit("work", {}))
+    assert "a.txt" not in names(root, commit_changes(repo, "work", {}))
     assert read(root)["a.txt"] == "a"
 
 
@@ -143,12 +146,12 @@ def test_files_outside_the_root_count_too(tmp_path):
     top = new_repository(tmp_path / "repo")
     write(top, {"out": "1", "sub/in": "1", ".gitignore": ".env\n"})
     commit_all(top)
-    tree = GitFiles(str(top / "sub"))
-    before, point = read(top), tree.snapshot("before")
+    repo = Repository(str(top / "sub"))
+    before, point = read(top), snapshot(repo, "before")
     write(top, {"out": "2", "subway": "2", "sub/in": "2", "sub/.gitignore": "x", "sub/.env": "e"})
     git(top, "add", "out")
-    assert set(tree.changes()) == {"in", ".gitignore", "../out", "../subway"}
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert set(repo.changes()) == {"in", ".gitignore", "../out", "../subway"}
+    assert shelve(repo, REF, point, {}, "attempt")
     assert (read(top), status(top)) == (before | {"sub/.env": "e"}, [])
 
 
@@ -165,19 +168,19 @@ def test_only_a_guard_runs_what_overwrites_or_deletes(root):
     assert (root / "new").exists()
 
 
-def test_odd_names_work_everywhere(root, tree):
-    before, point = read(root), tree.snapshot("before")
+def test_odd_names_work_everywhere(root, repo):
+    before, point = read(root), snapshot(repo, "before")
     write(root, dict.fromkeys(ODD_NAMES, "1"))
-    leave = tree.changes()
+    leave = repo.changes()
     assert set(leave) == {base_git.decode(os.fsencode(name)) for name in ODD_NAMES}
-    assert tree.commit("nothing", leave) == ""
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert commit_changes(repo, "nothing", leave) == ""
+    assert shelve(repo, REF, point, {}, "attempt")
     assert read(root) == before
     assert names(root, REF) >= set(ODD_NAMES)
     write(root, dict.fromkeys(ODD_NAMES, "1"))
-    point = tree.commit("work", {})
+    point = commit_changes(repo, "work", {})
     write(root, dict.fromkeys(ODD_NAMES, "2"))
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert shelve(repo, REF, point, {}, "attempt")
     assert read(root) == before | dict.fromkeys(ODD_NAMES, "1")
     assert status(root) == []
 
@@ -185,10 +188,14 @@ def test_odd_names_work_everywhere(root, tree):
 def test_an_unborn_branch_without_an_identity(tmp_path):
     (Path.home() / ".gitconfig").unlink()
     root = new_repository(tmp_path / "repo")
-    tree = GitFiles(str(root))
-    assert tree.commit("nothing", {}) == ""
+    repo = Repository(str(root))
+    assert commit_changes(repo, "nothing", {}) == ""
     write(root, {"a": "a"})
-    assert names(root, tree.snapshot("before")) == names(root, tree.commit("work", {})) == {"a"}
+    assert (
+        names(root, snapshot(repo, "before"))
+        == names(root, commit_changes(repo, "work", {}))
+        == {"a"}
+    )
     assert git(root, "log", "--format=%an %cn") == "Waypost Waypost"
 
 
@@ -196,53 +203,53 @@ def test_ensure_head_commits_nothing_staged(tmp_path):
     root = new_repository(tmp_path / "repo")
     write(root, {"a": "a"})
     git(root, "add", "a")
-    GitFiles(str(root)).ensure_head()
-    GitFiles(str(root)).ensure_head()
+    Repository(str(root)).ensure_head()
+    Repository(str(root)).ensure_head()
     assert git(root, "log", "--format=%an") == "Test"
     assert status(root) == ["A  a"]
 
 
 @pytest.mark.parametrize("then", ["exit 1", "exit 0", 'git add "$file"'])
-def test_what_a_hook_rewrites_is_committed(root, tree, then):
+def test_what_a_hook_rewrites_is_committed(root, repo, then):
     hook(root, f'file="{root}/a.txt"; grep -q tidy "$file" && exit; echo tidy > "$file"; {then}')
     write(root, {"a.txt": "messy"})
-    assert tree.commit("work", {}) == git(root, "rev-parse", "HEAD")
+    assert commit_changes(repo, "work", {}) == git(root, "rev-parse", "HEAD")
     assert git(root, "show", "HEAD:./a.txt") == "tidy"
     assert status(root) == []
 
 
 @pytest.mark.parametrize(("rewrite", "runs"), [(":", 1), ("echo more", 2)])
-def test_a_hook_that_refuses_is_an_error(root, tree, rewrite, runs):
+def test_a_hook_that_refuses_is_an_error(root, repo, rewrite, runs):
     hook(root, f'echo >> "$HOME/runs"; {rewrite} >> "{root}/a.txt"; echo not like this; exit 1')
     write(root, {"a.txt": "2"})
     with pytest.raises(GitError, match="not like this"):
-        tree.commit("work", {})
+        commit_changes(repo, "work", {})
     assert (Path.home() / "runs").read_text() == "\n" * runs
 
 
-def test_an_index_lock_is_waited_for_but_never_removed(root, tree, monkeypatch):
+def test_an_index_lock_is_waited_for_but_never_removed(root, repo, monkeypatch):
     lock = Path(git(root, "rev-parse", "--absolute-git-dir"), "index.lock")
     lock.touch()
     write(root, {"a.txt": "2"})
     with monkeypatch.context() as patch, pytest.raises(GitError, match=r"index\.lock"):
         patch.setattr(repository, "_LOCK_SECONDS", 0)
-        tree.commit("work", {})
+        commit_changes(repo, "work", {})
     assert lock.exists()
     monkeypatch.setattr(repository.time, "sleep", lambda _: lock.unlink(missing_ok=True))
-    assert tree.commit("work", {})
+    assert commit_changes(repo, "work", {})
 
 
-def test_an_unfinished_merge_is_not_concluded(root, tree):
+def test_an_unfinished_merge_is_not_concluded(root, repo):
     git(root, "checkout", "-b", "side")
     write(root, {"a.txt": "side"})
     commit_all(root)
     git(root, "checkout", "-")
     git(root, "merge", "--no-ff", "--no-commit", "side")
     with pytest.raises(GitError, match="git merge --abort"):
-        tree.commit("work", {})
+        commit_changes(repo, "work", {})
 
 
-def test_nested_repositories_are_left_alone(root, tree, monkeypatch):
+def test_nested_repositories_are_left_alone(root, repo, monkeypatch):
     as_agent(root, monkeypatch)
     for name in ("module", "nested"):
         write(new_repository(root / name), {"f": "1"})
@@ -250,65 +257,65 @@ def test_nested_repositories_are_left_alone(root, tree, monkeypatch):
     git(root, "add", "module")
     git(root, "commit", "-m", "submodule")
     new_repository(root / "unborn")
-    point = tree.snapshot("before")
+    point = snapshot(repo, "before")
     write(root, {"module/f": "dirty", "a.txt": "2"})
-    assert set(tree.changes()) == {"a.txt"}
-    assert tree.commit("work", {})
+    assert set(repo.changes()) == {"a.txt"}
+    assert commit_changes(repo, "work", {})
     commit_all(root / "module")
-    assert set(tree.changes()) == {"module"}
-    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
+    assert set(repo.changes()) == {"module"}
+    assert shelve(repo, REF, point, {}, "attempt", ["r-1"])
     assert [read(root)[name] for name in ("a.txt", "module/f", "nested/f")] == ["a", "dirty", "1"]
 
 
-def test_snapshot_moves_no_ref_and_keeps_the_index(root, tree):
+def test_snapshot_moves_no_ref_and_keeps_the_index(root, repo):
     head = git(root, "rev-parse", "HEAD")
-    assert tree.snapshot("clean") == head
+    assert snapshot(repo, "clean") == head
     write(root, {"a.txt": "2", "new": "n"})
     git(root, "rm", "b.txt")
     before = status(root), git(root, "show-ref")
-    point = tree.snapshot("dirty")
+    point = snapshot(repo, "dirty")
     assert git(root, "rev-parse", f"{point}^") == head
     assert names(root, point) == {".gitignore", "a.txt", "lib/c.txt", "new"}
     assert (status(root), git(root, "show-ref")) == before
 
 
-def test_shelve_without_a_change_saves_nothing(root, tree):
+def test_shelve_without_a_change_saves_nothing(root, repo):
     write(root, {"notes": "n"})
-    assert not tree.shelve(REF, tree.snapshot("before"), {}, "attempt")
+    assert not shelve(repo, REF, snapshot(repo, "before"), {}, "attempt")
     assert git(root, "for-each-ref", REF) == ""
     assert len(status(root)) == 1 and status(root)[0].startswith("??")
 
 
 @pytest.mark.parametrize("commits", [False, True])
-def test_shelve_saves_and_restores_around_the_users_work(root, tree, commits, monkeypatch):
+def test_shelve_saves_and_restores_around_the_users_work(root, repo, commits, monkeypatch):
     as_agent(root, monkeypatch)
     write(root, {"b.txt": "mine", "notes": "mine"})
-    leave, point, before = tree.changes(), tree.snapshot("before"), (read(root), status(root))
+    leave, point, before = repo.changes(), snapshot(repo, "before"), (read(root), status(root))
     write(root, {"a.txt": "2", "notes": "spoiled", "new/deep/n": "n"})
     git(root, "rm", "lib/c.txt")
     head = commit_all(root) if commits else git(root, "rev-parse", "HEAD")
-    assert tree.shelve(REF, point, leave, "attempt", ["r-1"])
+    assert shelve(repo, REF, point, leave, "attempt", ["r-1"])
     assert (read(root), status(root)) == before
     assert not (root / "new").exists()
     assert git(root, "show", f"{REF}:./notes") == "spoiled"
     assert git(root, "rev-parse", "HEAD^" if commits else "HEAD") == head
 
 
-def test_shelve_keeps_what_the_user_did_after_the_restore_point(root, tree):
-    point = tree.snapshot("before")
+def test_shelve_keeps_what_the_user_did_after_the_restore_point(root, repo):
+    point = snapshot(repo, "before")
     write(root, {"b.txt": "mine", "notes": "mine"})
     git(root, "add", "notes")
-    leave, before = tree.changes(), (read(root), status(root))
+    leave, before = repo.changes(), (read(root), status(root))
     write(root, {"a.txt": "2"})
-    assert tree.shelve(REF, point, leave, "attempt")
+    assert shelve(repo, REF, point, leave, "attempt")
     assert (read(root), status(root)) == before
 
 
 @pytest.mark.parametrize("how", ["emptied", "deleted", "committed", "forced"])
-def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, tree, how, monkeypatch):
+def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, repo, how, monkeypatch):
     as_agent(root, monkeypatch)
     write(root, {".env": "private", "build/out": "o", "venv/.gitignore": "*", "venv/bin": "b"})
-    before, point = read(root), tree.snapshot("before")
+    before, point = read(root), snapshot(repo, "before")
     write(root, {"a.txt": "2"})
     if how == "forced":
         git(root, "add", "--force", ".env")
@@ -318,42 +325,47 @@ def test_shelve_keeps_files_that_the_attempt_stopped_ignoring(root, tree, how, m
         write(root, {".gitignore": ""})
     if how == "committed":
         commit_all(root)
-    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
+    assert shelve(repo, REF, point, {}, "attempt", ["r-1"])
     assert (read(root), status(root)) == (before, [])
     assert how == "committed" or ".env" not in names(root, REF)
 
 
-def test_shelve_saves_files_that_the_attempt_began_to_ignore(root, tree):
+def test_shelve_saves_files_that_the_attempt_began_to_ignore(root, repo):
     write(root, {"notes": "mine"})
-    before, point = read(root), tree.snapshot("before")
+    before, point = read(root), snapshot(repo, "before")
     hidden = {"notes": "2", "a.txt": "2", "out/new": "2"}
     write(root, {".gitignore": "notes\na.txt\nout/\n", **hidden})
     git(root, "rm", "--cached", "a.txt")
-    assert tree.shelve(REF, point, {}, "attempt")
+    assert shelve(repo, REF, point, {}, "attempt")
     assert read(root) == before
     assert {name: git(root, "show", f"{REF}:./{name}") for name in hidden} == hidden
 
 
-def test_files_folders_and_links_may_change_places(root, tree, tmp_path, monkeypatch):
+def test_files_folders_and_links_may_change_places(root, repo, tmp_path, monkeypatch):
     as_agent(root, monkeypatch)
-    before, point = read(root), tree.snapshot("before")
+    before, point = read(root), snapshot(repo, "before")
     write(tmp_path, {"elsewhere/c.txt": "not ours"})
     shutil.rmtree(root / "lib")
     (root / "lib").symlink_to(tmp_path / "elsewhere")
     (root / "a.txt").unlink()
     write(root, {"a.txt/inner": "i", "a.txt/.env": "private"})
-    assert names(root, tree.commit("work", {})) == {".gitignore", "a.txt/inner", "b.txt", "lib"}
-    assert tree.shelve(REF, point, {}, "attempt", ["r-1"])
+    assert names(root, commit_changes(repo, "work", {})) == {
+        ".gitignore",
+        "a.txt/inner",
+        "b.txt",
+        "lib",
+    }
+    assert shelve(repo, REF, point, {}, "attempt", ["r-1"])
     assert read(root) == before | {"a.txt.displaced/.env": "private"}
     assert read(tmp_path / "elsewhere") == {"c.txt": "not ours"}
     assert status(root) == []
 
 
-def test_other_work_under_the_ref_is_kept(root, tree):
-    point = tree.snapshot("before")
+def test_other_work_under_the_ref_is_kept(root, repo):
+    point = snapshot(repo, "before")
     for text in ("first", "second"):
         write(root, {"a.txt": text})
-        assert tree.shelve(REF, point, {}, "attempt")
+        assert shelve(repo, REF, point, {}, "attempt")
     assert [git(root, "show", f"{ref}:./a.txt") for ref in (REF, f"{REF}-2")] == ["first", "second"]
 
 
@@ -379,26 +391,26 @@ def survives(monkeypatch, calls, action, *args):
     return True
 
 
-@pytest.mark.parametrize("action", ["commit", "shelve"])
+@pytest.mark.parametrize("action", [commit_changes, shelve])
 def test_a_kill_between_any_two_steps_is_repaired_by_repeating(tmp_path, monkeypatch, action):
     start = new_repository(tmp_path / "start")
     write(start, {"a": "1", ".gitignore": ".env\n", ".env": "private"})
     commit_all(start)
     write(start, {"mine": "m"})
     git(start, "add", "mine")
-    tree = GitFiles(str(start))
-    leave, point, before = tree.changes(), tree.snapshot("before"), read(start)
+    repo = Repository(str(start))
+    leave, point, before = repo.changes(), snapshot(repo, "before"), read(start)
     write(start, {"a": "2", "new": "n", "out": "o", ".gitignore": ".env\nout\n"})
     as_agent(start, monkeypatch)
     git(start, "commit", "-m", "the agent's", "a")
-    args = ("work", leave) if action == "commit" else (REF, point, leave, "attempt", ["r-1"])
+    args = ("work", leave) if action is commit_changes else (REF, point, leave, "attempt", ["r-1"])
     for calls in itertools.count():
         root = shutil.copytree(start, tmp_path / str(calls))
-        finished = survives(monkeypatch, calls, getattr(GitFiles(str(root)), action), *args)
-        getattr(GitFiles(str(root)), action)(*args)
+        finished = survives(monkeypatch, calls, action, Repository(str(root)), *args)
+        action(Repository(str(root)), *args)
         assert status(root) == ["A  mine"]
         assert git(root, "rev-list", "--count", "HEAD") == "3"
-        if action == "shelve":
+        if action is shelve:
             assert read(root) == before
             assert names(root, REF) >= {"new", "out"}
         if finished:

@@ -124,11 +124,11 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
     agent = scripted(worker=f"if {ONCE}; then {HANG}; fi; {HONEST}")
     with hanging(project, *agent, *ORIGIN):
         pass
-    take_over = handover.take_over
+    usual = handover.take_over
 
     def then_give_up(ws, *args):
         """As the thread that watches them might, just after the leases were looked at."""
-        take_over(ws, *args)
+        usual(ws, *args)
         for silent in Peers(ws).others():
             liveness.give_up(ws, silent, silent=True)
 

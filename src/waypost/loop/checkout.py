@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from waypost.loop import own_run, set_aside
 from waypost.loop.agents import assessment
 from waypost.loop.committable import modified, written_by_jobs
-from waypost.loop.git_files import GitFiles, exclusions, ignored_files, nested, resolve
+from waypost.loop.git_files import exclusions, ignored_files, nested
+from waypost.loop.git_files.committing import commit_changes
+from waypost.loop.git_files.repository import Repository, resolve
+from waypost.loop.git_files.shelving import shelve, snapshot
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines import liveness
 from waypost.loop.safeguard import Safeguard
@@ -38,10 +41,10 @@ class Checkout:
         self._commits = invocation.options.commits and bool(ws.paths.top)
         self._foreign: dict[str, str] = {}
         self._tree = checkout_id(ws.paths)
-        self.files = GitFiles(ws.root, policy=invocation.git_policy(ws.say))
-        self.safeguard = Safeguard(self.files, ws.say, self._commits) if ws.paths.top else None
+        self.repo = Repository(ws.root, policy=invocation.git_policy(ws.say))
+        self.safeguard = Safeguard(self.repo, ws.say, self._commits) if ws.paths.top else None
         if self.safeguard and self._commits:
-            self.files.guard.branch = self.safeguard.pending_branch() or git.branch(ws.paths.top)
+            self.repo.guard.branch = self.safeguard.pending_branch() or git.branch(ws.paths.top)
 
     @contextmanager
     def held(self, shared_branch: str = "") -> Iterator[None]:
@@ -50,7 +53,7 @@ class Checkout:
         own_run.close_killed(ws, self._mission)
         set_aside.bring_back(ws)
         if self.safeguard:
-            self.files.policy.ignored = self._ignored_before()
+            self.repo.policy.ignored = self._ignored_before()
             if self.safeguard.pending_branch():
                 self.safeguard.leave = self._find_foreign(quietly=True)
             self.safeguard.end()
@@ -59,10 +62,10 @@ class Checkout:
             self._require_clean()
             self._note_ignored()
         own = Run(foreign=self._foreign, branch=shared_branch)
-        own.commits, own.checked_out = self._commits, self.files.guard.branch or ""
+        own.commits, own.checked_out = self._commits, self.repo.guard.branch or ""
         with own_run.opened(ws, self._mission, own, self._own_changes):
             if self._commits and not shared_branch:  # else the remote may have the first commit
-                self.files.ensure_head()
+                self.repo.ensure_head()
             try:
                 yield
             except KeyboardInterrupt:
@@ -80,21 +83,21 @@ class Checkout:
     def _require_fit_to_start(self) -> None:
         if not self._commits:
             return
-        files, branch = self.files, self.files.guard.branch
+        repo, branch = self.repo, self.repo.guard.branch
         try:
-            files.guard.confirm_top()
-            files.require_usable()
+            repo.guard.confirm_top()
+            repo.require_usable()
         except GitError as error:
             raise WaypostError(error.code, error.message, error.hint) from None
         if not branch:
-            message = f"HEAD is detached in {files.top}, so no branch would hold the work."
+            message = f"HEAD is detached in {repo.top}, so no branch would hold the work."
             hint = "Switch to a branch, or make one: git switch -c NAME"
             raise WaypostError("detached_head", message, hint)
         last = self._last("loop")
         earlier = last.checked_out if last else ""
-        tip = resolve(files.top, f"refs/heads/{earlier}") if earlier not in ("", branch) else ""
+        tip = resolve(repo.top, f"refs/heads/{earlier}") if earlier not in ("", branch) else ""
         # A timer that starts the loop is no word from the person that the work is to move.
-        if tip and (self._options.once or not git.is_ancestor(files.top, tip)):
+        if tip and (self._options.once or not git.is_ancestor(repo.top, tip)):
             raise GitError(
                 "branch_changed",
                 f"This mission's work is on {line(earlier)}, and {line(branch)} is checked out.",
@@ -106,7 +109,7 @@ class Checkout:
         """What is uncommitted inside a submodule or another repository never was in the way."""
         if not self._foreign or not self._commits or self._options.allow_dirty:
             return
-        if dirty := sorted(self._foreign.keys() & self.files.changes().keys()):
+        if dirty := sorted(self._foreign.keys() & self.repo.changes().keys()):
             raise WaypostError(
                 "dirty_tree",
                 f"No run made these uncommitted changes: {listing(dirty)}.",
@@ -115,8 +118,8 @@ class Checkout:
             )
 
     def require_on_branch(self) -> None:
-        if self._commits and git.branch(self.files.top) != self.files.guard.branch:
-            self.files.require_usable()
+        if self._commits and git.branch(self.repo.top) != self.repo.guard.branch:
+            self.repo.require_usable()
 
     def _ignored_before(self) -> dict[str, str]:
         known: dict[str, str] = json.loads(disk.read_text(self._ignored_list) or "{}")
@@ -124,20 +127,20 @@ class Checkout:
 
     def _note_ignored(self) -> None:
         """What git ignores is the person's, unless the attempt that is still under way made it."""
-        files, known = self.files, self._ignored_before()
-        found = ignored_files.survey(files)
+        repo, known = self.repo, self._ignored_before()
+        found = ignored_files.survey(repo)
         if self._untidied_task() and os.path.exists(self._ignored_list):
             ended = self._end_of(self._last("loop"))
             found = {
                 path: signature
                 for path, signature in found.items()
-                if exclusions.is_secret_file(path) or modified(files.top, os.fsdecode(path)) > ended
+                if exclusions.is_secret_file(path) or modified(repo.top, os.fsdecode(path)) > ended
             }
         else:  # of the earlier ones, keep those that a run has exposed
-            exposed = [os.fsdecode(path) for path in files.status()] if known else []
+            exposed = [os.fsdecode(path) for path in repo.status()] if known else []
             known = {name: "" for name in known if any(p.startswith(name) for p in exposed)}
-        files.policy.ignored = known | {os.fsdecode(path): found[path] for path in found}
-        disk.replace(self._ignored_list, [json.dumps(files.policy.ignored).encode()])
+        repo.policy.ignored = known | {os.fsdecode(path): found[path] for path in found}
+        disk.replace(self._ignored_list, [json.dumps(repo.policy.ignored).encode()])
 
     @property
     def _ignored_list(self) -> str:
@@ -157,7 +160,7 @@ class Checkout:
         return self._ws.store.last(Run, f"run:{role}", f"{self._mission.key} {self._tree}")
 
     def _changes(self) -> dict[str, str]:
-        return self.files.changes() | nested.signatures(self.files) if self._ws.paths.top else {}
+        return self.repo.changes() | nested.signatures(self.repo) if self._ws.paths.top else {}
 
     def _own_changes(self) -> dict[str, str]:
         return dict(self._changes().items() - self._foreign.items())
@@ -224,12 +227,12 @@ class Checkout:
         return self._commits and bool(self._committable_changes())
 
     def _committable_changes(self) -> list[str]:
-        status = self.files.status()
+        status = self.repo.status()
         left = (
-            self.files.left_alone(status, self._foreign)
-            | exclusions.withheld(self.files, status).keys()
+            self.repo.left_alone(status, self._foreign)
+            | exclusions.withheld(self.repo, status).keys()
         )
-        return sorted(map(self.files.name, status.keys() - left))
+        return sorted(map(self.repo.name, status.keys() - left))
 
     def restore_point(self, task: Task) -> str:
         """Where the files return to if this attempt is given up."""
@@ -238,7 +241,7 @@ class Checkout:
         last = self._last("worker")
         if last and last.task == task.key and not last.tidied:
             return self._safe_point(last)
-        return self.files.snapshot(f"Before {task.id}", exact=True)
+        return snapshot(self.repo, f"Before {task.id}", exact=True)
 
     def _safe_point(self, run: Run) -> str:
         """Git may have pruned it."""
@@ -276,7 +279,7 @@ class Checkout:
         """Returns the ref, if the work was shelved."""
         ws = self._ws
         if message := self._commit_message(run):
-            commit = self.files.commit(message, self._foreign)
+            commit = commit_changes(self.repo, message, self._foreign)
             if run.role == "worker" and (task := ws.store.get(Task, run.task)).uncommitted:
                 task.uncommitted = False
                 if task.settled:
@@ -289,7 +292,7 @@ class Checkout:
         message = f"Set aside an attempt at {task.id}: {line(task.title, 48)}"
         touched = listing(self._committable_changes())
         runs = [earlier.id for earlier in ws.store.linked(Run, "run:on", task.key)]
-        if self.files.shelve(ref, self._safe_point(run), self._foreign, message, runs):
+        if shelve(self.repo, ref, self._safe_point(run), self._foreign, message, runs):
             ws.say(
                 f"  Saved the attempt at {task.id} as {ref}, and restored {touched or 'the files'}."
             )

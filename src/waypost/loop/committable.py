@@ -52,7 +52,7 @@ class Committable:
     def __init__(self, ws: Workspace, safeguard: Safeguard, setup: ProjectSetup) -> None:
         self._ws = ws
         self._safeguard = safeguard
-        self._files = safeguard.files
+        self._repo = safeguard.repo
         self._setup = setup
 
     def is_in_doubt(self, task: Task) -> bool:
@@ -63,8 +63,8 @@ class Committable:
         hidden = {path: why for path, why in missing.items() if why in (_IGNORED, _INSIDE)}
         if source := {path: why for path, why in hidden.items() if ignored_files.is_source(path)}:
             raise self._refusal(task, "No commit will hold its source in", source)
-        named = {self._files.name(path): why for path, why in missing.items() if why != _IGNORED}
-        self._files.policy.note_left_out(named)
+        named = {self._repo.name(path): why for path, why in missing.items() if why != _IGNORED}
+        self._repo.policy.note_left_out(named)
 
     def require_of_mission(self, mission: Mission) -> None:
         """Its own checks may need what no task's did."""
@@ -76,7 +76,7 @@ class Committable:
 
         Returns those of them that nothing made anew.
         """
-        files = self._files
+        repo = self._repo
         edits, new = self._left_out(subject)
         if not (edits or new):
             return {}
@@ -88,11 +88,11 @@ class Committable:
         self._setup.clear()
         with set_aside.set_aside(self._ws, [self._from_root(path) for path in new]):
             passed = self._pass_afresh(wanted)
-            missing = {p: why for p, why in new.items() if not os.path.lexists(files.on_disk(p))}
+            missing = {p: why for p, why in new.items() if not os.path.lexists(repo.on_disk(p))}
         if not passed:
             lead = "Its check passes only with files that no commit will hold:"
             raise self._refusal(subject, lead, missing or new)
-        files.policy.generated |= new.keys() - missing.keys()
+        repo.policy.generated |= new.keys() - missing.keys()
         self._setup.prepare()
         return missing
 
@@ -109,36 +109,34 @@ class Committable:
 
     def _left_out(self, subject: Task | Mission) -> tuple[dict[bytes, str], dict[bytes, str]]:
         """The changes to tracked files, and the new files, that a commit would lack, and why."""
-        files, leave = self._files, self._safeguard.leave
-        raw = files.raw_status()
+        repo, leave = self._repo, self._safeguard.leave
+        raw = repo.raw_status()
         status, inside = (
-            files.status(raw),
-            nested.changes(files, nested.earlier_ones(files, leave, raw)),
+            repo.status(raw),
+            nested.changes(repo, nested.earlier_ones(repo, leave, raw)),
         )
         changes = status | inside
-        reasons = exclusions.withheld(files, status) | dict.fromkeys(inside, _INSIDE)
-        reasons = {p: reasons[p] for p in reasons.keys() - files.left_alone(reasons, leave)}
+        reasons = exclusions.withheld(repo, status) | dict.fromkeys(inside, _INSIDE)
+        reasons = {p: reasons[p] for p in reasons.keys() - repo.left_alone(reasons, leave)}
         edits = {path: why for path, why in reasons.items() if not changes[path].new}
         edits |= dict.fromkeys(self._stranded_submodules(), _UNPUBLISHED)
-        new = {
-            p: reasons[p] for p in reasons.keys() - edits if not exclusions.was_ignored(files, p)
-        }
-        new |= dict.fromkeys(nested.new_ones(files, leave, raw), nested.REPOSITORY)
-        new |= {path.rstrip(b"/"): _IGNORED for path in ignored_files.made_by_job(files)}
-        files.policy.generated |= self._outputs(subject, new) if new else set()
-        return edits, {path: new[path] for path in new.keys() - files.policy.generated}
+        new = {p: reasons[p] for p in reasons.keys() - edits if not exclusions.was_ignored(repo, p)}
+        new |= dict.fromkeys(nested.new_ones(repo, leave, raw), nested.REPOSITORY)
+        new |= {path.rstrip(b"/"): _IGNORED for path in ignored_files.made_by_job(repo)}
+        repo.policy.generated |= self._outputs(subject, new) if new else set()
+        return edits, {path: new[path] for path in new.keys() - repo.policy.generated}
 
     def _stranded_submodules(self) -> Iterator[bytes]:
         """Those at a new commit that is only in a worktree. In the checkout it would stay."""
-        files, main = self._files, self._safeguard.main
-        for path in nested.submodules(files):
-            recorded = resolve(files.top, f"{(main or files).tip()}:{os.fsdecode(path)}")
-            if git.head(files.inside(path).top) == recorded or nested.is_published(files, path):
+        repo, main = self._repo, self._safeguard.main
+        for path in nested.submodules(repo):
+            recorded = resolve(repo.top, f"{(main or repo).tip()}:{os.fsdecode(path)}")
+            if git.head(repo.inside(path).top) == recorded or nested.is_published(repo, path):
                 continue
             if main:
                 yield path
             else:
-                files.policy.note_left_out({files.name(path + b"/"): _PUSH_FIRST})
+                repo.policy.note_left_out({repo.name(path + b"/"): _PUSH_FIRST})
 
     def _outputs(self, subject: Task | Mission, paths: Iterable[bytes]) -> set[bytes]:
         """Evidence, artifacts and what a long job wrote are results, which need no commit."""
@@ -156,12 +154,12 @@ class Committable:
         }
 
     def _from_root(self, path: bytes) -> str:
-        return os.path.relpath(os.fsdecode(self._files.on_disk(path)), self._ws.root)
+        return os.path.relpath(os.fsdecode(self._repo.on_disk(path)), self._ws.root)
 
     def _refusal(
         self, subject: Task | Mission, lead: str, reasons: dict[bytes, str]
     ) -> WaypostError:
-        named = describe({self._files.name(path): why for path, why in reasons.items()})
+        named = describe({self._repo.name(path): why for path, why in reasons.items()})
         advice = dict.fromkeys(_ADVICE.get(why, _WITHHELD) for why in reasons.values())
         return NotCommittable(
             CODE, f"{subject.id} is not done. {lead} {named}.\n{' '.join(advice)}"

@@ -12,7 +12,7 @@ from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
 from waypost.loop.backoff import Backoff
 from waypost.loop.budget import Budget
-from waypost.loop.git_files import Policy
+from waypost.loop.git_files.repository import Policy
 from waypost.plan import graph
 from waypost.records.plan import Task
 from waypost.store.workspace import Workspace

@@ -61,6 +61,6 @@ class RegressionWatch:
 
 def announce(ws: Workspace, task: Task) -> None:
     regression = task.regression
-    files = listing(regression.files, 5, regression.file_count) if regression else ""
-    since = f" Changed since it passed: {files}." if files else ""
+    repo = listing(regression.files, 5, regression.file_count) if regression else ""
+    since = f" Changed since it passed: {repo}." if repo else ""
     ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")

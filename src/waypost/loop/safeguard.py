@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested
-from waypost.loop.git_files.repository import Change, Leave, describe
+from waypost.loop.git_files import exclusions, history, ignored_files, nested
+from waypost.loop.git_files.repository import Change, Leave, Repository, describe
 from waypost.loop.git_files.rescue import Copies
+from waypost.loop.git_files.shelving import shelve, snapshot
 from waypost.util import files as disk
 from waypost.util import git
 from waypost.util.git import GitError, Guard
@@ -45,21 +46,21 @@ class Safeguard:
 
     def __init__(
         self,
-        files: GitFiles,
+        repo: Repository,
         say: Callable[[str], None],
         commits: bool = True,
-        main: GitFiles | None = None,
+        main: Repository | None = None,
         repair: Callable[[], None] = lambda: None,
     ) -> None:
-        self.files = files
+        self.repo = repo
         self.commits = commits
         self.leave: Leave = {}
         self._say = say
         self._repair = repair
         self._restored: set[bytes] = set()
         self.main = main
-        self._folder = os.path.join(files.paths.loop_folder(), "run")
-        self._kept = os.path.join((main or files).paths.loop_folder(), "kept")
+        self._folder = os.path.join(repo.paths.loop_folder(), "run")
+        self._kept = os.path.join((main or repo).paths.loop_folder(), "kept")
 
     def pending_branch(self) -> str:
         """The branch of a run that has not been looked into yet."""
@@ -68,27 +69,27 @@ class Safeguard:
 
     def begin(self, run: str, read_only: bool) -> dict[str, str]:
         """Returns the variables for the run's agent."""
-        files = self.files
+        repo = self.repo
         if self.commits:
-            files.require_usable()
+            repo.require_usable()
         shutil.rmtree(self._folder, ignore_errors=True)
         os.makedirs(self._folder)
-        before = _Before(run, git.branch(files.top), git.head(files.top), history.tips(files))
-        before.submodules = nested.heads(files)
+        before = _Before(run, git.branch(repo.top), git.head(repo.top), history.tips(repo))
+        before.submodules = nested.heads(repo)
         if read_only and self.commits:
-            before.restore_point = files.snapshot("Before a review", exact=True)
+            before.restore_point = snapshot(repo, "Before a review", exact=True)
         if not self.main:
             self._copy_their_files(before)
         # json, unlike msgspec, carries a file name that is not UTF-8.
         with open(draft := os.path.join(self._folder, "draft"), "w", encoding="ascii") as file:
             json.dump(msgspec.structs.asdict(before), file)
         os.replace(draft, os.path.join(self._folder, "before.json"))
-        return files.agent_identity(run)
+        return repo.agent_identity(run)
 
     def _copy_their_files(self, before: _Before) -> None:
-        files = self.files
-        dirty = {p for p in files.status() if files.name(p) in self.leave} if self.leave else set()
-        listed = (name for name in files.policy.ignored or () if not name.endswith("/"))
+        repo = self.repo
+        dirty = {p for p in repo.status() if repo.name(p) in self.leave} if self.leave else set()
+        listed = (name for name in repo.policy.ignored or () if not name.endswith("/"))
         ignored = {p for p in map(os.fsencode, listed) if not ignored_files.is_transient(p)}
         theirs = dirty | set(filter(exclusions.is_secret_file, ignored))
         others = ignored - theirs
@@ -97,7 +98,7 @@ class Safeguard:
         copies.make(others, by_link=True)
         before.theirs = list(map(os.fsdecode, theirs))
         before.ignored = list(map(os.fsdecode, others))
-        staged = files.staged() if dirty else {}
+        staged = repo.staged() if dirty else {}
         before.staged = {os.fsdecode(path): staged[path].decode() for path in dirty & staged.keys()}
 
     def end(self, has_jobs: Callable[[], bool] = bool) -> None:
@@ -105,7 +106,7 @@ class Safeguard:
         if not (before := self._noted()):
             return
         self._repair()
-        self.files.guard.confirm_top()
+        self.repo.guard.confirm_top()
         troubles = [*self._keep_dropped_commits(before)]
         is_in_place = self.commits and self._return_to_branch(before)
         troubles += self._rescue_files(before, is_in_place)
@@ -118,18 +119,18 @@ class Safeguard:
         shutil.rmtree(self._folder)
         if troubles:
             raise GitError("work_destroyed", "\n".join([*troubles, _AGAIN]))
-        if self.commits and not self.files.unfinished():
-            self.files.guard.confirm_branch()
+        if self.commits and not self.repo.unfinished():
+            self.repo.guard.confirm_branch()
 
     def _noted(self) -> _Before | None:
         note = disk.read_text(os.path.join(self._folder, "before.json"))
         return _Before(**json.loads(note)) if note else None
 
     def _copies(self, before: _Before) -> Copies:
-        return Copies(self.files, os.path.join(self._folder, "files"), before.head)
+        return Copies(self.repo, os.path.join(self._folder, "files"), before.head)
 
     def _keep_dropped_commits(self, before: _Before) -> Iterator[str]:
-        checkout = self.main or self.files
+        checkout = self.main or self.repo
         found = list(history.dropped(checkout, before.run, before.tips))
         for number, (ref, commit, count) in enumerate(reversed(found), 1):
             name = line(ref.removeprefix("refs/heads/"))
@@ -145,35 +146,35 @@ class Safeguard:
 
     def _return_to_branch(self, before: _Before) -> bool:
         """Returns whether the tree is where the loop works. A person's switch is never undone."""
-        files, run = self.files, before.run
-        if files.unfinished():
+        repo, run = self.repo, before.run
+        if repo.unfinished():
             return False
         if self.main:
             self._return_to_own_work(before, self.main.tip())
-        elif git.branch(files.top) != before.branch:
-            if not history.left_branch(files, run, before.branch):
+        elif git.branch(repo.top) != before.branch:
+            if not history.left_branch(repo, run, before.branch):
                 return False
-            if not history.go_back(files, run, before.branch):
+            if not history.go_back(repo, run, before.branch):
                 return False
             self._say(f"  The agent left {line(before.branch)}. Went back, with its changes.")
         return True
 
     def _return_to_own_work(self, before: _Before, tip: str) -> None:
         """A worktree's files become one commit, so another branch's must not be among them."""
-        files = self.files
-        brought = history.commits(files, "HEAD", "--not", before.head, tip)
+        repo = self.repo
+        brought = history.commits(repo, "HEAD", "--not", before.head, tip)
         if all(commit.run == before.run for commit in brought):
-            history.detach(files)
-        elif history.go_back(files, before.run, "--detach", before.head):
+            history.detach(repo)
+        elif history.go_back(repo, before.run, "--detach", before.head):
             self._say("  The agent took in another branch. Went back, with only its own changes.")
         else:
             ref = f"refs/waypost/attempts/{before.run}"
-            git.set_ref(files.top, ref, files.snapshot("Work on another branch"))
-            Guard(files.top).run("checkout", "--quiet", "--force", "--detach", before.head)
+            git.set_ref(repo.top, ref, snapshot(repo, "Work on another branch"))
+            Guard(repo.top).run("checkout", "--quiet", "--force", "--detach", before.head)
             self._say(f"  The agent worked on another branch. Saved that as {ref}, and went back.")
 
     def _rescue_files(self, before: _Before, may_restore: bool) -> Iterator[str]:
-        files, copies = self.files, self._copies(before)
+        repo, copies = self.repo, self._copies(before)
         theirs, ignored = (
             set(map(os.fsencode, paths)) for paths in (before.theirs, before.ignored)
         )
@@ -181,13 +182,13 @@ class Safeguard:
         # An ignored file that a second run deletes too is a build's, and in the way.
         erased = {path for path in fates if fates[path] == "erased"} - (self._restored & ignored)
         if erased and may_restore:
-            files.guard.confirm()
+            repo.guard.confirm()
             for path in erased:
                 copies.put_back(path)
                 del fates[path]
             self._restored |= erased
             self._restage(before, erased)
-            names = listing(sorted(map(files.name, erased)))
+            names = listing(sorted(map(repo.name, erased)))
             self._say(f"  The run erased files of yours, which are now restored: {names}.")
         harmed = [path for path in fates if fates[path] != "intact"]
         is_grave = any(path in theirs and fates[path] != "edited" for path in harmed)
@@ -202,55 +203,55 @@ class Safeguard:
 
     def _restage(self, before: _Before, paths: Iterable[bytes]) -> None:
         staged = {os.fsencode(path): entry.encode() for path, entry in before.staged.items()}
-        self.files.set_entries({path: staged[path] for path in paths if path in staged})
+        self.repo.set_entries({path: staged[path] for path in paths if path in staged})
 
     def _take_back_commits(self, before: _Before) -> Iterator[str]:
         """Turn the agent's commits back into changes, if they hold what no commit may."""
-        files = self.files
-        if (head := git.head(files.top)) == before.head or not before.head:
+        repo = self.repo
+        if (head := git.head(repo.top)) == before.head or not before.head:
             return
-        since = history.commits(files, "--no-merges", f"{before.head}..HEAD")
+        since = history.commits(repo, "--no-merges", f"{before.head}..HEAD")
         own = [commit for commit in since if commit.run == before.run]
         theirs = set(map(os.fsencode, before.theirs))
         faults: dict[bytes, str] = {}
         for commit in own:
             parent = commit.parents[0] if commit.parents else before.head
-            faults |= exclusions.withheld_in(files, parent, commit.id)
-            swept_up = theirs & files.differences(parent, commit.id).keys()
-            faults |= dict.fromkeys(files.left_alone(swept_up, self.leave), "it is yours")
+            faults |= exclusions.withheld_in(repo, parent, commit.id)
+            swept_up = theirs & repo.differences(parent, commit.id).keys()
+            faults |= dict.fromkeys(repo.left_alone(swept_up, self.leave), "it is yours")
         if not own or not (faults or before.restore_point):
             return
-        what = describe({files.name(path): why for path, why in faults.items()}) or "its edits"
-        unpushed = history.commits(files, f"{before.head}..HEAD", "--not", "--remotes")
-        if history.last_own(files, before.run) != own or not set(unpushed) >= set(own):
+        what = describe({repo.name(path): why for path, why in faults.items()}) or "its edits"
+        unpushed = history.commits(repo, f"{before.head}..HEAD", "--not", "--remotes")
+        if history.last_own(repo, before.run) != own or not set(unpushed) >= set(own):
             yield (
                 f"The agent of run {before.run} committed {what}. That cannot be taken back, since "
                 f"it was pushed or built upon.\nSee to it: git log {before.head[:12]}.."
             )
             return
         why = "waypost: take back an agent's commits"
-        files.change("update-ref", "-m", why, "HEAD", own[-1].parents[0], head)
-        staged = files.differences("--cached", "HEAD")
-        files.set_entries({path: staged[path] for path in faults if path in staged})
+        repo.change("update-ref", "-m", why, "HEAD", own[-1].parents[0], head)
+        staged = repo.differences("--cached", "HEAD")
+        repo.set_entries({path: staged[path] for path in faults if path in staged})
         self._restage(before, faults)
         self._say(f"  Took back the agent's {plural(len(own), 'commit')}, because of {what}.")
 
     def _absorb_repositories(self) -> None:
-        for name, place in nested.absorb(self.files, self.leave, self._kept).items():
+        for name, place in nested.absorb(self.repo, self.leave, self._kept).items():
             self._say(f"  {line(name)} was a repository of its own. Moved its .git to {place}")
 
     def _stage_moved_submodules(self, before: _Before) -> None:
         """Unstaged, a move to an older commit would pass for lagging behind a pull."""
-        moved = nested.heads(self.files).items() - before.submodules.items()
-        self.files.stage(
+        moved = nested.heads(self.repo).items() - before.submodules.items()
+        self.repo.stage(
             {os.fsencode(path): Change() for path, _ in moved if path in before.submodules}
         )
 
     def _undo_edits(self, before: _Before, jobs_at_work: bool) -> None:
-        files, leave = self.files, dict(self.leave)
+        repo, leave = self.repo, dict(self.leave)
         if jobs_at_work:  # a task's long job may be writing any untracked file
-            new = (path for path, change in files.status().items() if change.new)
-            leave |= {files.name(path): files.signature(path) for path in new}
+            new = (path for path, change in repo.status().items() if change.new)
+            leave |= {repo.name(path): repo.signature(path) for path in new}
         ref = f"refs/waypost/attempts/{before.run}"
-        if files.shelve(ref, before.restore_point, leave, "Set aside a reviewer's edits"):
+        if shelve(repo, ref, before.restore_point, leave, "Set aside a reviewer's edits"):
             self._say(f"  The reviewer changed files. Saved that as {ref}, and undid it.")

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.loop.git_files import is_folder
+from waypost.loop.git_files.repository import is_folder
 from waypost.loop.git_files.rescue import link_or_copy
 from waypost.store.workspace import Workspace
 from waypost.util import files

@@ -18,7 +18,7 @@ from waypost.loop.checkout import Checkout
 from waypost.loop.completion import Completion
 from waypost.loop.control import Control
 from waypost.loop.endings import Ending, Stop
-from waypost.loop.git_files import CommitRefused
+from waypost.loop.git_files.committing import CommitRefused
 from waypost.loop.invocation import POLL_SECONDS, TRIES, Invocation
 from waypost.loop.machines import handover
 from waypost.loop.machines.peers import Peers
@@ -45,12 +45,12 @@ class Supervisor:
         self._invocation = invocation
         self._budget, self._options = invocation.budget, invocation.options
         self._checkout = Checkout(ws, mission, invocation)
-        self.files = self._checkout.files
+        self.repo = self._checkout.repo
         self._roles = roles = Roles(ws, mission, invocation, self._checkout.safeguard)
         self._control = Control(ws, mission, invocation.budget, invocation.options.once)
         self._watch = regressions.RegressionWatch(ws, mission, roles.setup)
         self._peers = Peers(ws)
-        self._remote = RemoteSync(ws, mission, invocation, self.files)
+        self._remote = RemoteSync(ws, mission, invocation, self.repo)
         self._workers = self._new_workers()
         self._planning = Planning(ws, mission, invocation, roles, self._in_checkout)
         self._completion = Completion(
@@ -70,7 +70,7 @@ class Supervisor:
     def _new_workers(self) -> Workers:
         remote_branch = self._remote.remote_branch
         return Workers(
-            self._ws, self._mission, self._invocation, self.files, self._watch, remote_branch
+            self._ws, self._mission, self._invocation, self.repo, self._watch, remote_branch
         )
 
     def run(self) -> tuple[Ending, str]:

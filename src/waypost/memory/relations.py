@@ -141,7 +141,7 @@ def _undo_invalidation(ws: Workspace, relation: Relation) -> None:
     cause = (relation.source, INVALIDATING[relation.verb])
     if not target.falls or (target.falls[-1].by, target.falls[-1].how) != cause:
         return
-    correction.require_authority(ws, target)
+    invalidation.require_authority(ws, target)
     *earlier, correction = target.falls
     rivals = (
         one

@@ -147,13 +147,13 @@ class Loop(Operation, kw_only=True):
             report_on(ws, after)
         if budget.runs or ws.reread(mission).status != mission.status:
             commits = invocation.options.commits and ending != "interrupted"
-            shared_records.share(ws, supervisor.files, commits)
+            shared_records.share(ws, supervisor.repo, commits)
         data, rows = account(ws, ws.reread(mission))
         story = summary.Summary(ws, mission, since, budget.runs)
         cost = f", {story.spent.price()}" if budget.runs else ""
         spent = f"{plural(budget.runs, 'run')}, {duration(budget.elapsed)}{cost}"
         rows = [f"{_HEADLINES[ending]} ({spent}). {reason}".strip(), *rows, *story.rows(reason)]
-        if left_out := supervisor.files.policy.left_out:
+        if left_out := supervisor.repo.policy.left_out:
             rows.append(f"Not committed: {describe(left_out)}.")
         notifier.ended(ws.reread(mission), ending, reason, "\n".join(rows))
         if command and self.webhook:

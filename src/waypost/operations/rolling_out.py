@@ -56,7 +56,7 @@ class Rollout(judging.Judged, kw_only=True):
         with own_run.locked(ws):
             rollout = SingleRollout(ws, mission, invocation, order, task)
             ending, reason = rollout.run()
-            shared_records.share(ws, rollout.files, commits=ending != "interrupted")
+            shared_records.share(ws, rollout.repo, commits=ending != "interrupted")
         task = ws.reread(task)
         record = latest_rollout(ws, task)
         rows = [*judging.rows(record), judging.ADVICE] if record else []

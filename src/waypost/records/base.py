@@ -178,7 +178,7 @@ class Record(Part, kw_only=True):
         return {f"{self.key}:{cause.id}" for cause in self.falls}
 
     def uncleared(self, inherited: set[str]) -> list[str]:
-        """Which of the invalidations beneath it make it suspect. In a cycle its own come back to it."""
+        """Which of the invalidations beneath it make it suspect. In a cycle its own come back."""
         if not self.can_be_suspect():
             return []
         return sorted(inherited.difference(self.cleared, self.invalidation_ids()))

@@ -41,23 +41,23 @@ def is_secret_file(path: bytes) -> bool:
     return _SECRET_FILES.covers(git.decode(os.path.basename(path)).lower())
 
 
-def was_ignored(files: Repository, path: bytes) -> bool:
+def was_ignored(repo: Repository, path: bytes) -> bool:
     places = (path, *(parent + b"/" for parent in parents_of(path)))
-    return any(os.fsdecode(full_path) in (files.policy.ignored or ()) for full_path in places)
+    return any(os.fsdecode(full_path) in (repo.policy.ignored or ()) for full_path in places)
 
 
-def is_private(files: Repository, path: bytes, data: bytes) -> bool:
+def is_private(repo: Repository, path: bytes, data: bytes) -> bool:
     """Whether not even a ref of Waypost's should hold this."""
-    return bool(_Screen(files, git.head(files.top)).of_file(path, True, len(data), data))
+    return bool(_Screen(repo, git.head(repo.top)).of_file(path, True, len(data), data))
 
 
-def withheld(files: Repository, changes: Mapping[bytes, Change]) -> dict[bytes, str]:
+def withheld(repo: Repository, changes: Mapping[bytes, Change]) -> dict[bytes, str]:
     """Those of the uncommitted paths that no commit may hold, each with the reason."""
-    screen = _Screen(files, git.head(files.top))
+    screen = _Screen(repo, git.head(repo.top))
     found = {}
     for path, change in changes.items():
-        full_path = files.on_disk(path)
-        if not change.kept or not files.exists(path):
+        full_path = repo.on_disk(path)
+        if not change.kept or not repo.exists(path):
             continue
         if is_folder(full_path):
             reason = screen.of_repository(path) if change.new else ""
@@ -71,20 +71,20 @@ def withheld(files: Repository, changes: Mapping[bytes, Change]) -> dict[bytes, 
     return found
 
 
-def withheld_in(files: Repository, parent: str, commit: str) -> dict[bytes, str]:
+def withheld_in(repo: Repository, parent: str, commit: str) -> dict[bytes, str]:
     """The same for what a commit adds to its parent."""
-    entries = files.differences(parent, commit)
-    earlier = files.differences(commit, parent)
-    screen = _Screen(files, parent, commit)
+    entries = repo.differences(parent, commit)
+    earlier = repo.differences(commit, parent)
+    screen = _Screen(repo, parent, commit)
     blobs = {path: entry[7:] for path, entry in entries.items() if not entry.startswith(NO_FILE)}
     found = {}
     for path in [path for path in blobs if entries[path].startswith(SUBMODULE)]:
         del blobs[path]
         found[path] = screen.of_repository(path) if earlier[path].startswith(NO_FILE) else ""
-    sizes = files.read("cat-file", "--batch-check=%(objectsize)", stdin=_lines(blobs.values()))
+    sizes = repo.read("cat-file", "--batch-check=%(objectsize)", stdin=_lines(blobs.values()))
     size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
     small = [path for path in blobs if size_of[path] <= LARGE]
-    data = files.read("cat-file", "--batch=", stdin=_lines(blobs[path] for path in small))
+    data = repo.read("cat-file", "--batch=", stdin=_lines(blobs[path] for path in small))
     contents, offset = {}, 0
     for path in small:  # each follows an empty line, and ends with a line end of its own
         contents[path] = data[offset + 1 : offset + 1 + size_of[path]]
@@ -98,15 +98,15 @@ def withheld_in(files: Repository, parent: str, commit: str) -> dict[bytes, str]
 class _Screen:
     """Judges changes to the commit ``base``, as they are in ``commit`` or else on disk."""
 
-    def __init__(self, files: Repository, base: str, commit: str = "") -> None:
-        self._files = files
+    def __init__(self, repo: Repository, base: str, commit: str = "") -> None:
+        self._repo = repo
         self._base = base
         self._commit = commit
-        self._allowed = Globs(files.policy.allowed)
+        self._allowed = Globs(repo.policy.allowed)
         self._secrets = secrets_in(os.environ)
 
     def of_file(self, path: bytes, is_new: bool, size: int, data: bytes) -> str:
-        if self._allowed.covers(self._files.name(path)):
+        if self._allowed.covers(self._repo.name(path)):
             return ""
         reason = self._by_name_or_size(path, size) if is_new else ""
         if reason and not self._was_moved(path):
@@ -114,15 +114,15 @@ class _Screen:
         return "it holds a key" if any(map(self._is_new_key, self._keys(data))) else ""
 
     def of_repository(self, path: bytes) -> str:
-        return "" if nested.is_registered(self._files, path) else nested.REPOSITORY
+        return "" if nested.is_registered(self._repo, path) else nested.REPOSITORY
 
     def _by_name_or_size(self, path: bytes, size: int) -> str:
         if is_secret_file(path):
             return "a file for secrets"
-        if was_ignored(self._files, path):
+        if was_ignored(self._repo, path):
             return WAS_IGNORED
         if size > LARGE:
-            asked = self._files.read("check-attr", "-z", "--stdin", "filter", stdin=joined([path]))
+            asked = self._repo.read("check-attr", "-z", "--stdin", "filter", stdin=joined([path]))
             return "" if split(asked)[2] == b"lfs" else f"{size / 1e6:,.0f} MB"
         return ""
 
@@ -132,21 +132,21 @@ class _Screen:
         asked = (
             ("rev-parse", f"{self._commit}:{name}") if self._commit else ("hash-object", "--", name)
         )
-        return bool(self._removed) and self._files.read(*asked).strip() in self._removed
+        return bool(self._removed) and self._repo.read(*asked).strip() in self._removed
 
     @cached_property
     def _removed(self) -> set[bytes]:
         """The contents of the files that the same change deletes."""
-        files = self._files
+        repo = self._repo
         if self._commit:
             deleted = [
                 p
-                for p, entry in files.differences(self._base, self._commit).items()
+                for p, entry in repo.differences(self._base, self._commit).items()
                 if entry.startswith(NO_FILE)
             ]
         else:
-            deleted = [path for path in files.status() if not files.exists(path)]
-        tracked = files.files(self._base) if deleted and self._base else {}
+            deleted = [path for path in repo.status() if not repo.exists(path)]
+        tracked = repo.entries_of(self._base) if deleted and self._base else {}
         return {tracked[path][7:] for path in deleted if path in tracked}
 
     def _keys(self, data: bytes) -> Iterator[str]:
@@ -162,7 +162,7 @@ class _Screen:
         """One that the repository already has, as in a test fixture, is no secret."""
         search = ("grep", "--quiet", "--fixed-strings", "-f", "-", self._base, "--")
         try:
-            self._files.read(*search, stdin=key.encode(errors="replace"))
+            self._repo.read(*search, stdin=key.encode(errors="replace"))
         except GitError:
             return True
         return False

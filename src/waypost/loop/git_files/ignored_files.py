@@ -29,48 +29,48 @@ _MOST_FILES = 2_000
 _LARGEST_TEXT = 256_000
 
 
-def survey(files: Repository) -> dict[bytes, str]:
+def survey(repo: Repository) -> dict[bytes, str]:
     """Each ignored file, with a signature if it is a text that an agent might edit.
 
     A folder of dependencies, of output or of very many files is one entry, with a slash at its end.
     """
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--ignored=matching")
-    rows = split(files.read("status", *options, "--untracked-files=normal"))
+    rows = split(repo.read("status", *options, "--untracked-files=normal"))
     found = {}
     for listed in (row[3:] for row in rows if row.startswith(b"!!")):
-        paths = list(islice(_walk(files, listed.rstrip(b"/")), _MOST_FILES + 1))
+        paths = list(islice(_walk(repo, listed.rstrip(b"/")), _MOST_FILES + 1))
         for path in paths if len(paths) <= _MOST_FILES else [listed]:
-            found[path] = files.signature(path) if _is_editable(files, path) else ""
-    return found | {path: files.signature(path) for path in _overlooked(files)}
+            found[path] = repo.signature(path) if _is_editable(repo, path) else ""
+    return found | {path: repo.signature(path) for path in _overlooked(repo)}
 
 
-def _overlooked(files: Repository) -> Iterator[bytes]:
+def _overlooked(repo: Repository) -> Iterator[bytes]:
     """Tracked files whose changes git was told to ignore, as with --assume-unchanged."""
-    flagged = re.findall(rb"\0[a-zS] ([^\0]+)", b"\0" + files.read("ls-files", "-v", "-z"))
-    return (path for path in flagged if os.path.isfile(files.on_disk(path)))
+    flagged = re.findall(rb"\0[a-zS] ([^\0]+)", b"\0" + repo.read("ls-files", "-v", "-z"))
+    return (path for path in flagged if os.path.isfile(repo.on_disk(path)))
 
 
-def made_by_job(files: Repository) -> list[bytes]:
+def made_by_job(repo: Repository) -> list[bytes]:
     """What is new or edited since the job began, but for dependencies and caches."""
-    if (known := files.policy.ignored) is None:
+    if (known := repo.policy.ignored) is None:
         return []
     return [
         path
-        for path, signature in survey(files).items()
-        if not was_ignored(files, path) or known.get(os.fsdecode(path), "") not in ("", signature)
-        if not is_transient(path) and not _is_installed(files, path.rstrip(b"/"))
+        for path, signature in survey(repo).items()
+        if not was_ignored(repo, path) or known.get(os.fsdecode(path), "") not in ("", signature)
+        if not is_transient(path) and not _is_installed(repo, path.rstrip(b"/"))
     ]
 
 
-def new_source(files: Repository, more: Iterable[bytes] = ()) -> set[bytes]:
+def new_source(repo: Repository, more: Iterable[bytes] = ()) -> set[bytes]:
     """Left behind by an attempt, it would let the next one pass on what no commit holds.
 
     ``more`` are files that git no longer ignores.
     """
-    if files.policy.ignored is None:
+    if repo.policy.ignored is None:
         return set()
-    found = filter(is_source, {*made_by_job(files), *more} - files.policy.generated)
-    return {path for path in found if not was_ignored(files, path)}
+    found = filter(is_source, {*made_by_job(repo), *more} - repo.policy.generated)
+    return {path for path in found if not was_ignored(repo, path)}
 
 
 def is_source(path: bytes) -> bool:
@@ -84,33 +84,33 @@ def is_transient(path: bytes) -> bool:
     return git.decode(path).endswith(_TRANSIENT) or globs.is_cache(git.decode(path))
 
 
-def _walk(files: Repository, path: bytes) -> Iterator[bytes]:
-    full_path = files.on_disk(path)
+def _walk(repo: Repository, path: bytes) -> Iterator[bytes]:
+    full_path = repo.on_disk(path)
     if not is_folder(full_path):
         yield path
-    elif _is_one_entry(files, path):
+    elif _is_one_entry(repo, path):
         yield path + b"/"
     else:
         for name in os.listdir(full_path):
-            yield from _walk(files, path + b"/" + name)
+            yield from _walk(repo, path + b"/" + name)
 
 
-def _is_one_entry(files: Repository, folder: bytes) -> bool:
-    full_path, name = files.on_disk(folder), git.decode(os.path.basename(folder))
+def _is_one_entry(repo: Repository, folder: bytes) -> bool:
+    full_path, name = repo.on_disk(folder), git.decode(os.path.basename(folder))
     is_closed = os.path.lexists(full_path + b"/.git") or not os.access(full_path, os.R_OK | os.X_OK)
-    return is_closed or name in _OUTPUT or _is_installed(files, folder)
+    return is_closed or name in _OUTPUT or _is_installed(repo, folder)
 
 
-def _is_installed(files: Repository, path: bytes) -> bool:
+def _is_installed(repo: Repository, path: bytes) -> bool:
     if not _INSTALLED.isdisjoint(git.decode(path).split("/")):
         return True
-    folders = (os.fsdecode(files.on_disk(part)) for part in (*parents_of(path), path))
+    folders = (os.fsdecode(repo.on_disk(part)) for part in (*parents_of(path), path))
     return any(os.path.exists(f"{folder}/{name}") for folder in folders for name in _MADE_BY_A_TOOL)
 
 
-def _is_editable(files: Repository, path: bytes) -> bool:
+def _is_editable(repo: Repository, path: bytes) -> bool:
     """A file for secrets is the person's to keep, and nobody expects a commit to hold it."""
-    full_path = files.on_disk(path)
+    full_path = repo.on_disk(path)
     if is_secret_file(path) or is_transient(path) or not os.path.isfile(full_path):
         return False
     try:

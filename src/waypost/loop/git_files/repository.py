@@ -198,6 +198,28 @@ class Repository:
 
         return {path: change for path, change in paths.items() if is_content(path, change)}
 
+    def changes(self) -> dict[str, str]:
+        """Each uncommitted name, with a signature of its content."""
+        return {self.name(path): self.signature(path) for path in self.status()}
+
+    def fast_forward(self, commit: str) -> None:
+        self.require_usable()
+        # Left alone, git would replace a file that it ignores, such as the user's `.env`.
+        options = ("--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore")
+        self.attended("merge", *options, commit)
+
+    def in_the_way_of(self, commit: str) -> list[str]:
+        """The untracked files that a merge would replace. Git spares only those not ignored."""
+        only_new = ("diff", "--name-only", "-z", "--no-renames", "--diff-filter=A")
+        added = (
+            set(split(self.read(*only_new, f"HEAD...{commit}", "--")))
+            - self.entries_of("HEAD").keys()
+        )
+        return sorted(self.name(path) for path in added if self.exists(path))
+
+    def empty_commit(self, parent: str, message: str) -> str:
+        return self.branch_commit(self.tree_of(parent), parent, message)
+
     def raw_status(self) -> Status:
         """An untracked repository is there too, with a slash at its end."""
         options = ("--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
@@ -246,7 +268,7 @@ class Repository:
         except OSError:
             return "unreadable"
 
-    def files(self, tree: str) -> Entries:
+    def entries_of(self, tree: str) -> Entries:
         rows = (row.split(b"\t", 1) for row in split(self.read("ls-tree", "-r", "-z", tree)))
         return {path: entry[:7] + entry.split()[2] for entry, path in rows}
 

@@ -19,16 +19,16 @@ Fate = Literal["intact", "edited", "erased", "overwritten"]
 class Copies:
     """``base`` is the commit that was checked out when they were made."""
 
-    def __init__(self, files: Repository, folder: str, base: str) -> None:
-        self._files = files
+    def __init__(self, repo: Repository, folder: str, base: str) -> None:
+        self._repo = repo
         self._folder = os.fsencode(folder)
         self._base = base
 
     def make(self, paths: Iterable[bytes], by_link: bool = False) -> None:
         """A link costs nothing, but guards only against deletion."""
         for path in paths:
-            full_path, copy = self._files.on_disk(path), self.path_of(path)
-            if is_folder(full_path) or not self._files.exists(path):
+            full_path, copy = self._repo.on_disk(path), self.path_of(path)
+            if is_folder(full_path) or not self._repo.exists(path):
                 continue
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with suppress(FileNotFoundError, PermissionError):
@@ -41,11 +41,11 @@ class Copies:
         return os.path.join(self._folder, path)
 
     def fate(self, path: bytes, edits_matter: bool) -> Fate:
-        full_path, copy = self._files.on_disk(path), self.path_of(path)
+        full_path, copy = self._repo.on_disk(path), self.path_of(path)
         if not os.path.lexists(copy):
             return "intact"
-        if not self._files.exists(path):
-            parents = map(self._files.on_disk, parents_of(path))
+        if not self._repo.exists(path):
+            parents = map(self._repo.on_disk, parents_of(path))
             is_blocked = any(os.path.lexists(p) and not is_folder(p) for p in (*parents, full_path))
             return "overwritten" if is_blocked or is_folder(full_path) else "erased"
         if not edits_matter or os.path.samestat(os.lstat(full_path), os.lstat(copy)):
@@ -65,8 +65,8 @@ class Copies:
 
     def put_back(self, path: bytes) -> None:
         """What the run itself wrote in the file stays."""
-        full_path = self._files.on_disk(path)
-        if self._files.exists(path) and _read(full_path) != self._committed(path):
+        full_path = self._repo.on_disk(path)
+        if self._repo.exists(path) and _read(full_path) != self._committed(path):
             merged = self._merged(path)
             assert merged is not None
             with open(full_path, "wb") as file:
@@ -79,36 +79,36 @@ class Copies:
 
     def keep(self, paths: list[bytes], ref: str, folder: str) -> dict[str, list[str]]:
         """Under ``ref``; or, if no commit may hold it, in ``folder``. Gives the names in each."""
-        files, entries, found = self._files, {}, dict[str, list[str]]()
+        repo, entries, found = self._repo, {}, dict[str, list[str]]()
         for path in paths:
             copy = self.path_of(path)
             if os.lstat(copy).st_size > exclusions.LARGE or exclusions.is_private(
-                files, path, _read(copy)
+                repo, path, _read(copy)
             ):
                 target = os.path.join(os.fsencode(folder), path)
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.replace(copy, target)
             else:
-                entries[path] = _mode(copy) + files.store(_read(copy))
-            found.setdefault(ref if path in entries else folder, []).append(files.name(path))
+                entries[path] = _mode(copy) + repo.store(_read(copy))
+            found.setdefault(ref if path in entries else folder, []).append(repo.name(path))
         if entries:
-            tree = files.tree_with(self._base, entries)
+            tree = repo.tree_with(self._base, entries)
             message = "Uncommitted files, as they were before a run"
-            git.set_ref(files.top, ref, files.private_commit(tree, [self._base], message))
+            git.set_ref(repo.top, ref, repo.private_commit(tree, [self._base], message))
         return found
 
     def _committed(self, path: bytes) -> bytes:
         try:
             name = f"{self._base or 'HEAD'}:{os.fsdecode(path)}"
-            return self._files.read("cat-file", "--filters", name)
+            return self._repo.read("cat-file", "--filters", name)
         except GitError:
             return b""
 
     def _merged(self, path: bytes) -> bytes | None:
-        full_path, copy = self._files.on_disk(path), self.path_of(path)
+        full_path, copy = self._repo.on_disk(path), self.path_of(path)
         if os.path.islink(full_path) or os.path.islink(copy):
             return None
-        return self._files.merge_text(_read(full_path), self._committed(path), _read(copy))
+        return self._repo.merge_text(_read(full_path), self._committed(path), _read(copy))
 
 
 def link_or_copy(source: str, target: str) -> None:

@@ -32,193 +32,209 @@ _SNAPSHOT_NAME = "Waypost snapshot"
 _RULES = b".gitignore"
 
 
-class Shelving(Repository):
-    def snapshot(self, message: str, merged: Collection[str] = (), exact: bool = False) -> str:
-        """A commit of the files as they are. No ref names it, so git prunes it in two weeks.
+def snapshot(
+    repo: Repository, message: str, merged: Collection[str] = (), exact: bool = False
+) -> str:
+    """A commit of the files as they are. No ref names it, so git prunes it in two weeks.
 
-        Only an ``exact`` one keeps a key in a tracked file, so no ref may ever name that.
-        """
-        head, status = git.head(self.top), self.status()
-        if head and not status and not merged:
-            return head
-        tree, _ = self._tree_of_files(head, status, exact)
-        if head and tree == self.tree_of(head) and not merged:
-            return head
-        identity = {"GIT_COMMITTER_NAME": _SNAPSHOT_NAME}
-        return self.private_commit(tree, [head, *merged], message, identity)
+    Only an ``exact`` one keeps a key in a tracked file, so no ref may ever name that.
+    """
+    head, status = git.head(repo.top), repo.status()
+    if head and not status and not merged:
+        return head
+    tree, _ = _tree_of_files(repo, head, status, exact)
+    if head and tree == repo.tree_of(head) and not merged:
+        return head
+    identity = {"GIT_COMMITTER_NAME": _SNAPSHOT_NAME}
+    return repo.private_commit(tree, [head, *merged], message, identity)
 
-    def shelve(
-        self, ref: str, restore_point: str, leave: Leave, message: str, runs: Collection[str] = ()
-    ) -> bool:
-        """Save what changed since ``restore_point``, then undo it. Says whether it saved anything.
 
-        Of the commits made since, only those of these runs' agents are reverted. If ``ref`` already
-        holds other work, ``ref-2`` is used, and so on. Every step can be repeated after a kill.
-        """
-        self.require_usable()
-        self.ensure_head()
-        head, base = git.head(self.top), self._base(restore_point)
-        branch = history.without_commits_of(self, runs, base)
-        target = self._carry_over(restore_point, base, branch)
-        tree, undo = self._attempt(head, target, leave, by_worker=bool(runs))
-        if undo:
-            self._save(ref, tree, head, message)
-            self._restore_files(undo, target)
-        committed = self.differences(head, branch)
-        self._restore_index(target, branch, committed, leave)
-        if committed:
-            # As the agent's own, so that repeating this does not take it for someone else's.
-            identity = self.agent_identity(max(runs))
-            revert = self.branch_commit(branch, head, f"Revert: {message}", identity)
-            self.change("update-ref", "-m", "waypost: revert an attempt", "HEAD", revert, head)
-        for path in nested.earlier_ones(self, leave):
-            if self._shelve_inside(path, undo.get(path), ref, leave, message):
-                self.policy.say(f"  Saved the changes in {line(self.name(path))} there, as {ref}.")
-        return bool(undo)
+def shelve(
+    repo: Repository,
+    ref: str,
+    restore_point: str,
+    leave: Leave,
+    message: str,
+    runs: Collection[str] = (),
+) -> bool:
+    """Save what changed since ``restore_point``, then undo it. Says whether it saved anything.
 
-    def _shelve_inside(
-        self, path: bytes, entry: bytes | None, ref: str, leave: Leave, message: str
-    ) -> bool:
-        """In another repository, under the same ref. ``entry`` has the commit to go back to."""
-        inner, prefix = self.inside(path), self.name(path + b"/")
-        if not (head := git.head(inner.top)):
-            return False
-        theirs = {
-            name.removeprefix(prefix): leave[name] for name in leave if name.startswith(prefix)
-        }
-        saved = inner.shelve(ref, head, theirs, message)
-        if entry and entry.startswith(SUBMODULE):
-            if not saved:
-                git.set_ref(inner.top, ref, head)
-            inner.change(
-                "checkout", "--quiet", "--detach", "--no-overwrite-ignore", entry[7:].decode()
-            )
-        return saved
+    Of the commits made since, only those of these runs' agents are reverted. If ``ref`` already
+    holds other work, ``ref-2`` is used, and so on. Every step can be repeated after a kill.
+    """
+    repo.require_usable()
+    repo.ensure_head()
+    head, base = git.head(repo.top), _base(repo, restore_point)
+    branch = history.without_commits_of(repo, runs, base)
+    target = _carry_over(repo, restore_point, base, branch)
+    tree, undo = _attempt(repo, head, target, leave, by_worker=bool(runs))
+    if undo:
+        _save(repo, ref, tree, head, message)
+        _restore_files(repo, undo, target)
+    committed = repo.differences(head, branch)
+    _restore_index(repo, target, branch, committed, leave)
+    if committed:
+        # As the agent's own, so that repeating this does not take it for someone else's.
+        identity = repo.agent_identity(max(runs))
+        revert = repo.branch_commit(branch, head, f"Revert: {message}", identity)
+        repo.change("update-ref", "-m", "waypost: revert an attempt", "HEAD", revert, head)
+    for path in nested.earlier_ones(repo, leave):
+        if _shelve_inside(repo, path, undo.get(path), ref, leave, message):
+            repo.policy.say(f"  Saved the changes in {line(repo.name(path))} there, as {ref}.")
+    return bool(undo)
 
-    def _tree_of_files(
-        self, head: str, changes: Mapping[bytes, Change], exact: bool = False
-    ) -> tuple[str, set[bytes]]:
-        """Also gives the new files that are withheld. Of any other, it has the text masked."""
-        withheld = exclusions.withheld(self, changes)
-        absent = {path for path in withheld if changes[path].new}
-        masked = set() if exact else withheld.keys() - absent
-        with self.scratch_index(head) as index:
-            self.stage({path: changes[path] for path in changes.keys() - absent - masked}, index)
-            self.set_entries({path: self._masked_entry(path) for path in masked}, index)
-            return self.text("write-tree", env=index), absent
 
-    def _masked_entry(self, path: bytes) -> bytes:
-        with open(self.on_disk(path), "rb") as file:
-            text = mask(file.read().replace(b"\0", b"").decode(errors="surrogateescape"))
-        mode = b"100755 " if os.access(self.on_disk(path), os.X_OK) else b"100644 "
-        return mode + self.store(text.encode(errors="surrogateescape"))
+def _shelve_inside(
+    repo: Repository, path: bytes, entry: bytes | None, ref: str, leave: Leave, message: str
+) -> bool:
+    """In another repository, under the same ref. ``entry`` has the commit to go back to."""
+    inner, prefix = repo.inside(path), repo.name(path + b"/")
+    if not (head := git.head(inner.top)):
+        return False
+    theirs = {name.removeprefix(prefix): leave[name] for name in leave if name.startswith(prefix)}
+    saved = shelve(inner, ref, head, theirs, message)
+    if entry and entry.startswith(SUBMODULE):
+        if not saved:
+            git.set_ref(inner.top, ref, head)
+        inner.change("checkout", "--quiet", "--detach", "--no-overwrite-ignore", entry[7:].decode())
+    return saved
 
-    def _carry_over(self, point: str, base: str, branch: str) -> str:
-        """The tree ``branch`` with what was uncommitted at ``point``, where it is like ``base``."""
-        uncommitted, since = self.differences(base, point), self.differences(base, branch)
-        return self.tree_with(
-            branch, {p: uncommitted[p] for p in uncommitted.keys() - since.keys()}
-        )
 
-    def _attempt(
-        self, head: str, target: str, leave: Leave, by_worker: bool
-    ) -> tuple[str, Entries]:
-        """A tree of the files as they are, and the entries that lead back to ``target``."""
-        earlier, status = set(self.files(target)), self.status()
-        seen = {*status, *self.differences(head, target)}
-        hidden = self._untracked() - seen if any(map(_holds_rules, seen)) else set()
-        # Which new files are the attempt's is decided by the ignore rules from before it.
-        spared = self._ignored_at(target, earlier, (seen | hidden) - earlier, hidden - earlier)
-        source = ignored_files.new_source(self, spared) if by_worker else set()
-        tracked = self.files(head)
-        paths = {p: Change(new=p not in tracked) for p in ((seen | hidden) - spared) | source}
-        tree, absent = self._tree_of_files(head, paths)
-        undo = self.differences(tree, target)
-        spared = (spared - source) | (absent - earlier) | self.left_alone(undo, leave)
-        spared |= {path for path in undo.keys() - seen if undo[path].startswith(SUBMODULE)}
-        return tree, {path: entry for path, entry in undo.items() if path not in spared}
+def _tree_of_files(
+    repo: Repository, head: str, changes: Mapping[bytes, Change], exact: bool = False
+) -> tuple[str, set[bytes]]:
+    """Also gives the new files that are withheld. Of any other, it has the text masked."""
+    withheld = exclusions.withheld(repo, changes)
+    absent = {path for path in withheld if changes[path].new}
+    masked = set() if exact else withheld.keys() - absent
+    with repo.scratch_index(head) as index:
+        repo.stage({path: changes[path] for path in changes.keys() - absent - masked}, index)
+        repo.set_entries({path: _masked_entry(repo, path) for path in masked}, index)
+        return repo.text("write-tree", env=index), absent
 
-    def _ignored_at(
-        self, point: str, earlier: set[bytes], paths: set[bytes], hidden: set[bytes]
-    ) -> set[bytes]:
-        """Which paths the rules at ``point`` ignore. Git is asked in a folder of only the rules."""
-        if not paths:
-            return set()
-        with tempfile.TemporaryDirectory(prefix="waypost-") as name:
-            folder = os.fsencode(name)
-            for path in filter(_holds_rules, earlier):
-                os.makedirs(os.path.dirname(os.path.join(folder, path)), exist_ok=True)
-                with open(os.path.join(folder, path), "wb") as file:
-                    file.write(self.content(point, path) or b"")
-            for path in filter(_holds_rules, hidden):  # no snapshot has those that are ignored
-                _copy(self.on_disk(path), os.path.join(folder, path))
-            return _ignored(name, paths, {"GIT_DIR": self.git_directory, "GIT_WORK_TREE": name})
 
-    def _save(self, ref: str, tree: str, head: str, message: str) -> None:
-        for name in _numbered(ref):
-            held = resolve(self.top, f"{name}^{{tree}}")
-            if not held:
-                git.set_ref(self.top, name, self.private_commit(tree, [head], message))
-            if held in ("", tree):
-                return
+def _masked_entry(repo: Repository, path: bytes) -> bytes:
+    with open(repo.on_disk(path), "rb") as file:
+        text = mask(file.read().replace(b"\0", b"").decode(errors="surrogateescape"))
+    mode = b"100755 " if os.access(repo.on_disk(path), os.X_OK) else b"100644 "
+    return mode + repo.store(text.encode(errors="surrogateescape"))
 
-    def _restore_files(self, undo: Entries, target: str) -> None:
-        added = [path for path, entry in undo.items() if entry.startswith(NO_FILE)]
-        wanted = [p for p, entry in undo.items() if not entry.startswith((NO_FILE, SUBMODULE))]
-        self.guard.confirm()
-        try:
-            for path in added:
-                self._delete(path)
-            for path in wanted:
-                self._make_way(path)
-        except OSError as error:
-            raise GitError(
-                "restore_failed",
-                f"The attempt is saved, but its files could not be put back: {error}",
-                "Fix that and try again.",
-            ) from None
-        with self.scratch_index(target) as index:
-            names = joined(wanted)
-            self.change("checkout-index", "--force", "-z", "--stdin", stdin=names, env=index)
 
-    def _delete(self, path: bytes) -> None:
-        if not is_folder(self.on_disk(path)):  # a submodule's files were not saved
-            os.unlink(self.on_disk(path))
-        with suppress(OSError):
-            for parent in reversed(parents_of(path)):
-                if self.name(parent) != ".":
-                    os.rmdir(self.on_disk(parent))
+def _carry_over(repo: Repository, point: str, base: str, branch: str) -> str:
+    """The tree ``branch`` with what was uncommitted at ``point``, where it is like ``base``."""
+    uncommitted, since = repo.differences(base, point), repo.differences(base, branch)
+    return repo.tree_with(branch, {p: uncommitted[p] for p in uncommitted.keys() - since.keys()})
 
-    def _make_way(self, path: bytes) -> None:
-        """Rename what git would destroy to write this file: being ignored, it was not saved."""
-        for part in (*parents_of(path), path):
-            full_path = self.on_disk(part)
-            if os.path.lexists(full_path) and is_folder(full_path) == (part == path):
-                names = _numbered(f"{os.fsdecode(full_path)}.displaced")
-                os.rename(full_path, next(name for name in names if not os.path.lexists(name)))
 
-    def _restore_index(self, target: str, branch: str, committed: Entries, leave: Leave) -> None:
-        staged = self.differences("--cached", branch)
-        entries = {
-            path: entry
-            for path, entry in self.differences("--cached", target).items()
-            if path in staged and self.name(path) not in leave
-        }
-        # The user's work that the agent committed becomes uncommitted again.
-        entries |= {path: entry for path, entry in committed.items() if self.name(path) in leave}
-        self.set_entries(entries)
+def _attempt(
+    repo: Repository, head: str, target: str, leave: Leave, by_worker: bool
+) -> tuple[str, Entries]:
+    """A tree of the files as they are, and the entries that lead back to ``target``."""
+    earlier, status = set(repo.entries_of(target)), repo.status()
+    seen = {*status, *repo.differences(head, target)}
+    hidden = _untracked(repo) - seen if any(map(_holds_rules, seen)) else set()
+    # Which new files are the attempt's is decided by the ignore rules from before it.
+    spared = _ignored_at(repo, target, earlier, (seen | hidden) - earlier, hidden - earlier)
+    source = ignored_files.new_source(repo, spared) if by_worker else set()
+    tracked = repo.entries_of(head)
+    paths = {p: Change(new=p not in tracked) for p in ((seen | hidden) - spared) | source}
+    tree, absent = _tree_of_files(repo, head, paths)
+    undo = repo.differences(tree, target)
+    spared = (spared - source) | (absent - earlier) | repo.left_alone(undo, leave)
+    spared |= {path for path in undo.keys() - seen if undo[path].startswith(SUBMODULE)}
+    return tree, {path: entry for path, entry in undo.items() if path not in spared}
 
-    def _base(self, point: str) -> str:
-        """What was committed when ``point`` was made."""
-        about = self.text("rev-list", "--max-count=1", "--format=%cn%n%P%n.", point, "--")
-        _, committer, parent, _ = about.split("\n")
-        return (parent or self.tree_of("")) if committer == _SNAPSHOT_NAME else point
 
-    def _untracked(self) -> set[bytes]:
-        """Ignored files too."""
-        caches = (f"--exclude={pattern}" for pattern in CACHE_PATTERNS)
-        listed = split(self.read("ls-files", "--others", "-z", *caches))
-        return {p for p in listed if not p.endswith(b"/") and not is_cache(git.decode(p))}
+def _ignored_at(
+    repo: Repository, point: str, earlier: set[bytes], paths: set[bytes], hidden: set[bytes]
+) -> set[bytes]:
+    """Which paths the rules at ``point`` ignore. Git is asked in a folder of only the rules."""
+    if not paths:
+        return set()
+    with tempfile.TemporaryDirectory(prefix="waypost-") as name:
+        folder = os.fsencode(name)
+        for path in filter(_holds_rules, earlier):
+            os.makedirs(os.path.dirname(os.path.join(folder, path)), exist_ok=True)
+            with open(os.path.join(folder, path), "wb") as file:
+                file.write(repo.content(point, path) or b"")
+        for path in filter(_holds_rules, hidden):  # no snapshot has those that are ignored
+            _copy(repo.on_disk(path), os.path.join(folder, path))
+        return _ignored(name, paths, {"GIT_DIR": repo.git_directory, "GIT_WORK_TREE": name})
+
+
+def _save(repo: Repository, ref: str, tree: str, head: str, message: str) -> None:
+    for name in _numbered(ref):
+        held = resolve(repo.top, f"{name}^{{tree}}")
+        if not held:
+            git.set_ref(repo.top, name, repo.private_commit(tree, [head], message))
+        if held in ("", tree):
+            return
+
+
+def _restore_files(repo: Repository, undo: Entries, target: str) -> None:
+    added = [path for path, entry in undo.items() if entry.startswith(NO_FILE)]
+    wanted = [p for p, entry in undo.items() if not entry.startswith((NO_FILE, SUBMODULE))]
+    repo.guard.confirm()
+    try:
+        for path in added:
+            _delete(repo, path)
+        for path in wanted:
+            _make_way(repo, path)
+    except OSError as error:
+        raise GitError(
+            "restore_failed",
+            f"The attempt is saved, but its files could not be put back: {error}",
+            "Fix that and try again.",
+        ) from None
+    with repo.scratch_index(target) as index:
+        names = joined(wanted)
+        repo.change("checkout-index", "--force", "-z", "--stdin", stdin=names, env=index)
+
+
+def _delete(repo: Repository, path: bytes) -> None:
+    if not is_folder(repo.on_disk(path)):  # a submodule's files were not saved
+        os.unlink(repo.on_disk(path))
+    with suppress(OSError):
+        for parent in reversed(parents_of(path)):
+            if repo.name(parent) != ".":
+                os.rmdir(repo.on_disk(parent))
+
+
+def _make_way(repo: Repository, path: bytes) -> None:
+    """Rename what git would destroy to write this file: being ignored, it was not saved."""
+    for part in (*parents_of(path), path):
+        full_path = repo.on_disk(part)
+        if os.path.lexists(full_path) and is_folder(full_path) == (part == path):
+            names = _numbered(f"{os.fsdecode(full_path)}.displaced")
+            os.rename(full_path, next(name for name in names if not os.path.lexists(name)))
+
+
+def _restore_index(
+    repo: Repository, target: str, branch: str, committed: Entries, leave: Leave
+) -> None:
+    staged = repo.differences("--cached", branch)
+    entries = {
+        path: entry
+        for path, entry in repo.differences("--cached", target).items()
+        if path in staged and repo.name(path) not in leave
+    }
+    # The user's work that the agent committed becomes uncommitted again.
+    entries |= {path: entry for path, entry in committed.items() if repo.name(path) in leave}
+    repo.set_entries(entries)
+
+
+def _base(repo: Repository, point: str) -> str:
+    """What was committed when ``point`` was made."""
+    about = repo.text("rev-list", "--max-count=1", "--format=%cn%n%P%n.", point, "--")
+    _, committer, parent, _ = about.split("\n")
+    return (parent or repo.tree_of("")) if committer == _SNAPSHOT_NAME else point
+
+
+def _untracked(repo: Repository) -> set[bytes]:
+    """Ignored files too."""
+    caches = (f"--exclude={pattern}" for pattern in CACHE_PATTERNS)
+    listed = split(repo.read("ls-files", "--others", "-z", *caches))
+    return {p for p in listed if not p.endswith(b"/") and not is_cache(git.decode(p))}
 
 
 def _ignored(folder: str, paths: set[bytes], env: Env) -> set[bytes]:

@@ -16,7 +16,7 @@ from waypost.loop.agents.dispatch import dispatch
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.roles import TAKEN_MEANWHILE
 from waypost.loop.agents.turn import Turn
-from waypost.loop.git_files import resolve
+from waypost.loop.git_files.repository import resolve
 from waypost.loop.invocation import Invocation
 from waypost.loop.judging import attempt
 from waypost.loop.judging.advisor import Advisor, latest_rollout

@@ -1,6 +1,6 @@
 """Work that is in one checkout only: leaving it to other loops, and taking over theirs."""
 
-from waypost.loop.git_files import resolve
+from waypost.loop.git_files.repository import resolve
 from waypost.loop.machines.peers import Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
 from waypost.plan import graph, leases, reminders

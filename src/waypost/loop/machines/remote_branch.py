@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.loop.git_files import GitFiles, resolve
+from waypost.loop.git_files.repository import Repository, resolve
 from waypost.store.paths import Paths
 from waypost.util import git
 from waypost.util.errors import usage
@@ -55,12 +55,12 @@ class RemoteBranch:
     """Any thread may fetch and push. Only the holder of the checkout may ``sync``."""
 
     def __init__(
-        self, files: GitFiles, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
+        self, repo: Repository, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
     ) -> None:
-        self.branch = files.guard.branch or branch_for(Paths(files.root), remote)
+        self.branch = repo.guard.branch or branch_for(Paths(repo.root), remote)
         self.name = line(mask(without_credentials(remote)), 300)
-        self._files = files
-        self._top = files.top
+        self._repo = repo
+        self._top = repo.top
         self._remote = remote
         self._say = say
         self._give_up = give_up
@@ -85,10 +85,10 @@ class RemoteBranch:
 
     def sync(self) -> None:
         """Make the checkout's branch and the remote's the same commit."""
-        self._files.require_usable()
+        self._repo.require_usable()
         while (tip := self.fetch()) != (head := git.head(self._top)):
             if tip and (not head or self.holds(tip, head)):
-                self._files.fast_forward(tip)
+                self._repo.fast_forward(tip)
                 return
             if tip and not self.holds(head, tip):
                 self._merge(tip)
@@ -106,7 +106,7 @@ class RemoteBranch:
     def bar(self, commit: str, message: str) -> bool:
         """See to it that a push of ``commit`` that is still on its way fails. False if too late."""
         while not self.holds(tip := self.fetch(), commit):
-            if not tip or self.push(self._files.empty_commit(tip, message), tip):
+            if not tip or self.push(self._repo.empty_commit(tip, message), tip):
                 return True
         return False
 
@@ -130,18 +130,18 @@ class RemoteBranch:
         return git.is_ancestor(self._top, commit, tip)
 
     def _merge(self, tip: str) -> None:
-        files = self._files
+        repo = self._repo
         is_related = git.ask(self._top, "merge-base", "HEAD", tip)  # else the merge says so
-        if is_related and (mine := files.in_the_way_of(tip)):
+        if is_related and (mine := repo.in_the_way_of(tip)):
             message = f"The remote's {self.branch} would overwrite {listing(mine)}."
             raise GitError("remote_conflict", message, "Move that away, and run the loop again.")
         message = f"Merge the remote's {self.branch}"
         options = ("--quiet", "--no-autostash", "--ff", "--no-edit", "--message", message)
         try:
-            files.attended("merge", *options, tip)
+            repo.attended("merge", *options, tip)
         except GitError as error:
             if resolve(self._top, "MERGE_HEAD") == tip:  # and not one that a person has begun
-                files.change("merge", "--abort")
+                repo.change("merge", "--abort")
             if not error.status:
                 raise
             raise GitError(
@@ -212,7 +212,7 @@ class RemoteBranch:
     def _git(self, *args: str) -> None:
         try:
             with self._turn:
-                guard, policy = git.Guard(self._top), self._files.policy
+                guard, policy = git.Guard(self._top), self._repo.policy
                 if args[0] == "push":  # which runs the person's hook
                     seconds = min(_CALL_SECONDS, policy.hook_seconds())
                     guard.run_attended(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from waypost.loop.agents import assessment
-from waypost.loop.git_files import GitFiles
+from waypost.loop.git_files.repository import Repository
 from waypost.loop.invocation import POLL_SECONDS, Invocation
 from waypost.loop.machines import handover
 from waypost.loop.machines.peers import ALONE, Peers
@@ -28,18 +28,16 @@ class RemoteSync:
     """Only the loop's own thread calls these."""
 
     def __init__(
-        self, ws: Workspace, mission: Mission, invocation: Invocation, files: GitFiles
+        self, ws: Workspace, mission: Mission, invocation: Invocation, repo: Repository
     ) -> None:
         self._ws = ws
         self._mission = mission
         self._invocation = invocation
         self._peers = Peers(ws)
-        self._files = files
+        self._repo = repo
         self._synced = ""
         remote = invocation.options.remote
-        self.remote_branch = (
-            RemoteBranch(files, remote, ws.say, self._is_ending) if remote else None
-        )
+        self.remote_branch = RemoteBranch(repo, remote, ws.say, self._is_ending) if remote else None
         self.branch_name = self.remote_branch.branch if self.remote_branch else ""
 
     def _is_ending(self) -> bool:
@@ -51,7 +49,7 @@ class RemoteSync:
         self._invocation.halted.clear()
         if remote_branch:
             if not remote_branch.fetch():
-                self._files.ensure_head()
+                self._repo.ensure_head()
             ws.say(f"Accepted work is pushed to {remote_branch.branch} at {remote_branch.name}.")
             if not ws.paths.is_connected():
                 ws.say(_NO_DATABASE)

@@ -15,7 +15,8 @@ from waypost.loop.agents import assessment, prompts
 from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.roles import Roles
 from waypost.loop.checkout import message_for
-from waypost.loop.git_files import CommitRefused, GitFiles
+from waypost.loop.git_files.committing import CommitRefused
+from waypost.loop.git_files.repository import Repository
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines.peers import Peers
 from waypost.loop.machines.remote_branch import RemoteBranch
@@ -44,7 +45,7 @@ class Worker:
         main: Workspace,
         mission: Mission,
         invocation: Invocation,
-        checkout: GitFiles,
+        checkout: Repository,
         worktrees: WorktreePool,
         remote_branch: RemoteBranch | None,
         task: Task,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from waypost.loop.backoff import BackingOff
 from waypost.loop.endings import Stop
-from waypost.loop.git_files import GitFiles, resolve
+from waypost.loop.git_files.repository import Repository, resolve
 from waypost.loop.invocation import Invocation
 from waypost.loop.machines import handover
 from waypost.loop.machines.peers import Peers
@@ -42,7 +42,7 @@ class Workers:
         ws: Workspace,
         mission: Mission,
         invocation: Invocation,
-        checkout: GitFiles,
+        checkout: Repository,
         watch: RegressionWatch,
         remote_branch: RemoteBranch | None,
     ) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from waypost.loop.git_files import GitFiles, exclusions, history, ignored_files, nested, resolve
-from waypost.loop.git_files.repository import Change
+from waypost.loop.git_files import exclusions, history, ignored_files, nested
+from waypost.loop.git_files.committing import commit_changes
+from waypost.loop.git_files.repository import Change, Repository, resolve
+from waypost.loop.git_files.shelving import snapshot
 from waypost.loop.safeguard import Safeguard
 from waypost.store.paths import WORKTREES, Paths
 from waypost.util import files, git
@@ -21,19 +23,19 @@ _PLAIN = ("-c", "rerere.enabled=false", "-c", "submodule.recurse=false")
 
 
 class Worktree:
-    def __init__(self, main: Paths, checkout: GitFiles, top: str) -> None:
+    def __init__(self, main: Paths, checkout: Repository, top: str) -> None:
         self._main = main
         self._checkout = checkout
         self.top = top
         self.root = os.path.normpath(os.path.join(top, os.path.relpath(main.root, main.top)))
 
     @cached_property
-    def files(self) -> GitFiles:
+    def repo(self) -> Repository:
         self._require_sound()
-        return GitFiles(self.root, "", self._checkout.policy)
+        return Repository(self.root, "", self._checkout.policy)
 
     def safeguard(self, say: Callable[[str], None]) -> Safeguard:
-        return Safeguard(self.files, say, main=self._checkout, repair=self._end_unfinished)
+        return Safeguard(self.repo, say, main=self._checkout, repair=self._end_unfinished)
 
     def create(self, commit: str) -> None:
         """Empty, until ``assign`` has confirmed where git would write."""
@@ -84,7 +86,7 @@ class Worktree:
     def assign(self, task: str, ref: str, commit: str) -> None:
         """The owner is written last, so that half a checkout is never taken for work."""
         self.vacate()
-        history.detach(self.files)
+        history.detach(self.repo)
         self._git("checkout", "--quiet", "--force", "--detach", commit)
         self._git("clean", "--quiet", "--force", "-d")
         os.makedirs(self.root, exist_ok=True)
@@ -97,7 +99,7 @@ class Worktree:
         """Put the files, as they are, under the owner's ref. An unfinished merge ends."""
         self._settle()
         merged = files.read_text(self._in_git("MERGE_HEAD")).split()
-        saved = self.files.snapshot(message, merged)
+        saved = snapshot(self.repo, message, merged)
         git.set_ref(self.top, self.owner()[1], saved)
         if saved != git.head(self.top):
             self._git("update-ref", "--no-deref", "HEAD", saved)
@@ -107,41 +109,41 @@ class Worktree:
     def give_up(self, message: str) -> None:
         """Save it with its ignored source, which then leaves with it, and spares the next task."""
         self._settle()
-        self.files.stage(dict.fromkeys(ignored_files.new_source(self.files), Change()))
+        self.repo.stage(dict.fromkeys(ignored_files.new_source(self.repo), Change()))
         self.save(message)
-        for path in nested.submodules(self.files):
+        for path in nested.submodules(self.repo):
             self._give_up_submodule(path)
 
     def _give_up_submodule(self, path: bytes) -> None:
         """No ref keeps the work in it, so its files move out, and it is no longer checked out."""
-        inner, name = self.files.inside(path), os.fsdecode(path)
+        inner, name = self.repo.inside(path), os.fsdecode(path)
         recorded = resolve(self.top, f"{self._checkout.tip()}:{name}")
-        if git.head(inner.top) == recorded and not nested.changes(self.files, [path]):
+        if git.head(inner.top) == recorded and not nested.changes(self.repo, [path]):
             return
         kept = os.path.join(
             self._main.loop_folder(), "kept", os.path.basename(self.owner()[1]), name
         )
-        self.files.guard.confirm()
+        self.repo.guard.confirm()
         os.makedirs(os.path.dirname(kept), exist_ok=True)
         shutil.move(inner.top, kept)
         os.mkdir(inner.top)
-        self.files.policy.say(f"  The attempt's files of {line(name)} are kept in {kept}")
+        self.repo.policy.say(f"  The attempt's files of {line(name)} are kept in {kept}")
 
     def _settle(self) -> None:
         """A run that was cut short is looked into first, while HEAD is as its agent left it."""
         self._end_unfinished()
         try:
-            self.safeguard(self.files.policy.say).end()
+            self.safeguard(self.repo.policy.say).end()
         except GitError as error:
-            self.files.policy.say(error.message)
-        history.detach(self.files)
+            self.repo.policy.say(error.message)
+        history.detach(self.repo)
 
     def _end_unfinished(self) -> None:
         self._require_sound()
-        while (action := self.files.unfinished()) not in ("", "merge"):
+        while (action := self.repo.unfinished()) not in ("", "merge"):
             ending = ("reset", "HEAD") if action == "bisect" else ("--quit",)
-            Guard(self.top).run(action, *ending, env=self.files.identity())
-            if self.files.unfinished() == action:
+            Guard(self.top).run(action, *ending, env=self.repo.identity())
+            if self.repo.unfinished() == action:
                 return
 
     def catch_up(self, tip: str) -> list[str]:
@@ -149,15 +151,15 @@ class Worktree:
         branch = f"refs/heads/{self._checkout.guard.branch}"
         fork = git.ask(self.top, "merge-base", "--fork-point", branch, "HEAD")
         if fork and not git.is_ancestor(self.top, fork, tip):
-            tree = self.files.tree_of(tip)
-            tip = self.files.private_commit(tree, [fork, tip], "The branch, as it was rewritten")
+            tree = self.repo.tree_of(tip)
+            tip = self.repo.private_commit(tree, [fork, tip], "The branch, as it was rewritten")
         return self.merge(tip)
 
     def merge(self, commit: str) -> list[str]:
         """Bring in a commit, after a save. Returns the files in conflict, which keep both sides."""
         options = ("--quiet", "--no-edit", "--ff", "--no-gpg-sign", "--no-verify-signatures")
         try:
-            self._git("merge", *options, commit, env=self.files.identity())
+            self._git("merge", *options, commit, env=self.repo.identity())
         except GitError:
             conflicts = self._names("diff", "--diff-filter=U")
             if not conflicts:
@@ -173,16 +175,16 @@ class Worktree:
     def squash(self, base: str, message: str) -> str:
         """Make the work one commit on top of ``base``, through the user's hooks."""
         self._git("reset", "--quiet", "--soft", base)
-        commit = self.files.commit(message, {}) or base
+        commit = commit_changes(self.repo, message, {}) or base
         git.set_ref(self.top, self.owner()[1], commit)
         return commit
 
     def left_out(self) -> list[str]:
         """The new files and repositories that no ref keeps and the checkout lacks, from the top."""
-        raw = self.files.raw_status()
-        status = self.files.status(raw)
-        withheld = (path for path in exclusions.withheld(self.files, status) if status[path].new)
-        found = map(os.fsdecode, {*withheld, *nested.untracked(self.files, raw)})
+        raw = self.repo.raw_status()
+        status = self.repo.status(raw)
+        withheld = (path for path in exclusions.withheld(self.repo, status) if status[path].new)
+        found = map(os.fsdecode, {*withheld, *nested.untracked(self.repo, raw)})
         return sorted(p for p in found if not os.path.lexists(os.path.join(self._main.top, p)))
 
     def _names(self, command: str, *args: str) -> list[str]:
@@ -197,7 +199,7 @@ class Worktree:
 
     def _git(self, *args: str, env: dict[str, str] | None = None) -> bytes:
         self._require_sound()
-        return self.files.change(*_PLAIN, *args, env=env)
+        return self.repo.change(*_PLAIN, *args, env=env)
 
     def _require_sound(self) -> None:
         if not self.is_sound():

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from waypost.loop.git_files import GitFiles, resolve
+from waypost.loop.git_files.repository import Repository, resolve
 from waypost.loop.parallel.worktree import Worktree
 from waypost.records.plan import Task
 from waypost.store.paths import WORKTREES, Paths
@@ -21,7 +21,7 @@ class WorktreePool:
     So what a set-up command installed is there for the next task, and a job can go on running.
     """
 
-    def __init__(self, paths: Paths, checkout: GitFiles) -> None:
+    def __init__(self, paths: Paths, checkout: Repository) -> None:
         self._checkout = checkout
         self._paths = paths
         self._prefix = os.path.join(paths.local, WORKTREES, f"{digest_of(paths.root)[:6]}-")
