@@ -19,8 +19,7 @@ from support.scripted_agent import (
 
 from waypost import WaypostError
 from waypost.checks import ports, server
-from waypost.checks.server import path_of
-from waypost.loop.agents.project_setup import ProjectSetup
+from waypost.checks.server import ProjectSetup, path_of
 from waypost.plan import missions
 from waypost.store.workspace import Workspace
 

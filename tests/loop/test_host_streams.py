@@ -10,8 +10,7 @@ from support import PAYLOADS
 from support.scripted_agent import HONEST, add_tasks, kept
 
 from waypost.hosts import Outcome
-from waypost.loop.backoff import _RETRIES, Backoff
-from waypost.loop.endings import Stop
+from waypost.loop.limits import _RETRIES, Backoff, Stop
 
 FOLDERS = {"claude": "claude-code", "codex": "codex"}
 

@@ -19,7 +19,7 @@ from support.scripted_agent import (
     wait_until,
 )
 
-from waypost.loop import regressions
+from waypost.loop import recheck
 
 PLAN_A = 'waypost task add "Make a" --id a --check "test -f a.txt"'
 PLAN_B = 'waypost task add "Make b" --id b --check "test -f b.txt"'
@@ -250,7 +250,7 @@ def test_a_plan_that_no_planner_finishes_is_not_worked_on(project):
 def test_a_regression_is_fixed_before_new_work_if_there_is_time_to_look(
     project, wp, monkeypatch, share, order
 ):
-    monkeypatch.setattr(regressions, "_SHARE", share)
+    monkeypatch.setattr(recheck, "_SHARE", share)
     add_tasks(wp, "a", "b", "c")
     agent = scripted(worker=f'{HONEST}; test "$WAYPOST_TASK" != b || rm a.txt')
     said = []

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HONEST, PASS, add_tasks, calls, kept, living, scripted
 
-from waypost.loop.parallel.worktree import Worktree
+from waypost.loop.repo.worktrees import Worktree
 from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")

@@ -7,7 +7,7 @@ from support.databases import black_hole
 from support.fleet import bare_remote, hook, machine, subjects
 from support.scripted_agent import HONEST, add_tasks, calls, kept, scripted
 
-from waypost.loop.machines import remote_branch
+from waypost.loop.repo.remote import without_credentials
 
 ORIGIN = ("--remote", "origin")
 
@@ -141,7 +141,7 @@ def test_credentials_are_neither_printed_nor_stored(project, wp):
     ],
 )
 def test_a_url_is_shown_without_its_credentials(url, shown):
-    assert remote_branch.without_credentials(url) == shown
+    assert without_credentials(url) == shown
 
 
 @pytest.mark.parametrize(

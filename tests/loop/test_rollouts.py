@@ -143,6 +143,6 @@ def test_without_a_judge_the_loop_makes_one_attempt_and_imports_none_of_it(proje
     add_tasks(wp, "a", rollout=3)
     command = [sys.executable, "-X", "importtime", "-m", "waypost", "loop", *agent()]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
-    assert calls() == ["worker a"] and "waypost.loop.supervisor" in done.stderr
+    assert calls() == ["worker a"] and "waypost.loop.runner" in done.stderr
     for name in ("waypost.judge", "judgement", "loop.judging", "rollout", "httpx"):
         assert name not in done.stderr

@@ -9,7 +9,8 @@ import pytest
 from support.scripted_agent import HONEST, add_tasks, kept, scripted
 
 from waypost import WaypostError
-from waypost.loop.reporting import channels
+from waypost.reports import notify
+from waypost.reports.notify import _CommandChannel, _Webhook
 
 SECRET = "T0-very-private-path"
 RECORD = ["--notify", 'cat >> "$HOME/news"; echo "$WAYPOST_EVENT $WAYPOST_MESSAGE" > "$HOME/last"']
@@ -117,13 +118,13 @@ def test_a_loop_that_cannot_start_says_so_once(project, wp, hook):
 def test_a_webhook_that_is_down_is_not_named(hook):
     hook.shutdown()
     hook.server_close()
-    failure = channels.Webhook(hook.url).send({"event": "stalled", "message": ""})
+    failure = _Webhook(hook.url).send({"event": "stalled", "message": ""})
     assert failure == "It could not be reached (ConnectError)."
 
 
 def test_a_command_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(channels, "SECONDS", 0.1)
-    command = channels.Command("sleep 600", str(Path.home()))
+    monkeypatch.setattr(notify, "SEND_SECONDS", 0.1)
+    command = _CommandChannel("sleep 600", str(Path.home()))
     assert command.send({"event": "stalled", "message": ""}) == "It took more than 0.1s."
 
 
@@ -132,5 +133,5 @@ def test_a_command_that_hangs_is_ended(monkeypatch):
 )
 def test_a_bad_url_is_refused_without_being_repeated(url):
     with pytest.raises(WaypostError, match="not an http") as refusal:
-        channels.Webhook(url)
+        _Webhook(url)
     assert SECRET not in refusal.value.message + refusal.value.hint

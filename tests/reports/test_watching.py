@@ -20,11 +20,11 @@ import pytest
 from support.scripted_agent import HANG, HONEST, add_tasks, hanging, scripted, wait_until
 
 from waypost.cli.watching import _one_at_a_time
-from waypost.loop.reporting import summary
 from waypost.memory import runs
 from waypost.plan import missions
 from waypost.records.plan import Task
 from waypost.records.runs import Run
+from waypost.reports import summary
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util.errors import OUTPUT_BYTES

@@ -18,8 +18,8 @@ from support.scripted_agent import (
     wait_until,
 )
 
-from waypost.loop.machines import handover, liveness
-from waypost.loop.machines.peers import Peers
+from waypost.loop import peers
+from waypost.loop.peers import Peers, give_up, take_over
 from waypost.memory import runs
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -55,7 +55,7 @@ def other(remote):
 def impatient(other, monkeypatch):
     """Runs a loop in the other clone that gives up a silent one within a second."""
     for name, seconds in {"BEAT": 0.1, "SILENCE": 1, "WITNESS": 0.3}.items():
-        monkeypatch.setattr(runs if name == "SILENCE" else liveness, f"{name}_SECONDS", seconds)
+        monkeypatch.setattr(runs if name == "SILENCE" else peers, f"{name}_SECONDS", seconds)
     with other.api() as api:
         yield lambda agent: api.loop(agent_cmd=agent[1], remote="origin")
 
@@ -124,16 +124,16 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
     agent = scripted(worker=f"if {ONCE}; then {HANG}; fi; {HONEST}")
     with hanging(project, *agent, *ORIGIN):
         pass
-    usual = handover.take_over
+    usual = take_over
 
     def then_give_up(ws, *args):
         """As the thread that watches them might, just after the leases were looked at."""
         usual(ws, *args)
         for silent in Peers(ws).others():
-            liveness.give_up(ws, silent, silent=True)
+            give_up(ws, silent, silent=True)
 
     monkeypatch.setattr(runs, "SILENCE_SECONDS", 0)
-    monkeypatch.setattr(handover, "take_over", then_give_up)
+    monkeypatch.setattr(peers, "take_over", then_give_up)
     with other.api() as api:
         assert api.loop(agent_cmd=agent[1], remote="origin")["ending"] == "completed"
     assert subjects(remote) == ["Make a", "Begin"]

@@ -6,7 +6,7 @@ import pytest
 from support.dashboard import HOSTILE, fill_with_hostile_text, served
 from support.scripted_agent import kept, started, wait_until
 
-from waypost.loop.demo import scripted_agent
+from waypost.loop import demo
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
@@ -18,7 +18,7 @@ case "$WAYPOST_ROLE.$WAYPOST_TASK" in planner.*|worker.readme)
     touch "$HOME/$WAYPOST_ROLE.waits"
     until test -f "$HOME/$WAYPOST_ROLE.goes"; do sleep 0.05; done
 esac
-exec python3 -m {scripted_agent.__name__} < "$HOME/prompt"
+exec python3 -m {demo.__name__} < "$HOME/prompt"
 """
 
 
@@ -50,8 +50,8 @@ def test_watching_steering_and_reviewing_the_demo_mission(folder, page):
     with served(folder) as site:
         page.goto(site.url)
         expect(page.locator("main")).to_contain_text("No mission here yet")
-        with started(folder, scripted_agent.GOAL, "--agent-cmd", '. "$HOME/agent.sh"') as loop:
-            expect(page.locator("h1")).to_have_text(scripted_agent.GOAL)
+        with started(folder, demo.GOAL, "--agent-cmd", '. "$HOME/agent.sh"') as loop:
+            expect(page.locator("h1")).to_have_text(demo.GOAL)
             box = page.get_by_label("Tell the agents something")
             box.fill("Keep the output plain")
             box.press("Control+Enter")

@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from waypost.cli.standing import Row, Standing
-from waypost.loop.reporting.observer import Observer
+from waypost.reports.notify import Observer
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.masking import mask

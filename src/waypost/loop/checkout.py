@@ -7,17 +7,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost.loop import own_run, set_aside
-from waypost.loop.agents import assessment
+from waypost.loop import own_run
 from waypost.loop.committable import modified, written_by_jobs
-from waypost.loop.git_files import exclusions, ignored_files, nested
-from waypost.loop.git_files.committing import commit_changes
-from waypost.loop.git_files.repository import Repository, resolve
-from waypost.loop.git_files.shelving import shelve, snapshot
 from waypost.loop.invocation import Invocation
-from waypost.loop.machines import liveness
-from waypost.loop.safeguard import Safeguard
-from waypost.plan import reminders
+from waypost.loop.peers import require_no_other_loop
+from waypost.loop.repo import exclusions, nested
+from waypost.loop.repo.commit import commit_changes
+from waypost.loop.repo.repository import Repository, resolve
+from waypost.loop.repo.safeguard import Safeguard
+from waypost.loop.repo.shelve import bring_back, shelve, snapshot
+from waypost.plan import progress, reminders
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.store.paths import checkout_id
@@ -49,9 +48,9 @@ class Checkout:
     @contextmanager
     def held(self, shared_branch: str = "") -> Iterator[None]:
         ws = self._ws
-        liveness.require_no_other_loop(ws, self._mission, shared_branch)
+        require_no_other_loop(ws, self._mission, shared_branch)
         own_run.close_killed(ws, self._mission)
-        set_aside.bring_back(ws)
+        bring_back(ws)
         if self.safeguard:
             self.repo.policy.ignored = self._ignored_before()
             if self.safeguard.pending_branch():
@@ -128,7 +127,7 @@ class Checkout:
     def _note_ignored(self) -> None:
         """What git ignores is the person's, unless the attempt that is still under way made it."""
         repo, known = self.repo, self._ignored_before()
-        found = ignored_files.survey(repo)
+        found = exclusions.survey_ignored(repo)
         if self._untidied_task() and os.path.exists(self._ignored_list):
             ended = self._end_of(self._last("loop"))
             found = {
@@ -283,7 +282,7 @@ class Checkout:
             if run.role == "worker" and (task := ws.store.get(Task, run.task)).uncommitted:
                 task.uncommitted = False
                 if task.settled:
-                    ws.say(f"  {assessment.standing(task)}")
+                    ws.say(f"  {progress.task_standing(task)}")
             if commit:
                 ws.say(f"  Committed {commit[:8]}: {message.splitlines()[0]}")
             return ""

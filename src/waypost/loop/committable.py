@@ -8,12 +8,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from waypost.checks.run import Check, Unstable, run_check
-from waypost.checks.server import SetupFailed
-from waypost.loop import set_aside
-from waypost.loop.agents.project_setup import ProjectSetup
-from waypost.loop.git_files import exclusions, ignored_files, nested
-from waypost.loop.git_files.repository import describe, resolve
-from waypost.loop.safeguard import Safeguard
+from waypost.checks.server import ProjectSetup, SetupFailed
+from waypost.loop.repo import exclusions, nested
+from waypost.loop.repo.repository import describe, resolve
+from waypost.loop.repo.safeguard import Safeguard
+from waypost.loop.repo.shelve import set_aside
 from waypost.plan import acceptance
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
@@ -61,7 +60,7 @@ class Committable:
     def require_of_task(self, task: Task) -> None:
         missing = self._require(task, [acceptance.check_of(task)] if task.check else [])
         hidden = {path: why for path, why in missing.items() if why in (_IGNORED, _INSIDE)}
-        if source := {path: why for path, why in hidden.items() if ignored_files.is_source(path)}:
+        if source := {path: why for path, why in hidden.items() if exclusions.is_source(path)}:
             raise self._refusal(task, "No commit will hold its source in", source)
         named = {self._repo.name(path): why for path, why in missing.items() if why != _IGNORED}
         self._repo.policy.note_left_out(named)
@@ -86,7 +85,7 @@ class Committable:
         if edits:
             raise self._refusal(subject, "No commit can hold its changes to", edits)
         self._setup.clear()
-        with set_aside.set_aside(self._ws, [self._from_root(path) for path in new]):
+        with set_aside(self._ws, [self._from_root(path) for path in new]):
             passed = self._pass_afresh(wanted)
             missing = {p: why for p, why in new.items() if not os.path.lexists(repo.on_disk(p))}
         if not passed:
@@ -122,7 +121,7 @@ class Committable:
         edits |= dict.fromkeys(self._stranded_submodules(), _UNPUBLISHED)
         new = {p: reasons[p] for p in reasons.keys() - edits if not exclusions.was_ignored(repo, p)}
         new |= dict.fromkeys(nested.new_ones(repo, leave, raw), nested.REPOSITORY)
-        new |= {path.rstrip(b"/"): _IGNORED for path in ignored_files.made_by_job(repo)}
+        new |= {path.rstrip(b"/"): _IGNORED for path in exclusions.ignored_made_by_job(repo)}
         repo.policy.generated |= self._outputs(subject, new) if new else set()
         return edits, {path: new[path] for path in new.keys() - repo.policy.generated}
 

@@ -6,15 +6,14 @@ from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.server import SetupFailed
-from waypost.loop import regressions
 from waypost.loop.agents.roles import Roles
 from waypost.loop.checkout import Checkout
 from waypost.loop.committable import Committable, NotCommittable
-from waypost.loop.endings import Stop
 from waypost.loop.invocation import TRIES, Invocation
+from waypost.loop.limits import Stop
 from waypost.loop.machines.remote_sync import RemoteMoved, RemoteSync
-from waypost.loop.pinned_terms import PinnedTerms
 from waypost.loop.planning import Planning
+from waypost.loop.recheck import PinnedTerms, announce_regression
 from waypost.plan import audit, blind_review, missions, progress
 from waypost.plan.audit import Gap
 from waypost.plan.verify import mission_checks, verify
@@ -145,7 +144,7 @@ class Completion:
         ws, mission, gaps = self._ws, self._mission, refusal.gaps
         if progress.unfinished(ws, mission):
             for task in ws.store.linked(Task, "task:regressed", mission.key):
-                regressions.announce(ws, task)
+                announce_regression(ws, task)
             return self._invocation.budget.note_audit(ws.store.count("task:accepted", mission.key))
         only_blind = all(gap.code.startswith("blind_review") for gap in gaps)
         if only_blind and blind_review.current(ws, ws.reread(mission))[1]:

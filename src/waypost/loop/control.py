@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable
 
 from waypost.briefing import live, live_file
-from waypost.loop.budget import Budget
-from waypost.loop.endings import Stop
-from waypost.loop.invocation import POLL_SECONDS
+from waypost.loop.limits import POLL_SECONDS, Budget, Stop
 from waypost.plan import progress, steering
 from waypost.records.plan import Mission
 from waypost.records.steering import Steering

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from waypost.loop.budget import Budget
+from waypost.loop.limits import Budget
 
 _HEARD = "Finishing what is under way, and starting nothing new. Ctrl-C again stops at once."
 

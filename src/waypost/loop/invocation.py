@@ -10,9 +10,8 @@ from msgspec import Struct, field
 
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
-from waypost.loop.backoff import Backoff
-from waypost.loop.budget import Budget
-from waypost.loop.git_files.repository import Policy
+from waypost.loop.limits import Backoff, Budget
+from waypost.loop.repo.repository import Policy
 from waypost.plan import graph
 from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from waypost.loop.judging.advisor import Advisor
 
 DEFAULT_ATTEMPTS = 3
-POLL_SECONDS = 0.25
 TRIES = 2
 """How often a planner or reviewer is asked the same thing in one invocation."""
 CONTINUATIONS = 10

@@ -2,8 +2,8 @@
 
 import shlex
 
-from waypost.loop.endings import Stop
-from waypost.loop.parallel.worktree_pool import WorktreePool
+from waypost.loop.limits import Stop
+from waypost.loop.repo.worktrees import WorktreePool
 from waypost.plan import graph, progress, reminders
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from waypost.loop.agents import dispatch
-from waypost.loop.machines import liveness
+from waypost.loop.peers import kept_up, require_no_other_loop
 from waypost.memory import runs
 from waypost.records.plan import Mission
 from waypost.records.runs import Run
@@ -50,11 +50,11 @@ def opened(
     run.loop = run.actor if run.clone else ""
     ws.store.beat(run.actor)
     with ws.transaction():
-        liveness.require_no_other_loop(ws, mission, run.branch)
+        require_no_other_loop(ws, mission, run.branch)
         runs.start(ws, run)
     ws.loop_key = run.key
     try:
-        with liveness.kept_up(ws, run):
+        with kept_up(ws, run):
             yield
     finally:
         ws.loop_key = ""

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, suppress
 
 from waypost.checks import receipts
 from waypost.checks.server import SetupFailed
-from waypost.loop.agents import prompts
+from waypost.loop import prompts
 from waypost.loop.agents.roles import Roles
-from waypost.loop.endings import Stop
 from waypost.loop.invocation import TRIES, Invocation
+from waypost.loop.limits import Stop
 from waypost.plan import progress, reminders, tasks
 from waypost.plan.audit import Gap
 from waypost.plan.verify import mission_checks, verify

@@ -1,6 +1,6 @@
 """Leaving a loop's records in the repository, where the project shares its state."""
 
-from waypost.loop.git_files.repository import Repository
+from waypost.loop.repo.repository import Repository
 from waypost.store import sync
 from waypost.store.workspace import Workspace
 from waypost.util.git import GitError

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from waypost.loop import own_run
-from waypost.loop.machines import remote_branch
-from waypost.loop.machines.liveness import require_no_other_loop
+from waypost.loop.peers import require_no_other_loop
+from waypost.loop.repo.remote import branch_for
 from waypost.plan import mission_terms, missions
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Amendment, Criterion, Mission
@@ -28,7 +28,7 @@ def prepared(
 ) -> Iterator[Mission]:
     """The mission, with the folder locked against other loops."""
     criteria = mission_terms.criteria([], checks)
-    branch = "" if remote is None else remote_branch.branch_for(ws.paths, remote)
+    branch = "" if remote is None else branch_for(ws.paths, remote)
     if goal:
         mission_terms.check_goal(goal)
     elif not ws.paths.has_state():

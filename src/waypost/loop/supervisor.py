@@ -9,23 +9,21 @@ from functools import partial
 from waypost import hosts
 from waypost.checks import launch, trust
 from waypost.checks.server import SetupFailed
-from waypost.loop import interrupts, obstacles, regressions
+from waypost.loop import interrupts, obstacles, preflight
 from waypost.loop.agents import assessment
 from waypost.loop.agents.roles import Roles
 from waypost.loop.agents.turn import NO_COST
-from waypost.loop.backoff import BackingOff
 from waypost.loop.checkout import Checkout
 from waypost.loop.completion import Completion
 from waypost.loop.control import Control
-from waypost.loop.endings import Ending, Stop
-from waypost.loop.git_files.committing import CommitRefused
-from waypost.loop.invocation import POLL_SECONDS, TRIES, Invocation
-from waypost.loop.machines import handover
-from waypost.loop.machines.peers import Peers
+from waypost.loop.invocation import TRIES, Invocation
+from waypost.loop.limits import POLL_SECONDS, BackingOff, Ending, Stop
 from waypost.loop.machines.remote_sync import RemoteSync
-from waypost.loop.parallel import fitness
 from waypost.loop.parallel.workers import Workers
+from waypost.loop.peers import Peers, take_over
 from waypost.loop.planning import Planning
+from waypost.loop.recheck import RegressionWatch
+from waypost.loop.repo.commit import CommitRefused
 from waypost.plan import graph, leases, missions, progress, reminders
 from waypost.records.plan import Mission, Task
 from waypost.store import interface
@@ -48,7 +46,7 @@ class Supervisor:
         self.repo = self._checkout.repo
         self._roles = roles = Roles(ws, mission, invocation, self._checkout.safeguard)
         self._control = Control(ws, mission, invocation.budget, invocation.options.once)
-        self._watch = regressions.RegressionWatch(ws, mission, roles.setup)
+        self._watch = RegressionWatch(ws, mission, roles.setup)
         self._peers = Peers(ws)
         self._remote = RemoteSync(ws, mission, invocation, self.repo)
         self._workers = self._new_workers()
@@ -131,7 +129,7 @@ class Supervisor:
             ws.say(NO_COST)
         if self._options.uses_worktrees:
             first = ws.store.linked(Task, "task:open", self._mission.key, _TASKS_LOOKED_AT)
-            fitness.announce(ws, self._mission, self._invocation, first)
+            preflight.announce(ws, self._mission, self._invocation, first)
         self._control.begin()
         self._budget.workers = self._options.workers
         self._budget.scale(progress.unfinished(ws, self._mission))
@@ -169,7 +167,7 @@ class Supervisor:
         self._mission = mission = ws.reread(self._mission)
         stamp = self._peers.stamp()  # before all that is looked at, so that no change slips between
         leases.sweep(ws, mission)
-        handover.take_over(ws, self._remote.remote_branch, self._options.can)
+        take_over(ws, self._remote.remote_branch, self._options.can)
         workers.shelve_given_up()
         if not workers.busy:
             self._tidy()
@@ -346,7 +344,7 @@ class Supervisor:
                 self._budget.scale(progress.unfinished(self._ws, self._mission))
             self._pinned = True
         if not here and self._suits_a_worktree(task):
-            fitness.announce(self._ws, self._mission, self._invocation, [task])
+            preflight.announce(self._ws, self._mission, self._invocation, [task])
             self._workers.start(task)
         elif self._workers.busy:
             self._workers.collect(POLL_SECONDS)  # it needs the checkout to itself

@@ -2,6 +2,10 @@
 
 import os
 import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,24 +13,23 @@ from typing import TYPE_CHECKING, Annotated
 from waypost import hosts
 from waypost.briefing import status_page
 from waypost.hosts.role_cards import Preset
-from waypost.loop import shared_records, startup
-from waypost.loop.budget import Budget
-from waypost.loop.endings import EXIT_CODES
-from waypost.loop.git_files.repository import describe
+from waypost.loop import demo, shared_records, startup
 from waypost.loop.invocation import DEFAULT_ATTEMPTS, Invocation, Options
-from waypost.loop.machines import remote_branch
-from waypost.loop.reporting import summary
-from waypost.loop.reporting.notifier import Notifier
+from waypost.loop.limits import EXIT_CODES, Budget
+from waypost.loop.repo.remote import without_credentials
+from waypost.loop.repo.repository import describe
 from waypost.loop.supervisor import Supervisor
 from waypost.operations import launching
 from waypost.operations.finishing import account, report_on
 from waypost.operations.operation import PROTECT, Operation, Reply, doc
 from waypost.plan import needs, steering
 from waypost.records.plan import Mission
+from waypost.reports import summary
+from waypost.reports.notify import Notifier
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
 from waypost.util.masking import mask
-from waypost.util.text import duration, parse_duration, plural
+from waypost.util.text import duration, fenced, parse_duration, plural
 
 if TYPE_CHECKING:
     from waypost.loop.judging.advisor import Advisor
@@ -158,11 +161,7 @@ class Loop(Operation, kw_only=True):
         notifier.ended(ws.reread(mission), ending, reason, "\n".join(rows))
         if command and self.webhook:
             rows.append("Add your --webhook to the command below: its URL is never printed.")
-        if (
-            command
-            and self.remote
-            and remote_branch.without_credentials(self.remote) != self.remote
-        ):
+        if command and self.remote and without_credentials(self.remote) != self.remote:
             rows.append(
                 "Add the remote's credentials to the command below: they are never printed."
             )
@@ -179,7 +178,7 @@ class Loop(Operation, kw_only=True):
         for name in self.__struct_fields__:
             value = getattr(self, name)
             if name == "remote" and value:
-                value = remote_branch.without_credentials(value)
+                value = without_credentials(value)
             if name not in _NOT_REPEATED and value != getattr(Loop(), name):
                 for one in value if isinstance(value, list) else [value]:
                     words += _flag(f"--{name.replace('_', '-')}", one)
@@ -217,8 +216,40 @@ class Demo(Operation, kw_only=True):
     dir: Annotated[str, doc("An empty folder to work in. Default: a temporary one.", "DIR")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.loop.demo import runner
 
-        folder = runner.run(self.dir, ws.say)
+        folder = _run_demo(self.dir, ws.say)
         text = f"\nLook around: waypost --root {shlex.quote(folder)} serve"
         return Reply({"root": folder, "status": "completed"}, text)
+
+
+def _run_demo(folder: str, say: Callable[[str], None]) -> str:
+    """Returns the folder, which is kept so that one can look around in it."""
+    if folder and os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise usage(f"{folder} is not an empty folder.", "Name a new one, or leave --dir out.")
+    folder = os.path.realpath(folder or tempfile.mkdtemp(prefix="waypost-demo-"))
+    os.makedirs(folder, exist_ok=True)
+    # The viewer's own git hooks, signing key and missions must play no part.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "WAYPOST_"))}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    python = [sys.executable, "-P", "-m"]
+    agent = "exec " + shlex.join([*python, demo.__name__])
+
+    def show(*command: str) -> None:
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            for row in process.stdout or ():
+                say(row.decode(errors="replace").rstrip("\n"))
+        if process.returncode:
+            message = f"The demo failed, with exit {process.returncode} from:\n"
+            raise WaypostError(
+                "demo_failed", message + fenced(shlex.join(command)), f"See {folder}"
+            )
+
+    say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
+    say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
+    show("git", "init", "--quiet", "--initial-branch=main")
+    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent)
+    say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
+    show(sys.executable, *demo.TRY_IT)
+    return folder

@@ -119,9 +119,8 @@ class Review(Operation, kw_only=True):
         from waypost.checks import launch
         from waypost.loop.agents.dispatch import DEFAULT_RUN_SECONDS
         from waypost.loop.agents.roles import Roles
-        from waypost.loop.budget import Budget
-        from waypost.loop.endings import Stop
         from waypost.loop.invocation import Invocation
+        from waypost.loop.limits import Budget, Stop
 
         if ws.run_name:
             raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")

@@ -5,11 +5,10 @@ from typing import Annotated
 from waypost import hosts
 from waypost.judge import criteria
 from waypost.loop import own_run, shared_records
-from waypost.loop.budget import Budget
-from waypost.loop.endings import EXIT_CODES
 from waypost.loop.invocation import Invocation, Options
 from waypost.loop.judging.advisor import latest_rollout
 from waypost.loop.judging.single_rollout import Order, SingleRollout
+from waypost.loop.limits import EXIT_CODES, Budget
 from waypost.operations import judging, launching, views
 from waypost.operations.operation import Reply, TaskId, doc
 from waypost.plan import leases, missions

@@ -11,6 +11,7 @@ from waypost.plan import leases
 from waypost.records.plan import LANDING, STATUSES, Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.util import git
+from waypost.util.text import line
 
 _EXAMINED = 2_000
 _RECENT = 20
@@ -116,3 +117,22 @@ def standing(ws: Workspace, tree: Tree, mission: Mission) -> str:
 
 def proof_summary(tally: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in tally.items() if count)
+
+
+def task_standing(task: Task) -> str:
+    if task.stage == LANDING:
+        return f"{task.id} has passed{', but is not pushed yet' if task.landing else ''}."
+    if task.acceptance:
+        how = {
+            "checked": "Waypost ran its check",
+            "reviewed": "reviewed",
+            "unverified": "unverified",
+        }
+        return f"Accepted {task.id} ({how[task.acceptance.basis]})."
+    if task.status == "needs_review" and task.submission:
+        return f"{task.id} needs a review: {line('; '.join(task.submission.doubts), 400)}."
+    if task.blocked:
+        return f"{task.id} is blocked: {line(task.blocked, 400)}"
+    if task.waiting:
+        return f"{task.id} is waiting, at no cost in attempts."
+    return f"{task.id} {task.standing}. {line(task.because, 400)}".strip()

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Unstable, run_check
-from waypost.checks.server import SetupFailed
+from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts import Outcome
 from waypost.hosts.agent import CANNOT_START, last_line
 from waypost.loop import committable
-from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn
 from waypost.loop.invocation import Invocation
-from waypost.loop.safeguard import Safeguard
+from waypost.loop.repo.safeguard import Safeguard
 from waypost.plan import acceptance, leases, reminders, transitions
+from waypost.plan.progress import task_standing
 from waypost.records.plan import LANDING, Mission, Task
 from waypost.records.runs import Receipt
 from waypost.store.interface import is_transient, retry
@@ -114,7 +114,7 @@ class Assessor:
                 with transitions.changing(ws, task, "blocked", "open", "active") as task:
                     task.blocked, task.step = reason, "applied"  # so that `task done` may finish it
                     leases.free(task)
-                turn.report(standing(task))
+                turn.report(task_standing(task))
 
     def _mission(self, task: Task) -> Mission:
         return self._ws.store.get(Mission, task.mission)
@@ -211,23 +211,4 @@ def send_back(ws: Workspace, task: Task, because: str) -> None:
 def report_standing(turn: Turn, task: Task) -> None:
     """Whoever lands a task says that it is accepted, so that is only put on record here."""
     lands = task.stage == LANDING or (task.acceptance and turn.dispatch.run.in_worktree)
-    turn.report(standing(task), aloud=not lands or bool(task.landing))
-
-
-def standing(task: Task) -> str:
-    if task.stage == LANDING:
-        return f"{task.id} has passed{', but is not pushed yet' if task.landing else ''}."
-    if task.acceptance:
-        how = {
-            "checked": "Waypost ran its check",
-            "reviewed": "reviewed",
-            "unverified": "unverified",
-        }
-        return f"Accepted {task.id} ({how[task.acceptance.basis]})."
-    if task.status == "needs_review" and task.submission:
-        return f"{task.id} needs a review: {line('; '.join(task.submission.doubts), 400)}."
-    if task.blocked:
-        return f"{task.id} is blocked: {line(task.blocked, 400)}"
-    if task.waiting:
-        return f"{task.id} is waiting, at no cost in attempts."
-    return f"{task.id} {task.standing}. {line(task.because, 400)}".strip()
+    turn.report(task_standing(task), aloud=not lands or bool(task.landing))

@@ -12,8 +12,9 @@ from waypost.briefing import status_page
 from waypost.checks import trust
 from waypost.checks.launch import new_log, own_code
 from waypost.hosts import Agent, Launch, Outcome
-from waypost.loop.agents import launcher, prompts
-from waypost.loop.safeguard import Safeguard
+from waypost.loop import prompts
+from waypost.loop.agents import launcher
+from waypost.loop.repo.safeguard import Safeguard
 from waypost.memory import runs
 from waypost.plan import reminders
 from waypost.records.plan import Mission, Task

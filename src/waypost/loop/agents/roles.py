@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from waypost.checks.server import SetupFailed
+from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts import Outcome
-from waypost.loop.agents import assessment, prompts
+from waypost.loop import prompts
+from waypost.loop.agents import assessment
 from waypost.loop.agents.dispatch import RunSpec
-from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import Turn, take_turn
 from waypost.loop.invocation import TRIES, Invocation
-from waypost.loop.safeguard import Safeguard
+from waypost.loop.repo.safeguard import Safeguard
 from waypost.plan import blind_review, reminders, review
 from waypost.plan.take import take, take_back_step
 from waypost.records.plan import Mission, Task

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from waypost.judge import advice, material
 from waypost.judge.backend import JudgeFailed
 from waypost.judge.verifier import Verifier, is_stalled
-from waypost.loop.budget import Budget
+from waypost.loop.limits import Budget
 from waypost.records.plan import MOST_ROLLOUT, Task
 from waypost.records.runs import Judgement
 from waypost.store.workspace import Workspace

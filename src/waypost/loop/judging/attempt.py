@@ -4,15 +4,13 @@ import msgspec
 
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Unstable, run_check
-from waypost.checks.server import SetupFailed
+from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts import Outcome
 from waypost.judge import material
 from waypost.loop.agents.dispatch import RunSpec
-from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.turn import take_turn
 from waypost.loop.invocation import Invocation
-from waypost.loop.parallel.worktree import Worktree
-from waypost.loop.parallel.worktree_pool import SAVED
+from waypost.loop.repo.worktrees import SAVED, Worktree
 from waypost.plan import acceptance
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Entry, Receipt, Run

@@ -8,20 +8,20 @@ from functools import partial
 
 import msgspec
 
+from waypost.checks.server import ProjectSetup
 from waypost.hosts import Outcome
 from waypost.judge import advice, criteria, material, tournament
 from waypost.judge.backend import JudgeFailed
-from waypost.loop.agents import assessment, prompts
+from waypost.loop import prompts
+from waypost.loop.agents import assessment
 from waypost.loop.agents.dispatch import dispatch
-from waypost.loop.agents.project_setup import ProjectSetup
 from waypost.loop.agents.roles import TAKEN_MEANWHILE
 from waypost.loop.agents.turn import Turn
-from waypost.loop.git_files.repository import resolve
 from waypost.loop.invocation import Invocation
 from waypost.loop.judging import attempt
 from waypost.loop.judging.advisor import Advisor, latest_rollout
-from waypost.loop.parallel.worktree import Worktree
-from waypost.loop.parallel.worktree_pool import SAVED, WorktreePool
+from waypost.loop.repo.repository import resolve
+from waypost.loop.repo.worktrees import SAVED, Worktree, WorktreePool
 from waypost.plan import acceptance, leases, progress, reminders, steering
 from waypost.plan.take import take
 from waypost.records.plan import Mission, Task

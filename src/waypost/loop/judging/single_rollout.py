@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from waypost.judge.backend import JudgeFailed
-from waypost.loop.agents import assessment
-from waypost.loop.endings import Stop
-from waypost.loop.invocation import POLL_SECONDS, Invocation
+from waypost.loop.invocation import Invocation
 from waypost.loop.judging.advisor import Advisor, OpenJudge, latest_rollout
+from waypost.loop.limits import POLL_SECONDS, Stop
 from waypost.loop.supervisor import Supervisor
-from waypost.plan import leases
+from waypost.plan import leases, progress
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Judgement
 from waypost.store.workspace import Workspace
@@ -51,7 +50,7 @@ class SingleRollout(Supervisor):
             return True
         task = ws.reread(self._task)
         if task.acceptance and task.settled:
-            raise Stop("completed", assessment.standing(task))
+            raise Stop("completed", progress.task_standing(task))
         if (begun := self._checkout.unfinished()) and self._checkout.has_changes():
             fix = "Finish that first, with: waypost loop"
             raise Stop("waiting", f"A loop's work on {begun.id} is in your checkout. {fix}")
@@ -66,4 +65,4 @@ class SingleRollout(Supervisor):
             leases.require_unhindered(ws, task)
             return self._work(task)
         leases.refuse_if_held_by_another(ws, task)
-        raise Stop("waiting", line(assessment.standing(task), 1_000))
+        raise Stop("waiting", line(progress.task_standing(task), 1_000))

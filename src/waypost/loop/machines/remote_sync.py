@@ -4,14 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.loop.agents import assessment
-from waypost.loop.git_files.repository import Repository
-from waypost.loop.invocation import POLL_SECONDS, Invocation
-from waypost.loop.machines import handover
-from waypost.loop.machines.peers import ALONE, Peers
-from waypost.loop.machines.remote_branch import RemoteBranch
+from waypost.loop.invocation import Invocation
+from waypost.loop.limits import POLL_SECONDS
+from waypost.loop.peers import ALONE, Peers, hand_over
+from waypost.loop.repo.remote import Remote
+from waypost.loop.repo.repository import Repository
 from waypost.memory import runs
-from waypost.plan import transitions
+from waypost.plan import progress, transitions
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.util import git
@@ -37,7 +36,7 @@ class RemoteSync:
         self._repo = repo
         self._synced = ""
         remote = invocation.options.remote
-        self.remote_branch = RemoteBranch(repo, remote, ws.say, self._is_ending) if remote else None
+        self.remote_branch = Remote(repo, remote, ws.say, self._is_ending) if remote else None
         self.branch_name = self.remote_branch.branch if self.remote_branch else ""
 
     def _is_ending(self) -> bool:
@@ -61,7 +60,7 @@ class RemoteSync:
         finally:
             if remote_branch:
                 with suppress(WaypostError):
-                    handover.leave(ws, remote_branch)
+                    hand_over(ws, remote_branch)
 
     def sync(self) -> None:
         if self.remote_branch:
@@ -80,7 +79,7 @@ class RemoteSync:
             self.sync()
         for task in held:
             if (task := transitions.note_merged(ws, task)).acceptance:
-                ws.say(f"  {assessment.standing(task)}")
+                ws.say(f"  {progress.task_standing(task)}")
         self._peers.release(ALONE)
 
     def reserve(self, task: Task, fresh: bool) -> bool:

@@ -9,21 +9,21 @@ from contextlib import contextmanager
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
 from waypost.checks.run import extend_receipt, run_check
-from waypost.checks.server import SetupFailed
-from waypost.loop import regressions, set_aside
-from waypost.loop.agents import assessment, prompts
-from waypost.loop.agents.project_setup import ProjectSetup
+from waypost.checks.server import ProjectSetup, SetupFailed
+from waypost.loop import prompts
+from waypost.loop.agents import assessment
 from waypost.loop.agents.roles import Roles
 from waypost.loop.checkout import message_for
-from waypost.loop.git_files.committing import CommitRefused
-from waypost.loop.git_files.repository import Repository
 from waypost.loop.invocation import Invocation
-from waypost.loop.machines.peers import Peers
-from waypost.loop.machines.remote_branch import RemoteBranch
-from waypost.loop.parallel.fitness import Fitness
-from waypost.loop.parallel.worktree import Worktree
-from waypost.loop.parallel.worktree_pool import SAVED, WorktreePool
-from waypost.plan import acceptance, graph, transitions
+from waypost.loop.peers import Peers
+from waypost.loop.preflight import Preflight
+from waypost.loop.recheck import announce_regression
+from waypost.loop.repo.commit import CommitRefused
+from waypost.loop.repo.remote import Remote
+from waypost.loop.repo.repository import Repository
+from waypost.loop.repo.shelve import bring_back
+from waypost.loop.repo.worktrees import SAVED, Worktree, WorktreePool
+from waypost.plan import acceptance, graph, progress, transitions
 from waypost.plan.verify import verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
@@ -47,7 +47,7 @@ class Worker:
         invocation: Invocation,
         checkout: Repository,
         worktrees: WorktreePool,
-        remote_branch: RemoteBranch | None,
+        remote_branch: Remote | None,
         task: Task,
     ) -> None:
         self._remote_branch = remote_branch
@@ -61,13 +61,13 @@ class Worker:
         self._ws = main.at(self._worktree.root)
         safeguard = self._worktree.safeguard(main.say)
         self._roles = Roles(self._ws, mission, invocation, safeguard, self._finish)
-        self._fitness = Fitness(main.paths, self._ws, invocation)
+        self._fitness = Preflight(main.paths, self._ws, invocation)
         self.rechecking_seconds = 0.0
 
     def carry(self) -> bool:
         """Take the task's next step. Returns whether a reviewer had a fair try at it."""
         try:
-            set_aside.bring_back(self._ws)
+            bring_back(self._ws)
             if self._task.status != "open":
                 return self._land_judged()
             self._work()
@@ -220,7 +220,7 @@ class Worker:
         finally:
             setup.clear()
         if finding.reopened:
-            regressions.announce(main, finding.reopened)
+            announce_regression(main, finding.reopened)
         if not finding.holds:
             self._roles.setup.prepare()
         return finding.holds
@@ -264,7 +264,7 @@ class Worker:
         self._keep_uncommitted(task)
         self._roles.setup.clear()
         landed = retry(lambda: transitions.note_merged(self._ws, task))
-        main.say(f"  {assessment.standing(landed)}")
+        main.say(f"  {progress.task_standing(landed)}")
         self._worktrees.release(ref)
         git.delete_ref(main.paths.top, ref)
         if self._remote_branch and task.sent:

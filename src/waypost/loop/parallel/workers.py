@@ -7,16 +7,14 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from waypost.loop.backoff import BackingOff
-from waypost.loop.endings import Stop
-from waypost.loop.git_files.repository import Repository, resolve
 from waypost.loop.invocation import Invocation
-from waypost.loop.machines import handover
-from waypost.loop.machines.peers import Peers
-from waypost.loop.machines.remote_branch import RemoteBranch
+from waypost.loop.limits import BackingOff, Stop
 from waypost.loop.parallel.worker import Worker
-from waypost.loop.parallel.worktree_pool import WorktreePool
-from waypost.loop.regressions import RegressionWatch
+from waypost.loop.peers import Peers, new_ref
+from waypost.loop.recheck import RegressionWatch
+from waypost.loop.repo.remote import Remote
+from waypost.loop.repo.repository import Repository, resolve
+from waypost.loop.repo.worktrees import WorktreePool
 from waypost.plan import reminders, transitions
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
@@ -44,7 +42,7 @@ class Workers:
         invocation: Invocation,
         checkout: Repository,
         watch: RegressionWatch,
-        remote_branch: RemoteBranch | None,
+        remote_branch: Remote | None,
     ) -> None:
         self._ws = ws
         self._mission = mission
@@ -93,7 +91,7 @@ class Workers:
             if task.head != seen.head or not self._peers.claim(task.key):
                 return  # another loop was first
             branched = not task.unmerged
-            task.unmerged, task.checkout = task.unmerged or handover.new_ref(), self._peers.own.tree
+            task.unmerged, task.checkout = task.unmerged or new_ref(), self._peers.own.tree
             ws.store.save(task, "branched")
         report = _Report(task, question, branched)
         thread = threading.Thread(target=self._carry, args=(report,), daemon=True)

@@ -7,11 +7,10 @@ from os.path import join
 
 from waypost.checks import editable
 from waypost.checks.run import Unstable, run_check
-from waypost.checks.server import SetupFailed
+from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts.agent import CANNOT_START
-from waypost.loop.agents.project_setup import ProjectSetup
-from waypost.loop.endings import Stop
 from waypost.loop.invocation import Invocation
+from waypost.loop.limits import Stop
 from waypost.plan import acceptance
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Receipt
@@ -47,7 +46,7 @@ def announce(ws: Workspace, mission: Mission, invocation: Invocation, tasks: lis
             ws.say(text)
 
 
-class Fitness:
+class Preflight:
     """``ws`` is rooted in the worktree."""
 
     def __init__(self, checkout: Paths, ws: Workspace, invocation: Invocation) -> None:

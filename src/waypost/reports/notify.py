@@ -1,23 +1,27 @@
 """Telling a person, once each, what needs them. It works beside the loop, and never holds it up."""
 
+import json
 import os
 import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Self
+from typing import Protocol, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
+from waypost import __version__
 from waypost.hosts import AgentUnusable
-from waypost.loop.reporting import channels
-from waypost.loop.reporting.observer import Observer
+from waypost.hosts.agent import last_line
 from waypost.plan import needs
+from waypost.records.base import WORKSPACE
 from waypost.records.plan import Mission
+from waypost.records.runs import Run
 from waypost.store.events import Patch
-from waypost.store.workspace import Workspace
-from waypost.util import files
+from waypost.store.workspace import Workspace, open_store
+from waypost.util import files, processes, shell
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.masking import mask
 from waypost.util.text import clip, digest_of, inert, line
@@ -31,6 +35,11 @@ _ONE_BY_ONE = 3
 """More news of a kind than this, at one time, goes out as one message."""
 _MESSAGE_BYTES = 8_000
 _TIMES = re.compile(r"\b(?:[\d.]+[dhms])+\b|\d\d:\d\d[\d:.]*")
+
+SEND_SECONDS = 10.0
+_CHAT_BYTES = 1_900  # Discord refuses more than 2,000 characters
+
+_ASKING_SECONDS = 1.0
 
 
 class _News(msgspec.Struct):
@@ -49,8 +58,8 @@ class Notifier:
         if command is not None and not command.strip():
             raise usage("--notify is empty.", "Give a shell command, or leave it out.")
         url = os.environ.get("WAYPOST_WEBHOOK", "") if webhook is None else webhook
-        ways: list[channels.Channel] = [channels.Webhook(url)] if url else []
-        ways += [channels.Command(command, ws.root)] if command else []
+        ways: list[Channel] = [_Webhook(url)] if url else []
+        ways += [_CommandChannel(command, ws.root)] if command else []
         self._ws = ws
         self._couriers = [_Courier(ws, way) for way in ways]
         self._ending: _News | None = None
@@ -97,10 +106,59 @@ class Notifier:
                 self._ws.say(f"Not waiting any longer for the {courier.channel.name}.")
 
 
+class Channel(Protocol):
+    name: str
+
+    def send(self, event: Json) -> str:
+        """Returns why it failed, or nothing."""
+
+
+class Observer:
+    """Make it, use it and close it in one thread."""
+
+    def __init__(self, watched: Workspace) -> None:
+        self._watched = watched
+        self._process = processes.identify(os.getpid())
+        self._seen: tuple[int, ...] = ()
+        self.ws = self._open()
+
+    def _open(self) -> Workspace:
+        store = open_store(self._watched.paths)
+        store.retry_seconds = self._watched.store.retry_seconds
+        store.notices = self._watched.store.notices
+        return Workspace(store, self._watched.actor)
+
+    def has_news(self) -> bool:
+        """Catch up, if anything was recorded since the last time. Otherwise it costs one stat."""
+        try:
+            journal = os.stat(self._watched.store.path)
+        except OSError:  # not made yet, or deleted: that is for the loop to repair
+            return False
+        state: tuple[int, ...] = (journal.st_ino, journal.st_size, journal.st_mtime_ns)
+        if self._watched.paths.is_connected():  # other machines write without touching the file
+            state = (*state, int(time.monotonic() / _ASKING_SECONDS))
+        if state == self._seen:
+            return False
+        if self.ws.paths is not self._watched.paths:  # the loop has run `git init`
+            self.close()
+            self.ws = self._open()
+        self.ws.store.refresh()
+        self._seen = state
+        return True
+
+    def loop(self) -> Run | None:
+        """The record of this process's loop, while that is at work."""
+        going = self.ws.store.linked(Run, "loop:open", WORKSPACE)
+        return next((run for run in going if run.owner == self._process), None)
+
+    def close(self) -> None:
+        self.ws.store.close()
+
+
 class _Courier(threading.Thread):
     """One for each channel, so that one that hangs delays no other."""
 
-    def __init__(self, ws: Workspace, channel: channels.Channel) -> None:
+    def __init__(self, ws: Workspace, channel: Channel) -> None:
         super().__init__(daemon=True)
         self.channel = channel
         self._ws = ws
@@ -214,3 +272,79 @@ def _version(ws: Workspace, need: needs.Need) -> dict[str, str]:
         one.id for one in events if "blocked" in msgspec.json.decode(one.body, type=Patch).set
     ]
     return {need.key: blocks[-1] if blocks else need.kind}
+
+
+class _CommandChannel:
+    name = "notify command"
+
+    def __init__(self, command: str, cwd: str) -> None:
+        self._command, self._cwd = command, cwd
+
+    def send(self, event: Json) -> str:
+        env = shell.environment(
+            {"WAYPOST_EVENT": event["event"], "WAYPOST_MESSAGE": event["message"]}
+        )
+        job = shell.Command(
+            self._command, self._cwd, SEND_SECONDS, os.devnull, env, json.dumps(event) + "\n"
+        )
+        with shell.Watchdog() as watchdog:
+            watchdog.start(job)
+            result = watchdog.result()
+        if result.timed_out:
+            return f"It took more than {SEND_SECONDS:g}s."
+        said = last_line(result.output)
+        return "" if result.passed else f"It exited with code {result.exit_code}. {said}".strip()
+
+
+class _Webhook:
+    """Its URL is a secret, so no message here quotes it, or an error that might."""
+
+    name = "webhook"
+
+    def __init__(self, url: str) -> None:
+        url = url.strip()
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            sound = False
+        if not (sound and url.isascii() and url.isprintable() and " " not in url):
+            raise usage(
+                "The webhook (--webhook or WAYPOST_WEBHOOK) is not an http:// or https:// URL.",
+                "Give all of it, with spaces and letters outside ASCII percent-encoded.",
+            )
+        self._url = url
+
+    def send(self, event: Json) -> str:
+        import httpx2  # slow to load, and most loops have no webhook
+
+        body = json.dumps(event | _for_chats(event["message"])).encode()
+        headers = {"Content-Type": "application/json", "User-Agent": f"waypost/{__version__}"}
+        try:
+            # A redirect would drop the body and report a success. The answer's body is not read.
+            with httpx2.stream(
+                "POST",
+                self._url,
+                content=body,
+                headers=headers,
+                timeout=SEND_SECONDS,
+                follow_redirects=False,
+            ) as reply:
+                return "" if reply.is_success else f"It answered {reply.status_code}."
+        except (httpx2.HTTPError, httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
+            return f"It could not be reached ({type(error).__name__})."
+
+
+def _for_chats(message: str) -> Json:
+    """What Slack (``text``) and Discord (``content``) display: no markup, and nobody is pinged."""
+    quiet = message.replace("@", "@\u200b")
+    escaped = (
+        clip(quiet, _CHAT_BYTES).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    )
+    fenced = clip(quiet.replace("``", "`\u200b`\u200b"), _CHAT_BYTES)
+    return {
+        "text": escaped,
+        "mrkdwn": False,
+        "content": f"```\n{fenced}\n```",
+        "allowed_mentions": {"parse": []},
+    }

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from waypost.loop.git_files.repository import (
+from waypost.loop.repo.repository import (
     NO_FILE,
     SUBMODULE,
     Leave,

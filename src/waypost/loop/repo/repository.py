@@ -450,3 +450,10 @@ def split(data: bytes) -> list[bytes]:
 
 def joined(items: Iterable[bytes]) -> bytes:
     return b"".join(item + b"\0" for item in sorted(items))
+
+
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(source, target, follow_symlinks=False)

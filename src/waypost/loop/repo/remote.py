@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.loop.git_files.repository import Repository, resolve
+from waypost.loop.repo.repository import Repository, resolve
 from waypost.store.paths import Paths
 from waypost.util import git
 from waypost.util.errors import usage
@@ -51,7 +51,7 @@ def branch_for(paths: Paths, remote: str) -> str:
     return branch
 
 
-class RemoteBranch:
+class Remote:
     """Any thread may fetch and push. Only the holder of the checkout may ``sync``."""
 
     def __init__(

@@ -1,14 +1,15 @@
-"""Saving the files as they are, and putting a rejected attempt aside."""
+"""Saving the files as they are, undoing a rejected attempt, and setting files aside for a moment."""
 
 import itertools
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from waypost.loop.git_files import exclusions, history, ignored_files, nested
-from waypost.loop.git_files.repository import (
+from waypost.loop.repo import exclusions, history, nested
+from waypost.loop.repo.repository import (
     NO_FILE,
     SUBMODULE,
     Change,
@@ -17,19 +18,23 @@ from waypost.loop.git_files.repository import (
     Repository,
     is_folder,
     joined,
+    link_or_copy,
     parents_of,
     resolve,
     split,
 )
-from waypost.util import git
+from waypost.store.workspace import Workspace
+from waypost.util import files, git
 from waypost.util.git import Env, GitError
 from waypost.util.globs import CACHE_PATTERNS, is_cache
 from waypost.util.masking import mask
-from waypost.util.text import line
+from waypost.util.text import digest_of, line
 
 # The committer's name tells a snapshot from a commit that was on the branch.
 _SNAPSHOT_NAME = "Waypost snapshot"
 _RULES = b".gitignore"
+
+_LIST = "paths.json"
 
 
 def snapshot(
@@ -135,7 +140,7 @@ def _attempt(
     hidden = _untracked(repo) - seen if any(map(_holds_rules, seen)) else set()
     # Which new files are the attempt's is decided by the ignore rules from before it.
     spared = _ignored_at(repo, target, earlier, (seen | hidden) - earlier, hidden - earlier)
-    source = ignored_files.new_source(repo, spared) if by_worker else set()
+    source = exclusions.new_ignored_source(repo, spared) if by_worker else set()
     tracked = repo.entries_of(head)
     paths = {p: Change(new=p not in tracked) for p in ((seen | hidden) - spared) | source}
     tree, absent = _tree_of_files(repo, head, paths)
@@ -158,7 +163,7 @@ def _ignored_at(
             with open(os.path.join(folder, path), "wb") as file:
                 file.write(repo.content(point, path) or b"")
         for path in filter(_holds_rules, hidden):  # no snapshot has those that are ignored
-            _copy(repo.on_disk(path), os.path.join(folder, path))
+            _copy_rules(repo.on_disk(path), os.path.join(folder, path))
         return _ignored(name, paths, {"GIT_DIR": repo.git_directory, "GIT_WORK_TREE": name})
 
 
@@ -251,7 +256,7 @@ def _holds_rules(path: bytes) -> bool:
     return os.path.basename(path) == _RULES
 
 
-def _copy(source: bytes, target: bytes) -> None:
+def _copy_rules(source: bytes, target: bytes) -> None:
     with suppress(OSError):  # git, too, passes over rules that it cannot read
         os.makedirs(os.path.dirname(target), exist_ok=True)
         shutil.copyfile(source, target)
@@ -260,3 +265,65 @@ def _copy(source: bytes, target: bytes) -> None:
 def _numbered(name: str) -> Iterator[str]:
     yield name
     yield from (f"{name}-{number}" for number in itertools.count(2))
+
+
+@contextmanager
+def set_aside(ws: Workspace, paths: list[str]) -> Iterator[None]:
+    """Inside it, a file can be made at each path. Nothing is touched before it is copied."""
+    folder = _folder(ws)
+    bring_back(ws)
+    os.makedirs(folder)
+    paths = sorted({_in_the_way(ws.root, path) for path in paths})
+    places = [os.path.join(ws.root, path) for path in paths]
+    for number, full_path in enumerate(places):
+        _copy(full_path, os.path.join(folder, str(number)))
+    files.replace(os.path.join(folder, _LIST), [json.dumps(paths).encode()])
+    try:
+        for full_path in places:
+            _remove(full_path)
+        yield
+    finally:
+        bring_back(ws)
+
+
+def bring_back(ws: Workspace) -> None:
+    """Return the files that were set aside, also by a loop that was killed meanwhile."""
+    folder = _folder(ws)
+    listed = os.path.join(folder, _LIST)
+    for number, path in enumerate(json.loads(files.read_text(listed) or "[]")):
+        copy, full_path = os.path.join(folder, str(number)), os.path.join(ws.root, path)
+        if os.path.lexists(copy) or not is_folder(full_path):
+            _remove(full_path)
+        _copy(copy, full_path)
+    files.remove(listed)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _in_the_way(root: str, path: str) -> str:
+    """The path itself; or the file or link that stands where one of its folders should."""
+    parts = path.split("/")
+    for count in range(1, len(parts)):
+        full_path = os.path.join(root, *parts[:count])
+        if os.path.lexists(full_path) and not is_folder(full_path):
+            return "/".join(parts[:count])
+    return path
+
+
+def _copy(source: str, target: str) -> None:
+    if is_folder(source):
+        shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy)
+    elif os.path.lexists(source):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        link_or_copy(source, target)
+
+
+def _remove(full_path: str) -> None:
+    if is_folder(full_path):
+        shutil.rmtree(full_path)
+    else:
+        files.remove(full_path)
+
+
+def _folder(ws: Workspace) -> str:
+    # Beside the journal's mirror where there is one, since a check may run `git clean`.
+    return os.path.join(ws.paths.git_state or ws.paths.local, f"aside-{digest_of(ws.root)[:12]}")

@@ -1,26 +1,85 @@
-"""The criteria and protected files as the loop first saw them.
+"""Proving earlier work again: between tasks, and at the end by the terms that held at the start.
 
-The records can be changed by anything that runs as the user, an agent included. These are held by
-the loop's own process, so that no change made during its watch lowers the bar for completion.
+The records can be changed by anything that runs as the user, an agent included. The pinned terms
+are held by the loop's own process, so that no change made during its watch lowers the bar.
 """
 
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Struct
 
+from waypost.checks import receipts
 from waypost.checks.fingerprint import differences
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Check, Unstable, run_check
-from waypost.loop.set_aside import set_aside
-from waypost.plan.verify import mission_checks
+from waypost.checks.server import ProjectSetup
+from waypost.loop.repo.shelve import set_aside
+from waypost.plan import acceptance
+from waypost.plan.verify import mission_checks, verify
 from waypost.records.plan import Criterion, Mission, Task
 from waypost.records.runs import Snapshot
 from waypost.store.workspace import Workspace
 from waypost.util.text import line, listing
+
+_SHARE = 0.2
+
+
+class RegressionWatch:
+    def __init__(self, ws: Workspace, mission: Mission, setup: ProjectSetup) -> None:
+        self._ws = ws
+        self._mission = mission
+        self._setup = setup
+        self._spent = 0.0
+        self._queue: dict[str, str] = {}
+        """For each command, a task that relies on it; the one checked longest ago comes first."""
+        tasks = ws.store.linked(Task, "accepted:checked", mission.key)
+        for task in sorted(tasks, key=lambda task: self._last_run(task.check)[0]):
+            self.enrol(task)
+
+    def enrol(self, task: Task) -> None:
+        if task.status == "accepted" and task.check and not task.unmerged:
+            self._queue.pop(task.check, None)
+            self._queue[task.check] = task.key
+
+    def charge(self, seconds: float) -> None:
+        """Checks that were run again for a merge come out of the same share."""
+        self._spent += seconds
+
+    def found_regression(self, elapsed: float) -> bool:
+        ws = self._ws
+        for command, key in list(self._queue.items()):
+            if self._spent + self._last_run(command)[1] > elapsed * _SHARE:
+                break
+            self._setup.prepare()
+            began = time.monotonic()
+            task = ws.store.get(Task, key)
+            del self._queue[command]
+            if task.status != "accepted" or not task.check:
+                continue
+            self.enrol(task)
+            wanted = [acceptance.check_of(task)]
+            (finding,) = verify(ws, ws.reread(self._mission), wanted, fresh=False)
+            self._spent += time.monotonic() - began
+            if finding.reopened:
+                announce_regression(ws, finding.reopened)
+                return True
+        return False
+
+    def _last_run(self, command: str) -> tuple[int, float]:
+        receipt = receipts.latest(self._ws, command)
+        return (receipt.clock, receipt.seconds) if receipt else (0, 0.0)
+
+
+def announce_regression(ws: Workspace, task: Task) -> None:
+    regression = task.regression
+    repo = listing(regression.files, 5, regression.file_count) if regression else ""
+    since = f" Changed since it passed: {repo}." if repo else ""
+    ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")
 
 
 class _Kept(Struct):

@@ -1,1 +1,0 @@
-"""`waypost demo`: the real loop, with a script in place of the model."""

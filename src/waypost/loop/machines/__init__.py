@@ -1,1 +1,0 @@
-"""Loops in several clones that share one mission, through a database and a git remote."""

@@ -1,1 +1,0 @@
-"""Telling a person what the loop did, and what needs them."""
