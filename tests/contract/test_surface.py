@@ -26,7 +26,7 @@ SAVED = WORKSPACES / "format-1"
 # Waypost's own bookkeeping, which may change.
 OWN_VARIABLES = {"WAYPOST_JOB"}
 # The loop deals with these itself.
-OWN_CODES = {"breaks_other_task", "conflict_unsettled", "hook_objects", "merge_conflict"}
+OWN_CODES = {"breaks_other_task", "conflict_unsettled", "merge_conflict"}
 OWN_KINDS = {"binding", "mailbox", "redaction", "snapshot", "workspace"}
 
 

@@ -10,7 +10,7 @@ from support import PAYLOADS
 from support.scripted_agent import HONEST, add_tasks, kept
 
 from waypost.hosts import Outcome
-from waypost.loop.limits import _RETRIES, Backoff, Stop
+from waypost.loop.limits import _RETRIES, Backoff
 
 FOLDERS = {"claude": "claude-code", "codex": "codex"}
 
@@ -101,9 +101,10 @@ def test_a_missing_browser_is_found_before_any_run(project, host):
     assert launches() == []
 
 
-def test_an_outage_does_not_use_up_the_patience_with_crashes():
+def test_an_outage_does_not_use_up_the_retries_for_crashes():
     backoff = Backoff()
     for kind in ["unavailable"] * 10 + ["crashed"] * 5:
         backoff.note_outcome(Outcome(kind, ""), False, time.monotonic() + 1)
-    with pytest.raises(Stop, match="6 times"):
-        backoff.note_outcome(Outcome("timed_out", ""), False, time.monotonic() + 1)
+    assert backoff.ending is None
+    backoff.note_outcome(Outcome("timed_out", ""), False, time.monotonic() + 1)
+    assert "6 times" in backoff.ending.reason

@@ -200,7 +200,7 @@ def test_a_run_that_stops_midway_with_a_next_step_costs_no_attempt(project, wp):
     ],
 )
 def test_stopping_midway_is_no_way_round_the_attempts(project, wp, monkeypatch, worker, runs):
-    monkeypatch.setattr("waypost.loop.invocation.CONTINUATIONS", 2)
+    monkeypatch.setattr("waypost.loop.task.CONTINUATIONS", 2)
     add_tasks(wp, "a")
     wp.loop(agent_cmd=scripted(worker=worker)[1], max_attempts=1)
     assert calls() == ["worker a"] * runs + ["planner a"]

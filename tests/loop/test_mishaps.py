@@ -111,8 +111,8 @@ def test_a_planner_that_looks_in_on_a_long_wait_is_no_stall(project, wp):
 # As a command in a sandbox does, which cannot reach the job's processes.
 CANCEL_ONLY = """
 from waypost import cli
-from waypost.plan import long_jobs
-long_jobs.stop = lambda *_: None
+from waypost.plan import background
+background.stop = lambda *_: None
 cli.main()
 """
 

@@ -1,5 +1,4 @@
-"""Supervising agents until a mission is proven complete.
+"""Driving an agent until a mission is proven complete.
 
-Begin at ``supervisor``, which chooses each step. ``agents`` makes one run, ``checkout`` commits or
-shelves its files, and ``completion`` ends the mission. The other folders are each one feature.
+Begin at ``steps``, which chooses what to do next, and ``task``, which does one task.
 """

@@ -8,11 +8,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from waypost.checks.run import Check, Unstable, run_check
-from waypost.checks.server import ProjectSetup, SetupFailed
+from waypost.checks.server import SetupFailed
 from waypost.loop.repo import exclusions, nested
 from waypost.loop.repo.repository import describe, resolve
 from waypost.loop.repo.safeguard import Safeguard
 from waypost.loop.repo.shelve import set_aside
+from waypost.loop.workdir import Workdir
 from waypost.plan import acceptance
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
@@ -21,8 +22,6 @@ from waypost.store.workspace import Workspace
 from waypost.util import git
 from waypost.util.errors import WaypostError
 from waypost.util.text import epoch
-
-CODE = "not_committable"
 
 _IGNORED = "git ignores it"
 _INSIDE = "it is inside another repository"
@@ -47,30 +46,34 @@ class NotCommittable(WaypostError):
     """The message's first line says which files, and the rest what a worker can do."""
 
 
-class Committable:
-    def __init__(self, ws: Workspace, safeguard: Safeguard, setup: ProjectSetup) -> None:
-        self._ws = ws
-        self._safeguard = safeguard
-        self._repo = safeguard.repo
-        self._setup = setup
+def require_of_task(workdir: Workdir, task: Task) -> None:
+    if workdir.safeguard and workdir.job.commits:
+        _Committable(workdir, workdir.safeguard).require_of_task(task)
 
-    def is_in_doubt(self, task: Task) -> bool:
-        return any(self._left_out(task))
+
+def require_of_mission(workdir: Workdir, mission: Mission) -> None:
+    """Its own checks may need what no task's did."""
+    if workdir.safeguard and workdir.job.commits:
+        wanted = [
+            Check(criterion.check, mission) for criterion in mission.criteria if criterion.check
+        ]
+        _Committable(workdir, workdir.safeguard).require(mission, wanted)
+
+
+class _Committable:
+    def __init__(self, workdir: Workdir, safeguard: Safeguard) -> None:
+        self._ws, self._setup = workdir.ws, workdir.setup
+        self._safeguard, self._repo = safeguard, safeguard.repo
 
     def require_of_task(self, task: Task) -> None:
-        missing = self._require(task, [acceptance.check_of(task)] if task.check else [])
+        missing = self.require(task, [acceptance.check_of(task)] if task.check else [])
         hidden = {path: why for path, why in missing.items() if why in (_IGNORED, _INSIDE)}
         if source := {path: why for path, why in hidden.items() if exclusions.is_source(path)}:
             raise self._refusal(task, "No commit will hold its source in", source)
         named = {self._repo.name(path): why for path, why in missing.items() if why != _IGNORED}
         self._repo.policy.note_left_out(named)
 
-    def require_of_mission(self, mission: Mission) -> None:
-        """Its own checks may need what no task's did."""
-        commands = (criterion.check for criterion in mission.criteria)
-        self._require(mission, [Check(command, mission) for command in commands if command])
-
-    def _require(self, subject: Task | Mission, wanted: list[Check]) -> dict[bytes, str]:
+    def require(self, subject: Task | Mission, wanted: list[Check]) -> dict[bytes, str]:
         """New files that would be left out are put aside, to see whether the checks need them.
 
         Returns those of them that nothing made anew.
@@ -145,7 +148,9 @@ class Committable:
         if isinstance(subject, Task) and subject.submission:
             declared += subject.submission.evidence
         names = {self._from_root(path): path for path in paths}
-        by_jobs = written_by_jobs(ws, ws.store.linked(Reminder, "reminder", subject.scope), names)
+        by_jobs = written_in_background(
+            ws, ws.store.linked(Reminder, "reminder", subject.scope), names
+        )
         return {
             path
             for name, path in names.items()
@@ -161,11 +166,13 @@ class Committable:
         named = describe({self._repo.name(path): why for path, why in reasons.items()})
         advice = dict.fromkeys(_ADVICE.get(why, _WITHHELD) for why in reasons.values())
         return NotCommittable(
-            CODE, f"{subject.id} is not done. {lead} {named}.\n{' '.join(advice)}"
+            "not_committable", f"{subject.id} is not done. {lead} {named}.\n{' '.join(advice)}"
         )
 
 
-def written_by_jobs(ws: Workspace, reminders: list[Reminder], names: Iterable[str]) -> set[str]:
+def written_in_background(
+    ws: Workspace, reminders: list[Reminder], names: Iterable[str]
+) -> set[str]:
     """Only the time tells a long job's files from others."""
     spans = [
         (epoch(job.started_at) - 0.05, epoch(job.ended_at) + 1 if job.ended_at else math.inf)

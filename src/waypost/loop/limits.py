@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass
 from typing import Literal
 
 from waypost.hosts import Outcome
@@ -39,13 +40,12 @@ _ENDED_BADLY = ("crashed", "timed_out")
 POLL_SECONDS = 0.25
 
 
+@dataclass
 class Stop(Exception):
-    """The loop ends here."""
+    """The loop ends here. It is a step that can be chosen, and is raised from within others."""
 
-    def __init__(self, ending: Ending, reason: str) -> None:
-        super().__init__(reason)
-        self.ending = ending
-        self.reason = reason
+    ending: Ending
+    reason: str
 
 
 class Budget:
@@ -123,30 +123,36 @@ class Budget:
         """Whether a run with this limit has less time than usual, since the cap is near."""
         return seconds < self._run_seconds
 
-    def require_uninterrupted(self) -> None:
+    def interruption(self) -> Stop | None:
+        return Stop("interrupted", "No run was cut short.") if self.interrupted else None
+
+    def out_of_time(self, after_sleeping: float = 0.0) -> Stop | None:
+        sleep_counts = self._given[1] is not None
+        if self.counted + (after_sleeping if sleep_counts else 0) < self.max_seconds:
+            return None
+        return Stop("budget_spent", f"The cap of {duration(self.max_seconds)} leaves no time.")
+
+    def cap(self, after_sleeping: float = 0.0) -> Stop | None:
+        """Why no further run may start, if none may."""
         if self.interrupted:
-            raise Stop("interrupted", "No run was cut short.")
-
-    def require_time(self, after_sleeping: float = 0.0) -> None:
-        if self.counted + after_sleeping * (self._given[1] is not None) >= self.max_seconds:
-            raise Stop("budget_spent", f"The cap of {duration(self.max_seconds)} leaves no time.")
-
-    def require_room(self, after_sleeping: float = 0.0) -> None:
-        self.require_uninterrupted()
+            return self.interruption()
         if self._claimed >= self.max_runs:
-            raise Stop("budget_spent", f"The cap of {plural(self.max_runs, 'run')} is reached.")
+            return Stop("budget_spent", f"The cap of {plural(self.max_runs, 'run')} is reached.")
         if self.max_cost and self.cost >= self.max_cost:
-            raise Stop("budget_spent", f"The cap of ${self.max_cost:,.2f} is reached.")
-        self.require_time(after_sleeping)
+            return Stop("budget_spent", f"The cap of ${self.max_cost:,.2f} is reached.")
+        if late := self.out_of_time(after_sleeping):
+            return late
         if self._barren >= _BARREN_RUNS * self.workers:
-            raise Stop("stalled", f"The last {self._barren} runs changed no file and no plan.")
+            return Stop("stalled", f"The last {self._barren} runs changed no file and no plan.")
         if self._since_acceptance >= _RUNS_WITHOUT_ACCEPTANCE * self.workers:
-            raise Stop("stalled", f"The last {self._since_acceptance} runs got no task accepted.")
+            return Stop("stalled", f"The last {self._since_acceptance} runs got no task accepted.")
+        return None
 
     def claim(self) -> None:
         """In one step, so that two workers cannot both have the last run."""
         with self._lock:
-            self.require_room()
+            if stop := self.cap():
+                raise stop
             self._claimed += 1
 
     def give_back(self) -> None:
@@ -186,22 +192,20 @@ class Backoff:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._in_a_row: Counter[str] = Counter()
-        """By kind, so that a long outage does not use up the patience with crashes."""
+        """By kind, so that a long outage does not use up the retries for crashes."""
         self._has_worked = False
         self._last_counted = 0.0
         self._resume_at = 0.0
         self.cause = ""
+        self.ending: Stop | None = None
+        """Set once waiting will not help."""
 
     @property
-    def rest_left(self) -> float:
+    def seconds_left(self) -> float:
         # By the wall clock, which goes on while a laptop is shut.
         return max(0.0, self._resume_at - time.time())
 
-    def require_rested(self) -> None:
-        if self.rest_left:
-            raise BackingOff
-
-    def is_fair_try(self, outcome: Outcome, changed_files: bool) -> bool:
+    def got_going(self, outcome: Outcome, changed_files: bool) -> bool:
         """Whether a run tells anything about its task. An agent that never got going does not."""
         if outcome.kind == "crashed":
             return changed_files or (self._has_worked and self._in_a_row["crashed"] < 3)
@@ -210,7 +214,8 @@ class Backoff:
     def note_outcome(self, outcome: Outcome, progressed: bool, began: float) -> None:
         """Decide how long to wait before the next run, or stop. ``began`` is a monotonic time."""
         if outcome.kind == "unusable":
-            raise Stop("agent_unusable", f"{outcome.detail} {outcome.fix}".strip())
+            self.ending = Stop("agent_unusable", f"{outcome.detail} {outcome.fix}".strip())
+            return
         with self._lock:
             if outcome.kind == "finished" or (progressed and outcome.kind in _ENDED_BADLY):
                 self._in_a_row.clear()
@@ -228,11 +233,12 @@ class Backoff:
         if in_a_row >= most:
             said = f" It last said: {outcome.summary}" if outcome.summary else ""
             reason = f"The agent failed {most} times in a row. {outcome.detail}{said}"
-            raise Stop("agent_unusable", reason)
+            self.ending = Stop("agent_unusable", reason)
+            return
         pause = outcome.resume_at - time.time() + 1
         if pause <= 0:
             pause = min(first_pause * 2 ** max(0, in_a_row - 1), _LONGEST_PAUSE)
-        if pause > self.rest_left:
+        if pause > self.seconds_left:
             self._resume_at = time.time() + pause
             limited = outcome.kind == "limited"
             self.cause = "the usage limit to reset" if limited else "the agent to recover"

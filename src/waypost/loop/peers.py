@@ -127,16 +127,17 @@ class Peers:
         loops = sorted(run.key for run in (own, *self.others()))
         return digest_of(*(event.id for event in latest), *loops)
 
-    def may_yet_go_on(self, stamp: str) -> bool:
-        """This loop found nothing to do at ``stamp``. False once all the others say the same."""
-        if not self.own.loop:
-            return False
-        if self.own.idle_at != stamp and self.others():
+    def may_yet_go_on(self) -> bool:
+        """False once all the others have found nothing to do, with things as they are now."""
+        stamp = self.stamp()
+        return any(run.claims or run.idle_at != stamp for run in self.others())
+
+    def note_idle(self, stamp: str) -> None:
+        if self.own.idle_at != stamp:
             with self._ws.transaction():
                 own = self.own
                 own.idle_at = stamp
                 self._ws.store.save(own, "idle")
-        return any(r.claims or r.idle_at != stamp for r in self.others())
 
 
 def require_no_other_loop(ws: Workspace, mission: Mission | None, branch: str = "") -> None:

@@ -9,10 +9,10 @@ from waypost.checks import editable
 from waypost.checks.run import Unstable, run_check
 from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts.agent import CANNOT_START
-from waypost.loop.invocation import Invocation
+from waypost.loop.job import Job
 from waypost.loop.limits import Stop
 from waypost.plan import acceptance
-from waypost.records.plan import Mission, Task
+from waypost.records.plan import Task
 from waypost.records.runs import Receipt
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
@@ -28,8 +28,9 @@ _COMPLAINT = re.compile(r"not found|no such file|can(not|'t) (open|find)", re.IG
 _DEPENDENCIES = ("node_modules", "vendor")
 
 
-def announce(ws: Workspace, mission: Mission, invocation: Invocation, tasks: list[Task]) -> None:
+def announce(job: Job, tasks: list[Task]) -> None:
     """Before a worktree is made for these tasks. Each thing is said once."""
+    ws, mission = job.ws, job.mission
     commands = [one.check for one in mission.criteria] + [task.check for task in tasks]
     installs = editable.of_repository(ws.paths, *commands)
     if not mission.setup and (reason := _why_not_redirected(ws.paths, installs)):
@@ -41,18 +42,16 @@ def announce(ws: Workspace, mission: Mission, invocation: Invocation, tasks: lis
         if not one.obstacle
     ]
     for text in [_ONLY_COMMITTED, *news]:
-        if not invocation.asked[text]:
-            invocation.asked[text] += 1
-            ws.say(text)
+        job.say_once(text)
 
 
 class Preflight:
     """``ws`` is rooted in the worktree."""
 
-    def __init__(self, checkout: Paths, ws: Workspace, invocation: Invocation) -> None:
-        self._checkout = checkout
+    def __init__(self, job: Job, ws: Workspace) -> None:
+        self._checkout = job.ws.paths
         self._ws = ws
-        self._asked = invocation.asked
+        self._tried = job.counters.programs_tried
 
     def require(self, task: Task, setup: ProjectSetup) -> None:
         """Before a worker is launched. Only a suspicion makes it run the set-up, or the check."""
@@ -76,29 +75,29 @@ class Preflight:
         if self._is_suspect(task):
             with suppress(SetupFailed, Unstable):
                 receipt = run_check(self._ws, acceptance.check_of(task))
-            self.refuse_if_lacking(task, receipt)
-            self._asked[_trial_of(task)] += 1
+            if failure := self.lacking(task, receipt):
+                raise failure
+            self._tried.add(_program_of(task))
 
-    def refuse_if_lacking(self, task: Task, receipt: Receipt | None) -> None:
+    def lacking(self, task: Task, receipt: Receipt | None) -> SetupFailed | None:
         """Such a failure says nothing about the work, so it is the set-up's."""
         if receipt and (path := self._missed_by(receipt)):
-            raise SetupFailed(
+            return SetupFailed(
                 "worktree",
                 f"The check of {task.id} cannot run in a worker's worktree: {line(path, 300)} is "
                 "not found there, since git ignores it and a worktree has only committed files.",
             )
-
-    def last_failure(self, task: Task) -> Receipt | None:
-        key = self._ws.reread(task).failure
-        return self._ws.store.get(Receipt, key) if key else None
+        return None
 
     def _is_suspect(self, task: Task) -> bool:
         """A check such as `make test` names nothing, so each program is tried once."""
         if any(map(self._is_lacking, editable.words_in(task.check))):
             return True
-        if (failure := self.last_failure(task)) and self._missed_by(failure):
+        if (failure := acceptance.last_failure(self._ws, task)) and self._missed_by(failure):
             return True
-        return not self._asked[_trial_of(task)] and any(map(self._is_lacking, self._installed()))
+        return _program_of(task) not in self._tried and any(
+            map(self._is_lacking, self._installed())
+        )
 
     def _missed_by(self, receipt: Receipt) -> str:
         if receipt.passed:
@@ -130,8 +129,8 @@ class Preflight:
         return [name for name in names_in(root) if _holds_dependencies(join(root, name))]
 
 
-def _trial_of(task: Task) -> str:
-    return f"tried {task.check.split()[:1]}"
+def _program_of(task: Task) -> str:
+    return "".join(task.check.split()[:1])
 
 
 def _holds_dependencies(folder: str) -> bool:

@@ -1,7 +1,5 @@
 """What an agent reads on stdin: its role card, its assignment and the briefing."""
 
-from collections.abc import Callable
-
 from waypost.briefing import live, recall, review_package, steering_rows, task_inputs
 from waypost.briefing.resume import briefing
 from waypost.hosts import role_cards
@@ -30,6 +28,20 @@ IN_WORKTREES = (
     "has to install the project and its dependencies there, inside that folder and never into a "
     "shared environment. Checks must use relative paths."
 )
+ATTEMPT = (
+    "\nThis is one of several independent attempts at it, of which the best is kept. This folder "
+    "is a git worktree of your own: stay in it. `waypost task done` runs the check and accepts "
+    "nothing. You cannot block the task or wait: if you cannot do it, say why and end the run."
+)
+RESUMED_ATTEMPT = (
+    "\nAn earlier run on this attempt was cut short. What it had done is in this folder: "
+    "look at that first, and carry on from it."
+)
+CHANGE_COURSE = (
+    "\nA model has graded the runs on it so far, and thinks that they are going nowhere. That is "
+    "only advice. Take a different approach; or, if the task cannot be done as it is, block it "
+    "and say why."
+)
 _EARLIER_RUNS = 3
 
 
@@ -37,20 +49,18 @@ def assigned(card: str, preset: str, assignment: str) -> str:
     return f"{role_cards.card(card, preset).rstrip()}\n\n## Your assignment\n{assignment}\n"
 
 
-def briefed(ws: Workspace, mission: Mission) -> str:
-    return f"\n{briefing(ws, ws.reread(mission))[0]}\n"
-
-
-def steered(ws: Workspace, compose: Callable[[], str]) -> str:
-    """A run's prompt, with the steering in it marked as delivered to that run."""
+def briefed(ws: Workspace, mission: Mission, prompt: str) -> str:
+    """The prompt with the briefing. The steering in it counts as delivered to this run."""
     live.absorb(ws)
-    text = compose()
+    prompt += f"\n{briefing(ws, ws.reread(mission))[0]}\n"
     with ws.transaction():
         told = steering_rows.batch(ws)
-        rows = [row for record in told if (row := steering_rows.row(ws, record)) not in text]
+        # The briefing may have cut some, and an agent need not ever call Waypost.
+        cut = [row for record in told if (row := steering_rows.row(ws, record)) not in prompt]
         steering.mark_told(ws, told)
-    # The briefing may have cut some, and an agent need not ever call Waypost.
-    return text + "\n".join([f"\n## {steering_rows.HEADING}, in full", *rows, ""]) * bool(rows)
+    if cut:
+        prompt += "\n".join([f"\n## {steering_rows.HEADING}, in full", *cut, ""])
+    return prompt
 
 
 def for_worker(ws: Workspace, task: Task) -> str:

@@ -8,8 +8,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
@@ -30,10 +30,13 @@ _SHARE = 0.2
 
 
 class RegressionWatch:
-    def __init__(self, ws: Workspace, mission: Mission, setup: ProjectSetup) -> None:
+    """Checks accepted work again, the stalest first, in a fifth of the time."""
+
+    def __init__(self, ws: Workspace, mission: Mission) -> None:
         self._ws = ws
         self._mission = mission
-        self._setup = setup
+        self.is_due = True
+        """It is, once before each task."""
         self._spent = 0.0
         self._queue: dict[str, str] = {}
         """For each command, a task that relies on it; the one checked longest ago comes first."""
@@ -46,29 +49,33 @@ class RegressionWatch:
             self._queue.pop(task.check, None)
             self._queue[task.check] = task.key
 
-    def charge(self, seconds: float) -> None:
-        """Checks that were run again for a merge come out of the same share."""
-        self._spent += seconds
+    @contextmanager
+    def charging(self) -> Iterator[None]:
+        """Checks that are run again for a merge come out of the same share."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._spent += time.monotonic() - began
 
-    def found_regression(self, elapsed: float) -> bool:
+    def recheck(self, setup: ProjectSetup, elapsed: float) -> None:
         ws = self._ws
         for command, key in list(self._queue.items()):
             if self._spent + self._last_run(command)[1] > elapsed * _SHARE:
                 break
-            self._setup.prepare()
-            began = time.monotonic()
+            setup.prepare()
             task = ws.store.get(Task, key)
             del self._queue[command]
             if task.status != "accepted" or not task.check:
                 continue
             self.enrol(task)
             wanted = [acceptance.check_of(task)]
-            (finding,) = verify(ws, ws.reread(self._mission), wanted, fresh=False)
-            self._spent += time.monotonic() - began
+            with self.charging():
+                (finding,) = verify(ws, ws.reread(self._mission), wanted, fresh=False)
             if finding.reopened:
                 announce_regression(ws, finding.reopened)
-                return True
-        return False
+                self.is_due = True
+                return
 
     def _last_run(self, command: str) -> tuple[int, float]:
         receipt = receipts.latest(self._ws, command)
@@ -77,8 +84,8 @@ class RegressionWatch:
 
 def announce_regression(ws: Workspace, task: Task) -> None:
     regression = task.regression
-    repo = listing(regression.files, 5, regression.file_count) if regression else ""
-    since = f" Changed since it passed: {repo}." if repo else ""
+    files = listing(regression.files, 5, regression.file_count) if regression else ""
+    since = f" Changed since it passed: {files}." if files else ""
     ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")
 
 
@@ -93,6 +100,8 @@ class PinnedTerms:
     def __init__(self, ws: Workspace, mission: Mission) -> None:
         self._ws = ws
         self._mission = mission
+        self.is_outdated = True
+        """A planner or a reviewer may have added terms since they were last taken."""
         self._criteria: dict[str, Criterion] = {}
         self._snapshots: dict[str, Snapshot] = {}
         self._kept: dict[str, _Kept] = {}

@@ -8,17 +8,17 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from waypost import hosts
 from waypost.briefing import status_page
 from waypost.hosts.role_cards import Preset
-from waypost.loop import demo, shared_records, startup
-from waypost.loop.invocation import DEFAULT_ATTEMPTS, Invocation, Options
+from waypost.loop import demo, finish, startup
+from waypost.loop.job import DEFAULT_ATTEMPTS, Job, OpenJudge, Options
 from waypost.loop.limits import EXIT_CODES, Budget
 from waypost.loop.repo.remote import without_credentials
 from waypost.loop.repo.repository import describe
-from waypost.loop.supervisor import Supervisor
+from waypost.loop.runner import Runner
 from waypost.operations import launching
 from waypost.operations.finishing import account, report_on
 from waypost.operations.operation import PROTECT, Operation, Reply, doc
@@ -30,9 +30,6 @@ from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
 from waypost.util.masking import mask
 from waypost.util.text import duration, fenced, parse_duration, plural
-
-if TYPE_CHECKING:
-    from waypost.loop.judging.advisor import Advisor
 
 _HEADLINES = {
     "completed": "Mission complete",
@@ -116,7 +113,7 @@ class Loop(Operation, kw_only=True):
         except hosts.AgentUnusable as error:
             error.hint += " To continue, run the same command again."
             raise
-        advisor = _advisor(ws)
+        open_judge = _judge(ws)
         options = Options(
             commits=not self.no_commit,
             allow_dirty=self.allow_dirty,
@@ -128,17 +125,15 @@ class Loop(Operation, kw_only=True):
             once=self.once,
             remote=self.remote or "",
         )
-        invocation = Invocation(agent, budget, options, advisor=advisor)
         terms = (self.goal, self.check, self.protect)
         with startup.prepared(ws, *terms, options.commits, self.remote) as mission:
-            return self._work_on(ws, mission, invocation, notifier)
+            return self._work_on(Job(ws, mission, agent, budget, options, open_judge), notifier)
 
-    def _work_on(
-        self, ws: Workspace, mission: Mission, invocation: Invocation, notifier: Notifier
-    ) -> Reply:
-        since, budget = summary.mark(ws), invocation.budget
-        supervisor = Supervisor(ws, mission, invocation)
-        ending, reason = supervisor.run()
+    def _work_on(self, job: Job, notifier: Notifier) -> Reply:
+        ws, mission, budget = job.ws, job.mission, job.budget
+        since = summary.mark(ws)
+        stop = Runner(job).run()
+        ending, reason = stop.ending, stop.reason
         command = None if ending == "completed" else self._command(ws, mission)
         if command and not (ending == "waiting" and _is_explained(ws, mission)):
             with suppress(WaypostError):  # the reply says it all the same
@@ -149,14 +144,13 @@ class Loop(Operation, kw_only=True):
         if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
             report_on(ws, after)
         if budget.runs or ws.reread(mission).status != mission.status:
-            commits = invocation.options.commits and ending != "interrupted"
-            shared_records.share(ws, supervisor.repo, commits)
+            finish.share_records(job, stop)
         data, rows = account(ws, ws.reread(mission))
         story = summary.Summary(ws, mission, since, budget.runs)
         cost = f", {story.spent.price()}" if budget.runs else ""
         spent = f"{plural(budget.runs, 'run')}, {duration(budget.elapsed)}{cost}"
         rows = [f"{_HEADLINES[ending]} ({spent}). {reason}".strip(), *rows, *story.rows(reason)]
-        if left_out := supervisor.repo.policy.left_out:
+        if left_out := job.repo.policy.left_out:
             rows.append(f"Not committed: {describe(left_out)}.")
         notifier.ended(ws.reread(mission), ending, reason, "\n".join(rows))
         if command and self.webhook:
@@ -190,16 +184,15 @@ def _is_explained(ws: Workspace, mission: Mission) -> bool:
     return any(needs.counts(ws, mission.key).values()) or steering.work_state(ws) != "running"
 
 
-def _advisor(ws: Workspace) -> "Advisor | None":
+def _judge(ws: Workspace) -> OpenJudge | None:
     """A judge that is set up wrongly is refused now, and not in the middle of the night."""
     if not any(os.environ.get(f"WAYPOST_JUDGE{end}", "").strip() for end in ("", "_URL")):
         return None
-    from waypost.loop.judging.advisor import Advisor
     from waypost.operations.judging import Judged
 
     with Judged().verifier(ws) as judge:
         ws.say(f"Judge: {judge.name}. Its scores are advice.")
-    return Advisor(Judged().verifier)
+    return Judged().verifier
 
 
 def _flag(name: str, value: object) -> list[str]:

@@ -117,24 +117,23 @@ class Review(Operation, kw_only=True):
     def _by_agent(self, ws: Workspace, task: Task) -> Task:
         from waypost import hosts
         from waypost.checks import launch
-        from waypost.loop.agents.dispatch import DEFAULT_RUN_SECONDS
-        from waypost.loop.agents.roles import Roles
-        from waypost.loop.invocation import Invocation
-        from waypost.loop.limits import Budget, Stop
+        from waypost.loop import task as loop_task
+        from waypost.loop.agent_run import DEFAULT_RUN_SECONDS
+        from waypost.loop.job import Job, Options
+        from waypost.loop.limits import Budget
+        from waypost.loop.workdir import InPlace
 
         if ws.run_name:
             raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
         agent = hosts.choose(self.agent, self.agent_cmd)
         launch.pin_wrapper(ws)
-        invocation = Invocation(agent, Budget(1, None, DEFAULT_RUN_SECONDS))
-        roles = Roles(ws, missions.current(ws), invocation, safeguard=None)
-        try:
-            roles.review(task)
-        except Stop as stop:  # with a budget of one run, this only says that there is no retry
-            if stop.ending == "agent_unusable":
-                hint = "Once that is mended, run the same command again."
-                raise WaypostError("agent_unusable", stop.reason, hint) from None
-        after = ws.reread(task)
+        budget = Budget(1, None, DEFAULT_RUN_SECONDS)
+        job = Job(ws, missions.current(ws), agent, budget, Options(commits=False))
+        job.safeguard = None  # a loop may be at work here, and the safeguard's notes are its own
+        after = loop_task.review(task, InPlace(job))
+        if stop := job.backoff.ending:
+            hint = "Once that is mended, run the same command again."
+            raise WaypostError("agent_unusable", stop.reason, hint)
         if (after.status, after.acceptance) == (task.status, task.acceptance):
             hint = "See what it did: waypost log --kind run"
             raise WaypostError("no_verdict", f"The reviewer gave no verdict on {task.id}.", hint)

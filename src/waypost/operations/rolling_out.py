@@ -4,11 +4,10 @@ from typing import Annotated
 
 from waypost import hosts
 from waypost.judge import criteria
-from waypost.loop import own_run, shared_records
-from waypost.loop.invocation import Invocation, Options
-from waypost.loop.judging.advisor import latest_rollout
-from waypost.loop.judging.single_rollout import Order, SingleRollout
+from waypost.loop import finish, startup
+from waypost.loop.job import Job, Options, latest_rollout
 from waypost.loop.limits import EXIT_CODES, Budget
+from waypost.loop.runner import Runner
 from waypost.operations import judging, launching, views
 from waypost.operations.operation import Reply, TaskId, doc
 from waypost.plan import leases, missions
@@ -44,22 +43,19 @@ class Rollout(judging.Judged, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         task = missions.find_task(ws, self.id)
-        order = self._order(ws, task)
+        options = self._options(ws, task)
         seconds = parse_duration(self.run_timeout, "--run-timeout")
         budget = Budget(None, None, seconds, self.max_cost)
         agent = hosts.choose(self.agent, self.agent_cmd, hosts.Tuning(self.model, self.agent_arg))
-        options = Options(allow_dirty=self.allow_dirty)
-        options.allow_commit = launching.allowed(ws, self.allow_commit)
-        invocation = Invocation(agent, budget, options, advisor=order)
         mission = ws.store.get(Mission, task.mission)
-        with own_run.locked(ws):
-            rollout = SingleRollout(ws, mission, invocation, order, task)
-            ending, reason = rollout.run()
-            shared_records.share(ws, rollout.repo, commits=ending != "interrupted")
+        with startup.locked(ws):
+            job = Job(ws, mission, agent, budget, options, self.verifier)
+            stop = Runner(job).run()
+            finish.share_records(job, stop)
         task = ws.reread(task)
         record = latest_rollout(ws, task)
         rows = [*judging.rows(record), judging.ADVICE] if record else []
-        code = EXIT_CODES[ending]
+        code, reason = EXIT_CODES[stop.ending], stop.reason
         if not record or record.status == "running":
             rows += [reason, "To carry on, run the same command again."]
         elif code and task.status in ("open", "rejected") and not task.blocked:
@@ -70,7 +66,7 @@ class Rollout(judging.Judged, kw_only=True):
         data |= {"result": views.task(ws, task), "reason": reason, "runs": budget.runs}
         return Reply(data, "\n".join(rows), code)
 
-    def _order(self, ws: Workspace, task: Task) -> Order:
+    def _options(self, ws: Workspace, task: Task) -> Options:
         """All that can be refused is, before any agent is paid for."""
         attempts = (task.rollout or _USUAL_ATTEMPTS) if self.attempts is None else self.attempts
         at_once = MOST_ROLLOUT if self.workers is None else self.workers
@@ -91,6 +87,13 @@ class Rollout(judging.Judged, kw_only=True):
         with self.verifier(ws) as judge:
             calls = plural(judge.calls_to_rank(attempts, by), "call")
             ws.say(f"Ranking {attempts} attempts takes at most {calls} to {judge.name}.")
-        order = Order(self.verifier, attempts, latest_rollout(ws, task))
-        order.criteria, order.at_once = self.criteria, at_once
-        return order
+        earlier = latest_rollout(ws, task)
+        return Options(
+            allow_dirty=self.allow_dirty,
+            allow_commit=launching.allowed(ws, self.allow_commit),
+            only_task=task.key,
+            attempts=attempts,
+            attempts_at_once=at_once,
+            criteria=self.criteria,
+            earlier_rollout=earlier.key if earlier and earlier.status != "running" else "",
+        )

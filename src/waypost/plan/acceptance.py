@@ -106,6 +106,25 @@ def finish(
     raise failure(task, receipt)
 
 
+def confirm(ws: Workspace, task: Task) -> None:
+    """Hold work that was handed in earlier to the files as they are now.
+
+    It raises if the check fails. A change to protected files sends accepted work to review.
+    """
+    receipt, violations = run_task_check(ws, task)
+    if receipt and not receipt.passed:
+        with ws.transaction():
+            note_failure(task := ws.reread(task), receipt)
+            ws.store.save(task, "failed")
+        raise failure(task, receipt)
+    if violations:
+        with ws.transaction():
+            if (task := ws.reread(task)).acceptance and task.submission:
+                task.submission.doubts = [violation_reason(violations)]
+                task.acceptance = None
+                _submit(ws, task, task.submission)
+
+
 def _evidence(ws: Workspace, task: Task, named: Sequence[str]) -> tuple[dict[str, str], str]:
     """Hashed after the check, which may have written it. Also gives the method card's fault."""
     earlier = task.submission.evidence if task.submission else {}
@@ -248,6 +267,11 @@ def note_failure(task: Task, receipt: Receipt) -> None:
     task.failure = receipt.key
     # Any check can be made to time out, so that does not show that it tells done from not done.
     task.seen_to_fail = task.seen_to_fail or not receipt.timed_out
+
+
+def last_failure(ws: Workspace, task: Task) -> Receipt | None:
+    key = ws.reread(task).failure
+    return ws.store.get(Receipt, key) if key else None
 
 
 def failure(task: Task, receipt: Receipt, hint: str = "") -> WaypostError:

@@ -25,14 +25,18 @@ def counts(ws: Workspace, mission: Mission) -> dict[str, int]:
     lapsed = sum(bool(leases.why_ended(ws, task)) for task in leases.active(ws, mission))
     found["active"] -= lapsed
     found["open"] += lapsed
-    if landing := ws.store.count(f"task:{LANDING}", mission.key):
-        found[LANDING] = landing
+    if on_their_way := landing(ws, mission):
+        found[LANDING] = on_their_way
     return {**found, "total": sum(found.values())}
 
 
 def unfinished(ws: Workspace, mission: Mission) -> int:
     states = ("open", "active", "needs_review", "unreplaced")
     return sum(ws.store.count(f"task:{state}", mission.key) for state in states)
+
+
+def landing(ws: Workspace, mission: Mission) -> int:
+    return ws.store.count(f"task:{LANDING}", mission.key)
 
 
 def passed(ws: Workspace, mission: Mission) -> int:

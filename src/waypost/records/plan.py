@@ -286,6 +286,10 @@ class Task(Record, kw_only=True):
         """Lowering the scrutiny after work began does not lift this."""
         return "high" in (self.scrutiny, self.pinned and self.pinned.scrutiny)
 
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self.blocked) or self.status in ("rejected", "dropped")
+
     def shelve(self) -> "Task":
         if self.unmerged:
             self.shelved = [*self.shelved, self.unmerged]

@@ -67,7 +67,7 @@ class Remote:
         self._turn = threading.RLock()
         """A fetch and a push would both write the remote-tracking branch."""
         self._was_reached = False
-        self._pushed = ""
+        self._pushed = self._synced = ""
 
     def fetch(self) -> str:
         """The branch's latest commit; nothing if the remote has no such branch yet."""
@@ -86,6 +86,14 @@ class Remote:
     def sync(self) -> None:
         """Make the checkout's branch and the remote's the same commit."""
         self._repo.require_usable()
+        self._exchange_commits()
+        self._synced = git.head(self._top)
+
+    def is_in_step(self) -> bool:
+        """Whether neither has moved since then."""
+        return self.fetch() == git.head(self._top) == self._synced
+
+    def _exchange_commits(self) -> None:
         while (tip := self.fetch()) != (head := git.head(self._top)):
             if tip and (not head or self.holds(tip, head)):
                 self._repo.fast_forward(tip)

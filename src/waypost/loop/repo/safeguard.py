@@ -149,7 +149,7 @@ class Copies:
 class Safeguard:
     """Unless the loop ``commits``, it changes nothing, and only keeps what was destroyed.
 
-    For a worker's worktree, ``main`` is the checkout, and ``repair`` makes it a worktree again.
+    For a worker's worktree, ``main`` is the checkout.
     """
 
     def __init__(
@@ -158,13 +158,11 @@ class Safeguard:
         say: Callable[[str], None],
         commits: bool = True,
         main: Repository | None = None,
-        repair: Callable[[], None] = lambda: None,
     ) -> None:
         self.repo = repo
         self.commits = commits
         self.leave: Leave = {}
         self._say = say
-        self._repair = repair
         self._restored: set[bytes] = set()
         self.main = main
         self._folder = os.path.join(repo.paths.loop_folder(), "run")
@@ -213,7 +211,6 @@ class Safeguard:
         """Put right what the last run did, or raise what a person has to settle."""
         if not (before := self._noted()):
             return
-        self._repair()
         self.repo.guard.confirm_top()
         troubles = [*self._keep_dropped_commits(before)]
         is_in_place = self.commits and self._return_to_branch(before)

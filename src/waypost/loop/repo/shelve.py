@@ -1,4 +1,4 @@
-"""Saving the files as they are, undoing a rejected attempt, and setting files aside for a moment."""
+"""Saving the files as they are, undoing a rejected attempt, and setting files aside briefly."""
 
 import itertools
 import json

@@ -27,23 +27,21 @@ _OWNER = "waypost-task"
 _MARKER = "^>>>>>>> [0-9a-f]{40}"
 _PLAIN = ("-c", "rerere.enabled=false", "-c", "submodule.recurse=false")
 
-SAVED = "Work in progress"
-
 
 class Worktree:
     def __init__(self, main: Paths, checkout: Repository, top: str) -> None:
         self._main = main
-        self._checkout = checkout
+        self.checkout = checkout
         self.top = top
         self.root = os.path.normpath(os.path.join(top, os.path.relpath(main.root, main.top)))
 
     @cached_property
     def repo(self) -> Repository:
         self._require_sound()
-        return Repository(self.root, "", self._checkout.policy)
+        return Repository(self.root, "", self.checkout.policy)
 
     def safeguard(self, say: Callable[[str], None]) -> Safeguard:
-        return Safeguard(self.repo, say, main=self._checkout, repair=self._end_unfinished)
+        return _WorktreeSafeguard(self, say)
 
     def create(self, commit: str) -> None:
         """Empty, until ``assign`` has confirmed where git would write."""
@@ -103,7 +101,7 @@ class Worktree:
     def vacate(self) -> None:
         files.remove(self._in_git(_OWNER))
 
-    def save(self, message: str) -> str:
+    def save(self, message: str = "Work in progress") -> str:
         """Put the files, as they are, under the owner's ref. An unfinished merge ends."""
         self._settle()
         merged = files.read_text(self._in_git("MERGE_HEAD")).split()
@@ -114,18 +112,18 @@ class Worktree:
         self._git("reset", "--quiet")  # always: git merges nothing while the index lags
         return saved
 
-    def give_up(self, message: str) -> None:
+    def give_up(self) -> None:
         """Save it with its ignored source, which then leaves with it, and spares the next task."""
         self._settle()
         self.repo.stage(dict.fromkeys(exclusions.new_ignored_source(self.repo), Change()))
-        self.save(message)
+        self.save()
         for path in nested.submodules(self.repo):
             self._give_up_submodule(path)
 
     def _give_up_submodule(self, path: bytes) -> None:
         """No ref keeps the work in it, so its files move out, and it is no longer checked out."""
         inner, name = self.repo.inside(path), os.fsdecode(path)
-        recorded = resolve(self.top, f"{self._checkout.tip()}:{name}")
+        recorded = resolve(self.top, f"{self.checkout.tip()}:{name}")
         if git.head(inner.top) == recorded and not nested.changes(self.repo, [path]):
             return
         kept = os.path.join(
@@ -139,14 +137,14 @@ class Worktree:
 
     def _settle(self) -> None:
         """A run that was cut short is looked into first, while HEAD is as its agent left it."""
-        self._end_unfinished()
+        self._require_sound()
         try:
             self.safeguard(self.repo.policy.say).end()
         except GitError as error:
             self.repo.policy.say(error.message)
         history.detach(self.repo)
 
-    def _end_unfinished(self) -> None:
+    def end_unfinished(self) -> None:
         self._require_sound()
         while (action := self.repo.unfinished()) not in ("", "merge"):
             ending = ("reset", "HEAD") if action == "bisect" else ("--quit",)
@@ -156,7 +154,7 @@ class Worktree:
 
     def catch_up(self, tip: str) -> list[str]:
         """Merge the branch. What a person has taken off it since must not come back as our work."""
-        branch = f"refs/heads/{self._checkout.guard.branch}"
+        branch = f"refs/heads/{self.checkout.guard.branch}"
         fork = git.ask(self.top, "merge-base", "--fork-point", branch, "HEAD")
         if fork and not git.is_ancestor(self.top, fork, tip):
             tree = self.repo.tree_of(tip)
@@ -218,6 +216,17 @@ class Worktree:
             )
 
 
+class _WorktreeSafeguard(Safeguard):
+    def __init__(self, worktree: Worktree, say: Callable[[str], None]) -> None:
+        super().__init__(worktree.repo, say, main=worktree.checkout)
+        self._worktree = worktree
+
+    def end(self, has_jobs: Callable[[], bool] = bool) -> None:
+        """The agent may have deleted the worktree, or left a rebase halfway."""
+        self._worktree.end_unfinished()
+        super().end(has_jobs)
+
+
 class WorktreePool:
     """A worktree stays with its task until that is settled, and then serves the next one.
 
@@ -235,12 +244,13 @@ class WorktreePool:
 
     def recover(self, say: Callable[[str], None]) -> None:
         """Save the work in those that an earlier loop left."""
+        self._free, self._owned = [], {}
         for worktree in self._registered():
             if not os.path.isdir(worktree.top) or not os.listdir(worktree.top):
                 worktree.remove()
             elif ref := worktree.owner()[1]:
                 worktree.safeguard(say).end()
-                worktree.save(SAVED)
+                worktree.save()
                 self._owned[ref] = worktree
             else:
                 worktree.remove()
@@ -267,7 +277,7 @@ class WorktreePool:
 
     def give_up(self, ref: str) -> None:
         if worktree := self._owned.get(ref):
-            worktree.give_up(SAVED)
+            worktree.give_up()
 
     def release(self, ref: str) -> None:
         with self._lock:
@@ -275,13 +285,18 @@ class WorktreePool:
                 worktree.vacate()
                 self._free.append(worktree)
 
+    def discard(self, ref: str) -> None:
+        """For work that has landed, or that there is none of."""
+        self.release(ref)
+        git.delete_ref(self._paths.top, ref)
+
     def clear(self, ws: Workspace) -> None:
         """Remove them all, but for those whose task still needs more than its ref holds."""
         for worktree in self._registered():
             key, ref = worktree.owner() if os.path.isdir(worktree.top) else ("", "")
             task = ws.store.lookup(key) if key else None
             if ref:
-                worktree.save(SAVED)
+                worktree.save()
             if isinstance(task, Task) and task.unmerged == ref and _is_needed(worktree, task):
                 ws.say(f"Keeping the worktree of {task.id} until that goes on: {worktree.root}")
             else:

@@ -1,0 +1,264 @@
+"""One run: a fresh agent process in one role, on record from before it starts until it ends."""
+
+import os
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import cast
+
+from waypost.briefing import status_page
+from waypost.checks import trust
+from waypost.checks.fingerprint import Tree
+from waypost.checks.launch import new_log, own_code
+from waypost.hosts import Launch, Outcome
+from waypost.loop import prompts
+from waypost.loop.workdir import Workdir
+from waypost.memory import runs
+from waypost.plan import progress, reminders
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Role, Run
+from waypost.store.interface import retry
+from waypost.store.paths import DATABASE_URL, Paths, checkout_id
+from waypost.store.workspace import Workspace
+from waypost.util import files, process_trees, processes, shell
+from waypost.util.text import line, short_id
+
+DEFAULT_RUN_SECONDS = 3_600.0
+NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost cannot stop it."
+
+_TRANSCRIPT_TAIL = 1_000_000
+_WATCHDOG_GRACE_SECONDS = 10
+# Or one worker could replace the file, which is then not yet executable, as another's agent runs.
+_WRITING_LAUNCHER = threading.Lock()
+
+
+class AgentRun:
+    """An open run. ``ws`` acts as its agent would."""
+
+    def __init__(self, workdir: Workdir, record: Run, watchdog: shell.Watchdog) -> None:
+        self._workdir, self._job, self._watchdog = workdir, workdir.job, watchdog
+        self.record = record
+        self.ws = Workspace(workdir.ws.store, record.actor, self._job.mission.id, record.id)
+        self.ws.say, self.ws.heartbeat = workdir.ws.say, workdir.ws.heartbeat
+        self.outcome: Outcome | None = None
+        self.result = ""
+        """What came of the run, where that is more than how its process ended."""
+        self.counts = False
+        """Its agent got going and had its time, so the run tells something about the work."""
+        self.changed_files = False
+
+    @property
+    def finished(self) -> bool:
+        """Whether its agent ended cleanly, so that saying nothing was its choice."""
+        return self.outcome is not None and self.outcome.kind == "finished"
+
+    def launch(self, assignment: str, card: str = "", label: str = "", folder: str = "") -> Outcome:
+        """``card`` replaces the role's own. An agent with a ``folder`` gets no briefing."""
+        job, ws, role = self._job, self.ws, self.record.role
+        task = ws.store.get(Task, self.record.task) if self.record.task else None
+        subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
+        ws.say(f"Run {job.budget.number_run()}: {role}{subject}{label}")
+        if (task or role == "planner") and (note := self._workdir.setup.note()):
+            assignment += f"\n{note}"
+        before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
+        prompt = prompts.assigned(card or role, job.options.preset, assignment)
+        try:
+            outcome = self._execute(prompt, task, folder, seconds)
+        finally:
+            job.budget.spend(self.outcome.cost if self.outcome else 0)
+        self.changed_files = Tree(ws.paths).fingerprint() != before
+        cut_by_cap = outcome.kind == "timed_out" and job.budget.is_shortened(seconds)
+        self.counts = not cut_by_cap and job.backoff.got_going(outcome, self.changed_files)
+        said = line(outcome.summary, 200)
+        if said and not outcome.detail.endswith(f": {said}"):
+            ws.say(f"  Agent: {said}")
+        if outcome.kind != "finished":
+            ws.say(f"  {outcome.detail}")
+        elif job.agent.reports_cost and not job.budget.cost:
+            job.say_once(NO_COST)
+        return outcome
+
+    def launch_with_reminders(self, assignment: str, task_key: str = "") -> Outcome:
+        """A reminder counts as delivered only after a run that could act on it."""
+        ws = self._workdir.ws
+        due = reminders.fired(ws, self._job.mission, task_key)
+        outcome = self.launch(assignment + prompts.for_reminders(ws, due))
+        if self.counts:
+            reminders.mark_delivered(ws, due)
+        return outcome
+
+    def report(self, result: str, more: str = "", aloud: bool = True) -> None:
+        """``more`` is kept for the next run on the task, and not printed."""
+        self.result = f"{self.result} {result}\n{more}".strip()
+        if aloud:
+            self.ws.say(f"  {result}")
+
+    def _execute(self, prompt: str, task: Task | None, folder: str, seconds: float) -> Outcome:
+        ws, agent, record = self.ws, self._job.agent, self.record
+        safeguard, role = self._workdir.safeguard, cast(Role, record.role)
+        variables = self._variables(task)
+        if safeguard:
+            variables |= safeguard.begin(record.id, read_only=role.endswith("reviewer"))
+        launch = Launch(role, folder or ws.root, ws.paths.local)
+        command = shell.Command(
+            agent.command(launch),
+            launch.cwd,
+            seconds,
+            log=os.path.join(ws.paths.folder("logs"), record.log),
+            env=shell.environment(agent.environment(launch) | variables),
+            input=prompt if folder else prompts.briefed(ws, self._job.mission, prompt),
+            tail_bytes=_TRANSCRIPT_TAIL,
+            keep=agent.keep,
+        )
+        self._watchdog.start(command)
+        try:
+            heartbeat = partial(ws.heartbeat, role) if ws.heartbeat else None
+            self.outcome = agent.outcome(self._watchdog.result(heartbeat))
+        except shell.ResultLost:
+            end_leftovers(record)
+            self.outcome = Outcome("crashed", "The agent was stopped from outside.")
+        try:
+            if safeguard:
+                safeguard.end(self._has_background_commands)
+        finally:
+            ws.store.refresh()
+        return self.outcome
+
+    def _variables(self, task: Task | None) -> dict[str, str]:
+        ws, mission = self.ws, self._job.mission
+        checks = [task.check if task else "", *(criterion.check for criterion in mission.criteria)]
+        variables = {
+            **own_code(ws.paths, *checks),
+            **self._workdir.setup.variables(),
+            "WAYPOST_ROOT": ws.root,
+            "WAYPOST_MISSION": mission.id,
+            "WAYPOST_RUN": self.record.id,
+            "WAYPOST_ROLE": self.record.role,
+            "WAYPOST_TASK": task.id if task else "",
+            "WAYPOST_ACTOR": ws.actor,
+            "PATH": _launcher_folder(ws.paths) + os.pathsep + os.environ.get("PATH", os.defpath),
+        }
+        if url := os.environ.get(DATABASE_URL):
+            variables[DATABASE_URL] = url
+        return variables
+
+    def _has_background_commands(self) -> bool:
+        awaited = reminders.live(self.ws, self._job.mission.key)
+        return any(reminder.job and reminder.job.folder == self.ws.root for reminder in awaited)
+
+
+@contextmanager
+def start_run(
+    workdir: Workdir,
+    role: Role,
+    task: Task | None = None,
+    restore_point: str = "",
+    has_agent: bool = True,
+) -> Iterator[AgentRun]:
+    """A run without an agent holds a task for a rollout. The budget counts its attempts instead."""
+    job, ws = workdir.job, workdir.ws
+    if has_agent:
+        job.budget.claim()
+    began, before = time.monotonic(), _plan_state(ws, job.mission)
+    ws.store.refresh()
+    trust.require_mission(ws, job.mission)
+    record, run = _new_record(ws, job.mission, role, task), None
+    record.restore_point = restore_point
+    try:
+        with shell.Watchdog() as watchdog:
+            record.keeper = watchdog.identity
+            run = AgentRun(workdir, runs.start(ws, record), watchdog)
+            yield run
+    finally:
+        if run:
+            retry(partial(_close, ws, run))
+    after, now = _plan_state(ws, job.mission), ws.reread(task) if task else None
+    waits = now.waiting if now else role == "planner" and reminders.pending(ws, job.mission)
+    changed = run.changed_files or (role == "planner" and after != before)
+    accepted = bool(task and now and now.acceptance and now.acceptance != task.acceptance)
+    if accepted or (has_agent and run.counts and not waits):
+        job.budget.note_progress(changed, accepted, after[0])
+    if has_agent and (not run.outcome or run.outcome.kind in ("limited", "unavailable")):
+        job.budget.give_back()
+    if has_agent and run.outcome:
+        job.backoff.note_outcome(run.outcome, changed or accepted, began)
+
+
+def _plan_state(ws: Workspace, mission: Mission) -> list[int]:
+    kinds = ("task", "task:dropped", "task:open")
+    return [progress.passed(ws, mission), *(ws.store.count(kind, mission.key) for kind in kinds)]
+
+
+def _new_record(ws: Workspace, mission: Mission, role: Role, task: Task | None) -> Run:
+    name = short_id(Run.PREFIX)
+    loop = ws.store.get(Run, ws.loop_key) if ws.loop_key else None
+    return Run(
+        id=name,
+        mission=mission.key,
+        role=role,
+        actor=f"{role}:{name}",
+        task=task.key if task else "",
+        owner=processes.identify(os.getpid()),
+        log=os.path.basename(new_log(ws, name)),
+        start_commit=Tree(ws.paths).commit,
+        in_worktree=ws.paths.is_workers_tree,
+        commits=bool(loop and loop.commits and not ws.paths.is_workers_tree),
+        tree=loop.tree if loop else checkout_id(ws.paths),
+        loop=loop.loop if loop else "",
+        clone=ws.clone,
+    )
+
+
+def _close(ws: Workspace, run: AgentRun) -> None:
+    commit, outcome = Tree(ws.paths).commit, run.outcome
+    with ws.transaction():
+        record = ws.reread(run.record)
+        record.end_commit, record.failed = commit, not run.finished
+        words = [outcome.detail if outcome and record.failed else "", run.result]
+        if outcome:
+            record.summary, record.cost = record.summary or outcome.summary, outcome.cost
+            record.tokens_in, record.tokens_out = outcome.tokens_in, outcome.tokens_out
+        if record.status == "running":
+            cut_short = outcome.kind in ("crashed", "timed_out") if outcome else not run.result
+            text = " ".join(filter(None, words)) or ("finished" if outcome else "stopped")
+            runs.close(ws, record, text, interrupted=cut_short)
+    status_page.refresh(ws, ws.store.get(Mission, record.mission))
+
+
+def end_leftovers(run: Run) -> int:
+    """End what a dead loop's run still has at work on the files. Returns how many processes."""
+    if not run.keeper or processes.is_running(run.keeper) is None:
+        return 0
+    deadline = time.monotonic() + _WATCHDOG_GRACE_SECONDS
+    while processes.is_running(run.keeper) and time.monotonic() < deadline:
+        time.sleep(0.02)  # it has seen its owner die, and is ending the agent
+    find = partial(process_trees.orphans, processes.pid_of(run.keeper), "WAYPOST_RUN", run.id)
+    count = len(set(find()))
+    process_trees.end(find, grace=2)
+    return count
+
+
+def _launcher_folder(paths: Paths) -> str:
+    """It holds only ``waypost``: the installation's own would shadow the project's ``python``."""
+    is_usable = os.access(paths.git_state, os.W_OK)
+    folder = os.path.join(paths.git_state, "bin") if is_usable else paths.folder("bin")
+    # An agent's PYTHONPATH leads to the code that it is changing, which Waypost must not import.
+    ours = os.environ.get("PYTHONPATH", "")
+    if sys.platform == "win32":
+        name, reset = "waypost.cmd", f'@setlocal\r\n@set "PYTHONPATH={ours}"'
+        script = f'{reset}\r\n@"{sys.executable}" -P -m waypost %*\r\n'
+    else:
+        name = "waypost"
+        reset = f"export PYTHONPATH={shlex.quote(ours)}" if ours else "unset PYTHONPATH"
+        script = f'#!/bin/sh\n{reset}\nexec {shlex.quote(sys.executable)} -P -m waypost "$@"\n'
+    path = os.path.join(folder, name)
+    with _WRITING_LAUNCHER:
+        if files.read_text(path) != script or not os.access(path, os.X_OK):
+            os.makedirs(folder, exist_ok=True)
+            files.replace(path, [os.fsencode(script)])
+            os.chmod(path, 0o755)
+    return folder

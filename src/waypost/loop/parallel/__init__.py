@@ -1,1 +1,0 @@
-"""Parallel workers, each in a git worktree of its own."""
