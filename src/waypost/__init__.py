@@ -4,7 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from waypost.api import Waypost
-    from waypost.mcp.mounting import register_mission_tools
+    from waypost.mcp.server import register_mission_tools
     from waypost.util.errors import WaypostError
 
 __version__ = "0.1.0"
@@ -13,7 +13,7 @@ __all__ = ["Waypost", "WaypostError", "__version__", "register_mission_tools"]
 _HOMES = {
     "Waypost": "waypost.api",
     "WaypostError": "waypost.util.errors",
-    "register_mission_tools": "waypost.mcp.mounting",
+    "register_mission_tools": "waypost.mcp.server",
 }
 
 

@@ -1,4 +1,4 @@
-"""The Python API: one method for each operation, with the command's flags as keywords."""
+"""The Python API: one method for each command, with the command's flags as keywords."""
 
 import os
 import threading
@@ -7,51 +7,41 @@ from typing import Concatenate, ParamSpec, Self
 
 import msgspec
 
-from waypost.operations import (
-    artifacts,
-    blind_review,
-    claims,
-    correcting,
-    explaining,
-    exporting,
-    finishing,
+from waypost.commands import (
+    admin,
+    evidence,
     friction,
-    handing_over,
-    importing,
-    indexing,
-    installing,
-    judging,
-    listing,
-    lookup,
-    looping,
+    judge,
     missions,
     notes,
-    overview,
-    planning,
-    preflight,
-    proving,
-    relations,
-    reminding,
-    rolling_out,
     runs,
-    searching,
-    sharing,
-    steering,
-    storing,
-    trusting,
-    verifying,
-    wiki,
-    working,
-    workspace,
+    tasks,
+    transfer,
+    work,
 )
-from waypost.operations.operation import Operation, build, execute
+from waypost.commands.base import Command, build, execute
+from waypost.commands.loop import Loop
+from waypost.commands.reminders import RemindAdd, RemindCancel, RemindList, RemindWait, TaskWait
+from waypost.commands.search import (
+    IndexRebuild,
+    IndexSearch,
+    IndexStatus,
+    Search,
+    WikiLint,
+    WikiSearch,
+    WikiWrite,
+)
+from waypost.commands.show import NoteAnswer, NoteConfirm, NoteRetract, Show, Why
+from waypost.commands.status import Log, Next, Resume, Status, TaskList
+from waypost.commands.steer import LiveRead, LiveReveal, LiveWatch, StateCompactLive, Steer
+from waypost.commands.verify import Trust, Verify
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 
 P = ParamSpec("P")
 
 
-def _method(kind: Callable[P, Operation]) -> Callable[Concatenate["Waypost", P], Json]:
+def _method(kind: Callable[P, Command]) -> Callable[Concatenate["Waypost", P], Json]:
     def method(self: "Waypost", /, *args: P.args, **kwargs: P.kwargs) -> Json:
         return self._call(kind(*args, **kwargs))
 
@@ -72,12 +62,12 @@ class Waypost:
         self._settings = (first.root, first.mission_name, first.actor)
         self._local = threading.local()
 
-    def _call(self, operation: Operation) -> Json:
+    def _call(self, command: Command) -> Json:
         if not hasattr(self._local, "ws"):  # a SQLite connection belongs to one thread
             self._local.ws = Workspace.open(*self._settings)
         ws: Workspace = self._local.ws
         ws.store.relocate()
-        data = execute(build(type(operation), msgspec.to_builtins(operation)), ws).data
+        data = execute(build(type(command), msgspec.to_builtins(command)), ws).data
         notices, ws.store.notices = ws.store.notices, []
         return {**data, "notices": notices} if notices else data
 
@@ -92,96 +82,96 @@ class Waypost:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    init = _method(workspace.Init)
-    status = _method(overview.Status)
-    resume = _method(overview.Resume)
-    next = _method(overview.Next)
-    mission_start = _method(missions.Start)
-    task_add = _method(planning.Add)
-    task_take = _method(working.Take)
-    task_done = _method(proving.Done)
-    note_add = _method(notes.Add)
-    verify = _method(verifying.Verify)
-    search = _method(searching.Search)
-    show = _method(lookup.Show)
-    steer = _method(steering.Steer)
-    loop = _method(looping.Loop)
-    mission_complete = _method(finishing.Complete)
-    mission_audit = _method(finishing.Audit)
-    mission_replan = _method(missions.Replan)
-    mission_blind_review = _method(blind_review.BlindReview)
-    mission_list = _method(missions.List)
-    mission_show = _method(missions.Show)
-    mission_switch = _method(missions.Switch)
-    mission_amend = _method(missions.Amend)
-    mission_reopen = _method(missions.Reopen)
-    mission_park = _method(missions.Park)
-    task_list = _method(listing.TaskList)
-    task_edit = _method(planning.Edit)
-    task_review = _method(proving.Review)
-    task_block = _method(working.Block)
-    task_unblock = _method(working.Unblock)
-    task_drop = _method(working.Drop)
-    task_reopen = _method(working.Reopen)
-    task_release = _method(working.Release)
-    task_heartbeat = _method(working.Heartbeat)
-    task_wait = _method(reminding.TaskWait)
-    remind_add = _method(reminding.Add)
-    remind_list = _method(reminding.List)
-    remind_cancel = _method(reminding.Cancel)
-    remind_wait = _method(reminding.Wait)
-    note_list = _method(notes.List)
-    note_confirm = _method(correcting.Confirm)
-    note_retract = _method(correcting.Retract)
-    note_answer = _method(correcting.Answer)
-    why = _method(explaining.Why)
-    checkpoint = _method(handing_over.Checkpoint)
-    handoff = _method(handing_over.Handoff)
-    pause = _method(handing_over.Pause)
-    claim_add = _method(claims.Add)
-    claim_disprove = _method(claims.Disprove)
-    claim_history = _method(claims.History)
-    claim_list = _method(claims.List)
-    relation_add = _method(relations.Add)
-    relation_list = _method(relations.List)
-    artifact_add = _method(artifacts.Add)
-    artifact_publish = _method(artifacts.Publish)
-    artifact_consume = _method(artifacts.Consume)
-    artifact_list = _method(artifacts.List)
-    artifact_materialize = _method(artifacts.Materialize)
-    state_summarize = _method(handing_over.Summarize)
-    run_start = _method(runs.Start)
-    run_close = _method(runs.Close)
-    friction_add = _method(friction.Add)
-    friction_settle = _method(friction.Settle)
-    friction_list = _method(friction.List)
-    friction_report = _method(friction.Report)
-    state_preflight = _method(preflight.Preflight)
-    wiki_write = _method(wiki.Write)
-    wiki_search = _method(wiki.Search)
-    wiki_lint = _method(wiki.Lint)
-    index_rebuild = _method(indexing.IndexRebuild)
-    index_search = _method(indexing.IndexSearch)
-    index_status = _method(indexing.IndexStatus)
-    live_read = _method(steering.Read)
-    live_watch = _method(steering.Watch)
-    live_reveal = _method(steering.Reveal)
-    state_compact_live = _method(steering.Compact)
-    judge_compare = _method(judging.Compare)
-    judge_select = _method(judging.Select)
-    judge_track = _method(judging.Track)
-    judge_rollout = _method(rolling_out.Rollout)
-    log = _method(listing.Log)
-    import_ = _method(importing.Import)
-    export = _method(exporting.Export)
-    install = _method(installing.Install)
-    uninstall = _method(installing.Uninstall)
-    doctor = _method(installing.Doctor)
-    share = _method(sharing.Share)
-    settle = _method(sharing.Settle)
-    trust = _method(trusting.Trust)
-    validate = _method(workspace.Validate)
-    store_connect = _method(storing.Connect)
-    store_disconnect = _method(storing.Disconnect)
-    redact = _method(workspace.Redact)
-    reset = _method(workspace.Reset)
+    init = _method(admin.Init)
+    status = _method(Status)
+    resume = _method(Resume)
+    next = _method(Next)
+    mission_start = _method(missions.MissionStart)
+    task_add = _method(tasks.TaskAdd)
+    task_take = _method(work.TaskTake)
+    task_done = _method(work.TaskDone)
+    note_add = _method(notes.NoteAdd)
+    verify = _method(Verify)
+    search = _method(Search)
+    show = _method(Show)
+    steer = _method(Steer)
+    loop = _method(Loop)
+    mission_complete = _method(missions.MissionComplete)
+    mission_audit = _method(missions.MissionAudit)
+    mission_replan = _method(missions.MissionReplan)
+    mission_blind_review = _method(missions.MissionBlindReview)
+    mission_list = _method(missions.MissionList)
+    mission_show = _method(missions.MissionShow)
+    mission_switch = _method(missions.MissionSwitch)
+    mission_amend = _method(missions.MissionAmend)
+    mission_reopen = _method(missions.MissionReopen)
+    mission_park = _method(missions.MissionPark)
+    task_list = _method(TaskList)
+    task_edit = _method(tasks.TaskEdit)
+    task_review = _method(work.TaskReview)
+    task_block = _method(work.TaskBlock)
+    task_unblock = _method(work.TaskUnblock)
+    task_drop = _method(work.TaskDrop)
+    task_reopen = _method(work.TaskReopen)
+    task_release = _method(work.TaskRelease)
+    task_heartbeat = _method(work.TaskHeartbeat)
+    task_wait = _method(TaskWait)
+    remind_add = _method(RemindAdd)
+    remind_list = _method(RemindList)
+    remind_cancel = _method(RemindCancel)
+    remind_wait = _method(RemindWait)
+    note_list = _method(notes.NoteList)
+    note_confirm = _method(NoteConfirm)
+    note_retract = _method(NoteRetract)
+    note_answer = _method(NoteAnswer)
+    why = _method(Why)
+    checkpoint = _method(runs.Checkpoint)
+    handoff = _method(runs.Handoff)
+    pause = _method(runs.Pause)
+    claim_add = _method(evidence.ClaimAdd)
+    claim_disprove = _method(evidence.ClaimDisprove)
+    claim_history = _method(evidence.ClaimHistory)
+    claim_list = _method(evidence.ClaimList)
+    relation_add = _method(evidence.RelationAdd)
+    relation_list = _method(evidence.RelationList)
+    artifact_add = _method(evidence.ArtifactAdd)
+    artifact_publish = _method(evidence.ArtifactPublish)
+    artifact_consume = _method(evidence.ArtifactConsume)
+    artifact_list = _method(evidence.ArtifactList)
+    artifact_materialize = _method(evidence.ArtifactMaterialize)
+    state_summarize = _method(runs.StateSummarize)
+    run_start = _method(runs.RunStart)
+    run_close = _method(runs.RunClose)
+    friction_add = _method(friction.FrictionAdd)
+    friction_settle = _method(friction.FrictionSettle)
+    friction_list = _method(friction.FrictionList)
+    friction_report = _method(friction.FrictionReport)
+    state_preflight = _method(admin.StatePreflight)
+    wiki_write = _method(WikiWrite)
+    wiki_search = _method(WikiSearch)
+    wiki_lint = _method(WikiLint)
+    index_rebuild = _method(IndexRebuild)
+    index_search = _method(IndexSearch)
+    index_status = _method(IndexStatus)
+    live_read = _method(LiveRead)
+    live_watch = _method(LiveWatch)
+    live_reveal = _method(LiveReveal)
+    state_compact_live = _method(StateCompactLive)
+    judge_compare = _method(judge.JudgeCompare)
+    judge_select = _method(judge.JudgeSelect)
+    judge_track = _method(judge.JudgeTrack)
+    judge_rollout = _method(judge.JudgeRollout)
+    log = _method(Log)
+    import_ = _method(transfer.Import)
+    export = _method(transfer.Export)
+    install = _method(admin.Install)
+    uninstall = _method(admin.Uninstall)
+    doctor = _method(admin.Doctor)
+    share = _method(transfer.Share)
+    settle = _method(transfer.Settle)
+    trust = _method(Trust)
+    validate = _method(admin.Validate)
+    store_connect = _method(transfer.StoreConnect)
+    store_disconnect = _method(transfer.StoreDisconnect)
+    redact = _method(admin.Redact)
+    reset = _method(admin.Reset)

@@ -7,8 +7,9 @@ import sys
 import pytest
 from support import CHECKOUT
 
-from waypost import Waypost, WaypostError, operations
+from waypost import Waypost, WaypostError, commands
 from waypost.cli import manual, parser
+from waypost.commands.base import load_command
 
 
 def test_the_reference_is_the_generated_one():
@@ -16,11 +17,11 @@ def test_the_reference_is_the_generated_one():
     assert page == manual.reference() + "\n", "run: make docs"
 
 
-@pytest.mark.parametrize("name", operations.TABLE)
+@pytest.mark.parametrize("name", commands.TABLE)
 def test_every_operation_has_help_and_a_method(name):
     assert f"  {name} " in manual.overview("")
     text = manual.command_help(name)
-    for argument in parser.arguments_of(operations.load(name)):
+    for argument in parser.arguments_of(load_command(name)):
         assert argument.label in text
         assert argument.help.endswith(".")
     method = {"import": "import_"}.get(name, name.replace(" ", "_").replace("-", "_"))

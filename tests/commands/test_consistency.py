@@ -6,12 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import waypost
-from waypost import operations
+from waypost import commands
 from waypost.cli import parser
-from waypost.operations.operation import Paged
+from waypost.commands.base import Paged, load_command
 
-ARGUMENTS = {name: list(parser.arguments_of(operations.load(name))) for name in operations.TABLE}
-GROUPS = {name.split()[0] for name in operations.TABLE}
+ARGUMENTS = {name: list(parser.arguments_of(load_command(name))) for name in commands.TABLE}
+GROUPS = {name.split()[0] for name in commands.TABLE}
 
 
 def test_a_flag_takes_the_same_sort_of_value_everywhere():
@@ -34,7 +34,7 @@ def test_help_gives_a_default_in_one_way():
 def test_every_list_is_paged(wp):
     for name, arguments in ARGUMENTS.items():
         if name.split()[-1] in ("list", "search", "log"):
-            assert issubclass(operations.load(name), Paged), name
+            assert issubclass(load_command(name), Paged), name
             query = {one.name: "ship" for one in arguments if one.required}
             reply = getattr(wp, name.replace(" ", "_"))(**query, limit=1)
             assert len(reply["items"]) == min(1, reply["total"]), name

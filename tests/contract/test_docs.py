@@ -21,8 +21,9 @@ from itertools import dropwhile, groupby
 import pytest
 from support import CHECKOUT
 
-from waypost import operations
+from waypost import commands
 from waypost.cli import parser
+from waypost.commands.base import load_command
 from waypost.util.errors import WaypostError
 
 MANUAL = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -37,7 +38,7 @@ BLOCK = re.compile(
     re.M | re.S,
 )
 COMMAND = re.compile(r"^[^\n]*<<'EOF'\n.*?^EOF$|^[^#\n](?:\\\n|[^\n])*", re.M | re.S)
-GROUPS = {name.split()[0] for name in operations.TABLE if " " in name}
+GROUPS = {name.split()[0] for name in commands.TABLE if " " in name}
 
 
 @dataclass
@@ -119,13 +120,13 @@ def parse_examples_that_are_not_run(text):
         if (block["mark"] or "").startswith("not run"):
             for arguments in (one for row in COMMAND.findall(block["text"]) for one in calls(row)):
                 name, rest = parser.split_command(arguments)
-                assert name in operations.TABLE, f"{arguments} names no command"
+                assert name in commands.TABLE, f"{arguments} names no command"
                 parser.parse(name, rest)
 
 
 @cache
 def flags_of(name):
-    arguments = [*parser.arguments_of(operations.load(name)), *parser.GLOBAL_OPTIONS]
+    arguments = [*parser.arguments_of(load_command(name)), *parser.GLOBAL_OPTIONS]
     flags = {flag for one in arguments if not one.positional for flag in (one.flag, *one.aliases)}
     return flags | {"--help", "--version"}
 
@@ -136,13 +137,13 @@ def check_mentions(text):
         words = re.sub(r'"[^"]*"|\'[^\']*\'', "TEXT", span).split() or [""]
         if words[0] == "waypost":
             name = parser.split_command(words[1:])[0]
-        elif words[0] in operations.TABLE or (words[0] in GROUPS and words[1:]):
+        elif words[0] in commands.TABLE or (words[0] in GROUPS and words[1:]):
             name = parser.split_command(words)[0]
         elif words[0].startswith("--"):
             name = ""
         else:
             continue
-        named = [one for one in operations.TABLE if f"{one} ".startswith(f"{name} ".lstrip())]
+        named = [one for one in commands.TABLE if f"{one} ".startswith(f"{name} ".lstrip())]
         flags = set(re.findall(r"(?<![\w=-])--[a-z][\w-]*", " ".join(words)))
         unknown = flags.difference(*map(flags_of, named))
         assert not unknown, f"`{span}` has no such flag: {unknown}"

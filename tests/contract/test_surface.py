@@ -15,10 +15,13 @@ from pathlib import Path
 from support import CHECKOUT, WORKSPACES
 
 import waypost
-from waypost import Waypost, WaypostError, operations
+from waypost import Waypost, WaypostError
 from waypost.cli import parser
+from waypost.commands import TABLE
+from waypost.commands.base import load_command
 from waypost.hosts import role_cards
-from waypost.mcp import catalogue, server
+from waypost.mcp import server
+from waypost.mcp.tools import offered_tools
 from waypost.web.app import PAGES
 
 LISTING = CHECKOUT / "tests" / "surface.txt"
@@ -32,16 +35,16 @@ OWN_KINDS = {"binding", "mailbox", "redaction", "snapshot", "workspace"}
 
 def commands():
     yield "every command", [one.flag for one in parser.GLOBAL_OPTIONS]
-    for name in operations.TABLE:
-        arguments = list(parser.arguments_of(operations.load(name)))
+    for name in TABLE:
+        arguments = list(parser.arguments_of(load_command(name)))
         # The name of a positional argument is public too: the API and MCP take it by that.
         words = [f"<{one.name}>" if one.positional else one.flag for one in arguments]
         yield f"command {name}", words + [flag for one in arguments for flag in one.aliases]
 
 
 def served():
-    yield "mcp tools", [tool.name for tool in catalogue.tools(False)]
-    yield "mcp --tools all", [tool.name for tool in catalogue.tools(True)]
+    yield "mcp tools", [tool.name for tool in offered_tools(False)]
+    yield "mcp --tools all", [tool.name for tool in offered_tools(True)]
     yield "mcp resources", [server.BRIEFING]
     yield "mcp prompts", role_cards.NAMES
     yield "dashboard", [f"/{name}" for name in PAGES]

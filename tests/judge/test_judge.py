@@ -19,8 +19,7 @@ from waypost.judge.endpoint import retry_after
 from waypost.judge.grades import LETTERS
 from waypost.judge.prompts import lead_in
 from waypost.judge.tournament import preference
-from waypost.mcp import catalogue
-from waypost.mcp.desk import Desk
+from waypost.mcp.tools import ToolCaller, offered_tools
 
 
 def drafts(folder, *qualities):
@@ -274,9 +273,9 @@ def test_a_score_is_advice_on_record_and_the_key_is_nowhere(project, wp, judge):
 
 
 def test_by_mcp_it_says_that_it_reaches_out_and_cannot_choose_the_judge(folder, judge):
-    tools = {tool.name: tool.annotations for tool in catalogue.tools(True)}
+    tools = {tool.name: tool.annotations for tool in offered_tools(True)}
     hints = tools["mission_judge_compare"]
     assert (hints.read_only_hint, hints.open_world_hint) == (False, True)
-    desk, given = Desk(str(folder.root)), {"files": drafts(folder, 0, 1), "question": "Why?"}
+    desk, given = ToolCaller(str(folder.root)), {"files": drafts(folder, 0, 1), "question": "Why?"}
     assert "prefers" in desk.answer("mission_judge_compare", given, "", print).text
     assert desk.answer("mission_judge_compare", given | {"judge": "codex"}, "", print).failed

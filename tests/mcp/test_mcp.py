@@ -15,11 +15,10 @@ from mcp.server import MCPServer
 from support import PAYLOADS
 
 import waypost
-from waypost import operations
+from waypost import commands
 from waypost.hosts import role_cards
-from waypost.mcp import access, catalogue
-from waypost.mcp.desk import LARGEST_REPLY, Desk
 from waypost.mcp.server import BRIEFING, make_server
+from waypost.mcp.tools import EFFECTS, LARGEST_REPLY, ToolCaller, offered_tools
 
 pytestmark = pytest.mark.anyio
 CAPTURES = sorted(PAYLOADS.glob("*/mcp-*.jsonl"))
@@ -31,7 +30,7 @@ def anyio_backend():
 
 
 def inside(project, everything=False):
-    return Client(make_server(Desk(str(project.root)), everything))
+    return Client(make_server(ToolCaller(str(project.root)), everything))
 
 
 def over_stdio(project, *flags):
@@ -121,7 +120,7 @@ async def test_a_long_check_reports_blocks_nothing_and_ends_when_cancelled(proje
         reports.append(message)
 
     async with over_stdio(project, "--tools", "all") as client:
-        assert len((await client.list_tools()).tools) == len(access.EFFECTS) + 1
+        assert len((await client.list_tools()).tools) == len(EFFECTS) + 1
         async with anyio.create_task_group() as group:
             group.start_soon(client.call_tool, "mission_task_done", {"id": "slow"}, None, progress)
             await until(lambda: reports and pid_file.exists() and pid_file.read_text())
@@ -145,8 +144,8 @@ async def test_calls_at_once_are_all_recorded(project, wp):
 
 
 def test_every_tool_has_a_plain_schema_and_honest_annotations():
-    tools = {tool.name: tool for tool in catalogue.tools(True)}
-    assert len(tools) == len(access.EFFECTS) + 1
+    tools = {tool.name: tool for tool in offered_tools(True)}
+    assert len(tools) == len(EFFECTS) + 1
     for tool in tools.values():
         Draft202012Validator.check_schema(tool.input_schema)
         assert not any(word in json.dumps(tool.input_schema) for word in ("anyOf", "$ref"))
@@ -162,10 +161,10 @@ def test_every_tool_has_a_plain_schema_and_honest_annotations():
 async def test_what_is_the_persons_cannot_be_reached(project, wp):
     barred = "install, uninstall, doctor, hook, mcp, trust, reset, redact, loop, demo, steer"
     names = {*barred.split(", "), "live watch", "live reveal"}
-    assert not names & set(access.EFFECTS)
+    assert not names & set(EFFECTS)
     before = wp.log()["total"]
     async with inside(project, everything=True) as client:
-        for name in names & set(operations.TABLE):
+        for name in names & set(commands.TABLE):
             assert "not_by_mcp" in await call(client, "run", command=name, fails=True)
             assert "not_by_mcp" in await call(client, name.replace(" ", "_"), fails=True)
         for command, arguments in [
@@ -220,8 +219,8 @@ async def test_with_no_workspace_reads_say_so_and_write_nothing(project):
 async def test_help_comes_on_demand_and_with_a_mistake(project, wp):
     async with inside(project) as client:
         listed = [row.partition(":")[0] for row in (await call(client, "run")).splitlines()]
-        assert listed[:-2] == list(access.EFFECTS)
-        for name in access.EFFECTS:
+        assert listed[:-2] == list(EFFECTS)
+        for name in EFFECTS:
             assert (await call(client, "run", command=name, help=True)).startswith(f"{name}: ")
         text = await call(client, "run", command="waypost task block", fails=True)
         assert "- because (string, required)" in text
@@ -271,7 +270,7 @@ async def test_the_tools_mount_beside_another_servers_own(project, wp):
     async with Client(server) as client:
         theirs, *ours = (await client.list_tools()).tools
         assert [one.input_schema for one in ours] == [
-            one.input_schema for one in catalogue.tools(False)
+            one.input_schema for one in offered_tools(False)
         ]
         assert (await client.call_tool(theirs.name, {"number": 2})).content[0].text == "4"
         await call(client, "task_add", title="One", id="a", check="true", as_="helper")

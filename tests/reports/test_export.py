@@ -16,7 +16,7 @@ from waypost.exports import markdown, mermaid
 from waypost.exports.plans import MissionPlan
 from waypost.formats import table
 from waypost.formats.markdown import escaping
-from waypost.mcp.desk import Desk
+from waypost.mcp.tools import ToolCaller
 from waypost.records.memory import Note
 from waypost.records.plan import Criterion, Mission, Task
 from waypost.store import journal
@@ -208,7 +208,7 @@ def test_standard_output_has_the_files_bytes_and_mcp_only_reads(backup, busy, pr
     busy.export(output=str(backup))
     done = subprocess.run(["waypost", "export"], cwd=project.root, capture_output=True, check=True)
     assert done.stdout == backup.read_bytes()
-    desk = Desk(str(project.root), actor="agent")
+    desk = ToolCaller(str(project.root), actor="agent")
     graph = desk.answer("export", {"format": "MMD"}, "", print)
     assert graph.text == busy.export(format="mermaid")["content"]
     assert "not_by_mcp" in desk.answer("export", {"output": "x"}, "", print).text

@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HANG, HONEST, add_tasks, hanging, scripted, wait_until
 
-from waypost.cli.watching import _one_at_a_time
+from waypost.cli.app import _one_at_a_time
 from waypost.memory import runs
 from waypost.plan import missions
 from waypost.records.plan import Task

@@ -13,7 +13,7 @@ from support.postgres_server import PASSWORD, sql
 from support.stores import add, holders, ids, with_mounts
 
 from waypost import WaypostError
-from waypost.operations.operation import Operation, execute
+from waypost.commands.base import Command, execute
 from waypost.records.memory import Note
 from waypost.store.postgres import connection, database
 from waypost.store.workspace import Workspace
@@ -78,7 +78,7 @@ def test_a_missed_beat_does_not_use_up_the_commands_patience(remote, relay):
 
 
 def test_a_command_that_fails_after_its_write_does_not_deny_it(wp, remote, relay):
-    class AddAndLook(Operation):
+    class AddAndLook(Command):
         def run(self, ws):
             with ws.transaction():
                 ws.store.add(Note(text="Kept"))

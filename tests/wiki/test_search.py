@@ -112,7 +112,7 @@ def test_a_common_word_buries_nothing_and_every_match_can_be_reached(project, wp
 
 
 def test_counting_stops_but_paging_and_ranking_do_not(project, wp, monkeypatch):
-    for module in ("store.search", "operations.searching"):
+    for module in ("store.search", "commands.search"):
         monkeypatch.setattr(f"waypost.{module}.COUNTED", 30)
     best, weaker = note(wp, "alpha zebra zebra"), note(wp, "alpha zebra among many other words")
     add_notes(project, [Note(text="alpha") for _ in range(48)])

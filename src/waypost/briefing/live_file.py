@@ -81,7 +81,6 @@ def is_stashed(paths: Paths, name: str, stash: str = "refs/stash") -> bool:
 
 
 def is_tracked(paths: Paths) -> bool:
-
     return paths.is_exposed and git_tracks(paths.home, "live.md")
 
 

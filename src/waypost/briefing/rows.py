@@ -1,7 +1,7 @@
 """One line for each kind of record, with whatever should make a reader careful of it."""
 
 from waypost.memory import invalidation
-from waypost.records.base import Record
+from waypost.records.base import Record, kind_of
 from waypost.records.memory import Note
 from waypost.store.workspace import Workspace
 from waypost.util.text import block, line
@@ -12,10 +12,6 @@ _NOTE_LABELS = {
     "proposal": "proposal, not in force",
     "answered": "question, answered",
 }
-
-
-def kind_of(record: Record) -> str:
-    return record.kind if isinstance(record, Note) else record.KIND
 
 
 def warning(ws: Workspace, record: Record) -> str:

@@ -10,7 +10,7 @@ def main() -> None:
     gc.disable()
     if _is_hook(sys.argv[1:]):
         _hook()
-    from waypost.cli.session import run
+    from waypost.cli.app import run
 
     code = run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):

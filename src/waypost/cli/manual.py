@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from inspect import cleandoc
 from textwrap import fill
 
-from waypost import operations
+from waypost import commands
 from waypost.cli.parser import GLOBAL_OPTIONS, Argument, arguments_of
+from waypost.commands.base import load_command
 
 _EXAMPLES = """\
 Examples:
@@ -23,7 +24,7 @@ Examples:
 
 
 def _description(name: str) -> str:
-    return cleandoc(operations.load(name).__doc__ or "")
+    return cleandoc(load_command(name).__doc__ or "")
 
 
 def _summary(name: str) -> str:
@@ -35,16 +36,16 @@ def _rows(names: list[str]) -> str:
 
 
 def overview(group: str) -> str:
-    names = list(operations.TABLE)
+    names = list(commands.TABLE)
     if group:
         members = [name for name in names if name.startswith(f"{group} ")]
         return f"{_rows(members)}\n\nFor one of them: waypost {members[0]} --help"
     return "\n\n".join(
         [
             "Waypost keeps a long agent job on course until it is proven done.",
-            f"Everyday commands:\n{_rows(names[: operations.EVERYDAY])}",
+            f"Everyday commands:\n{_rows(names[: commands.EVERYDAY])}",
             _EXAMPLES,
-            f"Further commands:\n{_rows(names[operations.EVERYDAY :])}",
+            f"Further commands:\n{_rows(names[commands.EVERYDAY :])}",
             f"Before or after any command:\n{_argument_rows(GLOBAL_OPTIONS)}",
             "For one command: waypost task add --help\nFor the version: waypost --version",
         ]
@@ -66,7 +67,7 @@ def command_help(name: str) -> str:
 def _arguments(name: str) -> list[Argument]:
     """What has to be given comes first, and paging last."""
     return sorted(
-        arguments_of(operations.load(name)),
+        arguments_of(load_command(name)),
         key=lambda one: (not one.positional, not one.required, one.name in ("limit", "offset")),
     )
 
@@ -88,14 +89,14 @@ def reference() -> str:
     lines = [
         "# Command reference",
         "",
-        "Generated from the operations table by `make docs`. Exit codes, JSON and the Python API",
+        "Generated from the table of commands by `make docs`. Exit codes, JSON and the Python API",
         "are in [scripting.md](scripting.md).",
         "",
         "| Before or after any command | |",
         "|---|---|",
         *map(_table_row, GLOBAL_OPTIONS),
     ]
-    for name in operations.TABLE:
+    for name in commands.TABLE:
         arguments = _arguments(name)
         lines += ["", f"## waypost {name}", "", _description(name)]
         lines += ["", "| Argument | |", "|---|---|"] * bool(arguments)

@@ -1,4 +1,4 @@
-"""From words to an operation and its arguments.
+"""From words to a command and its arguments.
 
 argparse would add a tenth to each command's time, and refuses a value that starts with a dash.
 """
@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from waypost import operations
-from waypost.operations.operation import Operation
+from waypost import commands
+from waypost.commands.base import Command, load_command
 from waypost.util.errors import Json, usage
 from waypost.util.text import line
 
@@ -47,7 +47,7 @@ GLOBAL_OPTIONS = (
 )
 
 
-def arguments_of(kind: type[Operation]) -> Iterator[Argument]:
+def arguments_of(kind: type[Command]) -> Iterator[Argument]:
     hints = {k: v for base in kind.__mro__[::-1] for k, v in _own_annotations(base).items()}
     names, defaults = kind.__struct_fields__, kind.__struct_defaults__
     padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
@@ -92,9 +92,9 @@ def split_command(argv: list[str]) -> tuple[str, list[str]]:
                 rest += [value] if (value := next(words, None)) is not None else []
             continue
         name = f"{name} {word}".strip()
-        if name in operations.TABLE:
+        if name in commands.TABLE:
             return name, [*rest, *words]
-        if not any(known.startswith(f"{name} ") for known in operations.TABLE):
+        if not any(known.startswith(f"{name} ") for known in commands.TABLE):
             raise _unknown(name)
     return name, rest
 
@@ -103,8 +103,8 @@ def _unknown(name: str) -> Exception:
     from difflib import get_close_matches
 
     verb = name.split()[-1]
-    same_verb = [known for known in operations.TABLE if known.endswith(f" {name}") or known == verb]
-    close = same_verb or get_close_matches(name, operations.TABLE, 1)
+    same_verb = [known for known in commands.TABLE if known.endswith(f" {name}") or known == verb]
+    close = same_verb or get_close_matches(name, commands.TABLE, 1)
     if name == "report":
         close = ["export --output report.html"]
     guess = f"Did you mean: waypost {close[0]}? " if close else ""
@@ -112,8 +112,8 @@ def _unknown(name: str) -> Exception:
 
 
 def parse(name: str, argv: list[str]) -> tuple[Json, Json]:
-    """The operation's arguments by name, and the global options by flag."""
-    kind = operations.load(name)
+    """The command's arguments by name, and the global options by flag."""
+    kind = load_command(name)
     arguments = list(arguments_of(kind))
     flags = {one.flag: one for one in (*arguments, *GLOBAL_OPTIONS) if not one.positional}
     flags |= {alias: one for one in arguments for alias in one.aliases}

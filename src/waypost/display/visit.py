@@ -7,11 +7,10 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from waypost.briefing.rows import kind_of
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
 from waypost.plan import leases, missions, progress
-from waypost.records.base import WORKSPACE, Record
+from waypost.records.base import WORKSPACE, Record, kind_of
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
@@ -36,7 +35,7 @@ class Card(Struct):
     record: Record
     name: str
     mission: str
-    """With the name, what an operation needs to find it."""
+    """With the name, what a command needs to find it."""
     kind: str
     title: str
     href: str

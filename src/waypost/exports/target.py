@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from waypost.store.paths import STATE, Paths
+from waypost.store.workspace import Workspace
 from waypost.util import files
 from waypost.util.errors import WaypostError
 
@@ -42,3 +43,30 @@ def write(path: str, chunks: Iterable[bytes]) -> None:
     except OSError as error:
         message = f"{path} cannot be written ({error.strerror}), and is as it was."
         raise WaypostError("io_error", message, "Check its folder's rights and room.") from None
+
+
+def check_report(ws: Workspace, name: str, start: str = "") -> str:
+    """The file itself, or nothing for standard output. A relative name is taken from ``start``."""
+    if name in ("", "-"):
+        return ""
+    path = os.path.join(start, name)
+    real = os.path.realpath(path)
+    if _is_beside_the_ledger(ws, real):
+        return real
+    try:
+        return check(ws.paths, path)
+    except WaypostError as error:
+        if error.code != "no_file":  # `write` makes the folder
+            raise
+        return real
+
+
+def _is_beside_the_ledger(ws: Workspace, path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_report = name.lower().endswith((".md", ".json")) and name.lower() != "live.md"
+    return is_report and folder == os.path.realpath(os.path.join(ws.root, STATE))
+
+
+def write_report(path: str, content: bytes) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    write(path, [content])

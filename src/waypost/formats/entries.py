@@ -12,7 +12,7 @@ _KINDS = {dict: "an object", list: "a list", bool: "true or false", type(None): 
 _LAST_MILLISECOND = 253_402_300_799_000
 
 
-def _kind_of(value: object) -> str:
+def kind_of(value: object) -> str:
     return _KINDS.get(type(value)) or line(json.dumps(value, ensure_ascii=False), 40)
 
 
@@ -22,7 +22,7 @@ class Entry:
     def __init__(self, value: object, place: str) -> None:
         self.place = place
         if not isinstance(value, dict):
-            raise self.fault(f"expected an object, found {_kind_of(value)}")
+            raise self.fault(f"expected an object, found {kind_of(value)}")
         self.written: dict[str, object] = value
         self._names: dict[str, str] = {}
         for name in value:
@@ -108,4 +108,4 @@ class Entry:
         return text
 
     def _wrong(self, name: str, wanted: str, value: object) -> WaypostError:
-        return self.fault(f"{self._names[name]} should be {wanted}, but is {_kind_of(value)}")
+        return self.fault(f"{self._names[name]} should be {wanted}, but is {kind_of(value)}")

@@ -1,7 +1,6 @@
 """Reaching a workspace's database from a hook, which cannot wait for it."""
 
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from waypost.hooks.deadline import deadline
@@ -36,8 +35,6 @@ def connect(store: "LocalStore") -> None:
     if isinstance(store, PostgresStore):
         store.retry_seconds = 0
         link = store.database.link
-        if sys.modules.get("typing_extensions", sys) is None:  # the hook's quick start hides it
-            del sys.modules["typing_extensions"]
         link.prepare()  # loading the driver is not the server's time
         with deadline(_PROBE_SECONDS, link.on_loss):
             store.database.run(lambda _: None)

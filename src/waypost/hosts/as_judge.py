@@ -5,21 +5,17 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from waypost import hosts
 from waypost.hosts import events
 from waypost.hosts.agent import Launch, Outcome, find_program
 from waypost.judge import settings
-from waypost.judge.backend import (
-    ALLOW_MORE_TIME,
-    Answer,
-    Backend,
-    JudgeFailed,
-    Transient,
-    refused,
-    stopped,
-)
+from waypost.judge.backend import ALLOW_MORE_TIME, Answer, JudgeFailed, Transient, refused, stopped
+from waypost.judge.verifier import CONCURRENCY, Verifier
+from waypost.store.workspace import Workspace
 from waypost.util import shell
 
 # Codex has no switch for all its tools. As settings, names that a version lacks are no error.
@@ -54,9 +50,18 @@ _OPENCODE_AGENT = {"judge": {"mode": "primary", "permission": {"*": "deny"}}}
 _OUTPUT_BYTES = 1_000_000
 
 
-def backend(name: str = "", model: str = "") -> Backend:
+@contextmanager
+def open_judge(
+    ws: Workspace,
+    name: str = "",
+    model: str = "",
+    repeats: int | None = None,
+    at_once: int = CONCURRENCY,
+    no_cache: bool = False,
+) -> Iterator[Verifier]:
     """The judge that these flags, or else the environment, ask for."""
-    return settings.backend(AgentJudge, name, model)
+    with closing(settings.backend(AgentJudge, name, model)) as backend:
+        yield Verifier(ws, backend, repeats, at_once, no_cache)
 
 
 class AgentJudge:

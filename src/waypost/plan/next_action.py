@@ -25,7 +25,6 @@ NO_MISSION = Action("start", "There is no mission yet.", 'waypost mission start 
 
 
 def choose(ws: Workspace, mission: Mission) -> Action:
-
     return _steered(ws, mission, _planned(ws, mission))
 
 

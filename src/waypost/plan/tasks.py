@@ -86,7 +86,6 @@ def might_close_cycle(new: Sequence[Task]) -> list[Task]:
 def _add_with_replacements(
     ws: Workspace, tasks: list[Task], fields: Sequence[TaskFields], resolve: Callable[[str], Task]
 ) -> None:
-
     for task, one in zip(tasks, fields, strict=True):
         if one.replaces:
             _inherit(ws, task, resolve(one.replaces))

@@ -203,6 +203,11 @@ class Record(Part, kw_only=True):
         return ""
 
 
+def kind_of(record: Record) -> str:
+    """A note goes by its sort, such as ``decision``."""
+    return str(getattr(record, "kind", record.KIND))
+
+
 def status_of(record: Record) -> str:
     """How it ceased to stand, else its own status, if its kind has one."""
     return record.void or str(getattr(record, "status", ""))

@@ -19,8 +19,15 @@ Scrutiny = Literal["low", "standard", "high"]
 Critique = Literal["", "due", "objected"]
 Policy = Literal["success", "budget-or-success"]
 
-Status = Literal["open", "active", "needs_review", "accepted", "rejected", "dropped"]
-STATUSES: tuple[Status, ...] = ("open", "active", "needs_review", "accepted", "rejected", "dropped")
+TaskStatus = Literal["open", "active", "needs_review", "accepted", "rejected", "dropped"]
+STATUSES: tuple[TaskStatus, ...] = (
+    "open",
+    "active",
+    "needs_review",
+    "accepted",
+    "rejected",
+    "dropped",
+)
 LANDING = "landing"
 DEFAULT_PRIORITY = 2
 DEFAULT_TIMEOUT = 600.0
@@ -186,7 +193,7 @@ class Task(Record, kw_only=True):
     TOGETHER = ("status", "lease", "acceptance")
     VOUCHED = ("requires", "submission")
 
-    status: Status = "open"
+    status: TaskStatus = "open"
     title: str = ""
     details: str = ""
     accept: list[str] = []

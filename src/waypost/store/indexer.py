@@ -194,7 +194,6 @@ class Indexer:
         self._fill()
 
     def _fill(self) -> None:
-
         assert self.index
         self.position.modified = os.stat(self._path).st_mtime_ns
         fill_index(self.index, self._unread())
@@ -219,7 +218,6 @@ class Indexer:
 
 
 def _lazy_apply(index: Index, events: Iterable[Event]) -> None:
-
     apply_events(index, events)
 
 

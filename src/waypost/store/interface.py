@@ -44,7 +44,7 @@ class Store(ABC):
         self.writes = 0
         """How many events have been drafted through this object."""
         self.typed: set[str] = set()
-        """The commands that the current operation was given. Any other that it writes is a copy."""
+        """The commands that the current command was given. Any other that it writes is a copy."""
         self._draft: Draft | None = None
 
     @abstractmethod

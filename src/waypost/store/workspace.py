@@ -43,7 +43,7 @@ class Workspace:
         self.loop_key = ""
         """The run of the loop that this process is, while it is one."""
         self.say: Callable[[str], None] = lambda _: None
-        """Where a long operation reports its progress."""
+        """Where a long command reports its progress."""
         self.show_progress: Callable[[int, int], None] = lambda done, total: None
         """Where an import or a judge reports how much of its work is done."""
         self.heartbeat: Callable[[str], None] | None = None
@@ -98,7 +98,6 @@ class Workspace:
         return not record.outside and (not record.clone or record.clone == self._identity())
 
     def _identity(self) -> str:
-
         return clone_id(self.paths)
 
     def transaction(self) -> AbstractContextManager[None]:

@@ -1,1 +1,1 @@
-"""The dashboard's server. It shows records and calls operations, and holds no rules."""
+"""The dashboard's server. It shows records and calls commands, and holds no rules."""

@@ -1,13 +1,12 @@
-"""The forms, each of which is an operation of the table."""
+"""The forms, each of which is a command of the table."""
 
 from collections.abc import Mapping
 
-from waypost import operations
-from waypost.operations.operation import build, execute
+from waypost.commands.base import build, execute, load_command
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, usage
 
-# The operation, the argument that takes the typed text, and the arguments that are fixed.
+# The command, the argument that takes the typed text, and the arguments that are fixed.
 _FORMS: dict[str, tuple[str, str, Json]] = {
     "steer": ("steer", "text", {}),
     "pause": ("steer", "", {"text": "PAUSE"}),
@@ -23,7 +22,7 @@ _FORMS: dict[str, tuple[str, str, Json]] = {
 
 
 def carry_out(ws: Workspace, form: Mapping[str, str]) -> str:
-    """Returns the operation's reply."""
+    """Returns the command's reply."""
     if form.get("do") not in _FORMS:
         raise usage("The dashboard has no such action.", f"It has: {', '.join(_FORMS)}.")
     name, typed, fixed = _FORMS[form["do"]]
@@ -34,4 +33,4 @@ def carry_out(ws: Workspace, form: Mapping[str, str]) -> str:
         arguments["id"] = form.get("id", "")
     ws.mission_name = form.get("mission", "")
     # An agent may be working under the user's own name, and its steering must still reach it.
-    return execute(build(operations.load(name), arguments), ws, deliver=False).text
+    return execute(build(load_command(name), arguments), ws, deliver=False).text

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from waypost.commands.base import as_error
 from waypost.display import overview, rendering, runs
 from waypost.display.visit import Page, Visit
-from waypost.operations.operation import as_error
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import inert, random_hex

@@ -44,7 +44,6 @@ class PostgresStore(CloneStore):
         return self.paths.has_state()
 
     def begin(self, first_line: bytes) -> bool:
-
         return create(self, first_line)
 
     def refresh(self) -> None:

@@ -1,9 +1,9 @@
 """The briefing, exactly as the next agent will get it."""
 
 from waypost.briefing.resume import DEFAULT_BUDGET
+from waypost.commands.status import Resume
 from waypost.display.visit import Page, Visit
 from waypost.memory import inbox
-from waypost.operations.overview import Resume
 from waypost.store.workspace import Workspace
 from waypost.util.text import size
 

@@ -1,10 +1,9 @@
 """What is known, what it rests on, and what a correction has put in doubt."""
 
+from waypost.commands.base import Paged, across, find_any
 from waypost.display import graphs
 from waypost.display.visit import PAGE_SIZE, Page, Visit
 from waypost.memory import invalidation
-from waypost.operations.finding import across, find_any
-from waypost.operations.operation import Paged
 from waypost.records.base import DISCREDITED, SUSPECT, Record
 from waypost.util.errors import usage
 

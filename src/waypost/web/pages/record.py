@@ -1,11 +1,11 @@
 """One record: a task or run in its own way, and any other kind by its fields."""
 
+from waypost.commands.base import find_any
+from waypost.commands.show import view_of
 from waypost.display import logs, overview, runs
 from waypost.display.visit import Card, Page, Visit
 from waypost.memory import invalidation
 from waypost.memory.runs import spent_on
-from waypost.operations.finding import find_any
-from waypost.operations.lookup import view_of
 from waypost.plan import acceptance
 from waypost.records.base import RESTS_ON, Record
 from waypost.records.memory import Note

@@ -1,7 +1,7 @@
 """Searching the records and the wiki."""
 
+from waypost.commands.search import kinds_named, page_view
 from waypost.display.visit import PAGE_SIZE, Page, Visit
-from waypost.operations.searching import kinds_named, page_view
 from waypost.store.search import COUNTED
 from waypost.wiki import page as pages
 from waypost.wiki import search as searching

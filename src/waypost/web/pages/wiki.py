@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from waypost.commands.search import page_view
 from waypost.display import rendering
 from waypost.display.visit import PAGE_SIZE, Page, Visit
-from waypost.operations.searching import page_view
 from waypost.util.errors import WaypostError
 from waypost.util.masking import mask
 from waypost.web import markdown

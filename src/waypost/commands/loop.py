@@ -1,0 +1,265 @@
+"""Running the loop, and the demo of it."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from waypost import hosts
+from waypost.briefing import status_page
+from waypost.commands.base import PROTECT, Command, Reply, doc
+from waypost.commands.missions import account, report_on
+from waypost.hosts.role_cards import Preset
+from waypost.loop import demo, finish, startup
+from waypost.loop.job import DEFAULT_ATTEMPTS, Job, OpenJudge, Options
+from waypost.loop.limits import EXIT_CODES, Budget
+from waypost.loop.repo.remote import without_credentials
+from waypost.loop.repo.repository import describe
+from waypost.loop.runner import Runner
+from waypost.plan import needs, steering
+from waypost.records.plan import Mission
+from waypost.reports import summary
+from waypost.reports.notify import Notifier
+from waypost.store.workspace import Workspace
+from waypost.util import globs
+from waypost.util.errors import WaypostError, usage
+from waypost.util.masking import mask
+from waypost.util.text import duration, fenced, parse_duration, plural
+
+Agent = Annotated[
+    str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")
+]
+AgentCmd = Annotated[str | None, doc("Instead, any command that reads a prompt on stdin.", "CMD")]
+Model = Annotated[list[str], doc("The agent's model, for all roles or for one.", "[ROLE=]NAME")]
+AgentArg = Annotated[list[str], doc("One more argument for the agent.", "[ROLE=]ARG")]
+MaxCost = Annotated[float | None, doc("Start no run once this much is spent.", "USD")]
+RunTimeout = Annotated[str, doc("The time limit of each run, and of git's hooks.", "TIME")]
+AllowCommit = Annotated[
+    list[str],
+    doc("Commit these files, although they look secret, are large or were ignored.", "GLOB"),
+]
+AllowDirty = Annotated[bool, doc("Start despite your uncommitted changes, and leave them.")]
+
+_HEADLINES = {
+    "completed": "Mission complete",
+    "waiting": "Waiting for a person",
+    "asleep": "Nothing is due yet",
+    "budget_spent": "Budget spent",
+    "stalled": "Stalled",
+    "agent_unusable": "The agent cannot run",
+    "interrupted": "Interrupted",
+}
+_NOT_REPEATED = ("goal", "check", "protect", "webhook")
+
+_DATABASE_RETRY_SECONDS = 15 * 60.0
+_REASON_KEPT = 2_000
+
+
+def allowed_patterns(ws: Workspace, patterns: list[str]) -> list[str]:
+    return [globs.normalise(text, ws.root, "--allow-commit", in_a_list=True) for text in patterns]
+
+
+class Loop(Command, kw_only=True):
+    """Drive an agent until the mission is proven complete. The same command carries on."""
+
+    POSITIONAL = ("goal",)
+    STATE = "optional"
+    ROLES = ()
+    DELIVERS = False
+
+    goal: Annotated[str, doc("What you want done. Default: the current mission.", "GOAL")] = ""
+    agent: Agent = None
+    agent_cmd: AgentCmd = None
+    model: Model = []
+    agent_arg: AgentArg = []
+    browser: Annotated[bool, doc("Give workers and reviewers a browser tool.")] = False
+    workers: Annotated[
+        int, doc("Work on so many tasks at once, in git worktrees.", "N", least=1)
+    ] = 1
+    remote: Annotated[
+        str | None,
+        doc("Share the work with other machines, by pushing to this git remote.", "NAME"),
+    ] = None
+    once: Annotated[bool, doc("Do what is due, and end rather than sleep. For cron.")] = False
+    check: Annotated[list[str], doc("A command that must pass at the end.", "CMD")] = []
+    protect: Annotated[list[str], doc(PROTECT, "GLOB")] = []
+    max_runs: Annotated[
+        int | None, doc("Stop after so many runs. Default: 20, and 4 more a task.", "N")
+    ] = None
+    max_hours: Annotated[
+        float | None, doc("Stop after so long. Default: 12, or 0.5 a task if more.", "H")
+    ] = None
+    max_cost: MaxCost = None
+    run_timeout: RunTimeout = "1h"
+    max_attempts: Annotated[int, doc("Reject a task after so many failed runs.", "N", least=1)] = (
+        DEFAULT_ATTEMPTS
+    )
+    can: Annotated[list[str] | None, doc("A capability of the agent. Default: all.", "CAP")] = None
+    allow_dirty: AllowDirty = False
+    allow_commit: AllowCommit = []
+    no_commit: Annotated[bool, doc("Never commit or restore files.")] = False
+    preset: Annotated[Preset, doc("How much the role cards say.")] = "full"
+    notify: Annotated[str | None, doc("Run this when the loop ends or needs you.", "CMD")] = None
+    webhook: Annotated[
+        str | None, doc("POST the same news here. Default: WAYPOST_WEBHOOK.", "URL")
+    ] = None
+
+    def run(self, ws: Workspace) -> Reply:
+        usual, ws.store.retry_seconds = ws.store.retry_seconds, _DATABASE_RETRY_SECONDS
+        try:
+            with Notifier(ws, self.notify, self.webhook) as notifier:
+                return self._drive(ws, notifier)
+        finally:
+            ws.store.retry_seconds = usual
+
+    def _drive(self, ws: Workspace, notifier: Notifier) -> Reply:
+        if self.remote is not None and (self.no_commit or self.allow_dirty):
+            fix = "Commit or stash your changes, and leave out --no-commit and --allow-dirty."
+            raise usage("With --remote, what is checked must be what is pushed.", fix)
+        run_seconds = parse_duration(self.run_timeout, "--run-timeout")
+        budget = Budget(self.max_runs, self.max_hours, run_seconds, self.max_cost)
+        try:
+            tuning = hosts.Tuning(self.model, self.agent_arg, self.browser)
+            agent = hosts.choose(self.agent, self.agent_cmd, tuning)
+            if self.browser:  # find out now that there is none, and not after the planning
+                agent.command(hosts.Launch("worker", ws.root, ws.paths.local))
+        except hosts.AgentUnusable as error:
+            error.hint += " To continue, run the same command again."
+            raise
+        judge = _judge(ws)
+        options = Options(
+            commits=not self.no_commit,
+            allow_dirty=self.allow_dirty,
+            allow_commit=allowed_patterns(ws, self.allow_commit),
+            max_attempts=self.max_attempts,
+            can=self.can,
+            preset=self.preset,
+            workers=self.workers,
+            once=self.once,
+            remote=self.remote or "",
+        )
+        terms = (self.goal, self.check, self.protect)
+        with startup.prepared(ws, *terms, options.commits, self.remote) as mission:
+            return self._work_on(Job(ws, mission, agent, budget, options, judge), notifier)
+
+    def _work_on(self, job: Job, notifier: Notifier) -> Reply:
+        ws, mission, budget = job.ws, job.mission, job.budget
+        since = summary.mark(ws)
+        stop = Runner(job).run()
+        ending, reason = stop.ending, stop.reason
+        command = None if ending == "completed" else self._command(ws, mission)
+        if command and not (ending == "waiting" and _is_explained(ws, mission)):
+            with suppress(WaypostError):  # the reply says it all the same
+                needs.record_stop(
+                    ws, mission, since, needs.Stopped(ending, reason[:_REASON_KEPT], command)
+                )
+        status_page.refresh(ws, mission)
+        if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
+            report_on(ws, after)
+        if budget.runs or ws.reread(mission).status != mission.status:
+            finish.share_records(job, stop)
+        data, rows = account(ws, ws.reread(mission))
+        story = summary.Summary(ws, mission, since, budget.runs)
+        cost = f", {story.spent.price()}" if budget.runs else ""
+        spent = f"{plural(budget.runs, 'run')}, {duration(budget.elapsed)}{cost}"
+        rows = [f"{_HEADLINES[ending]} ({spent}). {reason}".strip(), *rows, *story.rows(reason)]
+        if left_out := job.repo.policy.left_out:
+            rows.append(f"Not committed: {describe(left_out)}.")
+        notifier.ended(ws.reread(mission), ending, reason, "\n".join(rows))
+        if command and self.webhook:
+            rows.append("Add your --webhook to the command below: its URL is never printed.")
+        if command and self.remote and without_credentials(self.remote) != self.remote:
+            rows.append(
+                "Add the remote's credentials to the command below: they are never printed."
+            )
+        rows.append(f"To continue: {command}" if command else "See it: waypost status")
+        data |= {"ending": ending, "reason": reason, "seconds": round(budget.elapsed, 3)}
+        data |= story.view()
+        data["left_out"] = [{"path": path, "reason": why} for path, why in left_out.items()]
+        return Reply({**data, "continue": command}, "\n".join(rows), EXIT_CODES[ending])
+
+    def _command(self, ws: Workspace, mission: Mission) -> str:
+        words = ["waypost", "loop", "--mission", mission.id]
+        if Path.cwd() != Path(ws.root):
+            words += ["--root", ws.root]
+        for name in self.__struct_fields__:
+            value = getattr(self, name)
+            if name == "remote" and value:
+                value = without_credentials(value)
+            if name not in _NOT_REPEATED and value != getattr(Loop(), name):
+                for one in value if isinstance(value, list) else [value]:
+                    words += _flag(f"--{name.replace('_', '-')}", one)
+        return mask(shlex.join(words))
+
+
+def _is_explained(ws: Workspace, mission: Mission) -> bool:
+    """Whether ``status`` shows, as it is, what a waiting loop waits for."""
+    return any(needs.counts(ws, mission.key).values()) or steering.work_state(ws) != "running"
+
+
+def _judge(ws: Workspace) -> OpenJudge | None:
+    """A judge that is set up wrongly is refused now, and not in the middle of the night."""
+    if not any(os.environ.get(f"WAYPOST_JUDGE{end}", "").strip() for end in ("", "_URL")):
+        return None
+    from waypost.hosts.as_judge import open_judge
+
+    with open_judge(ws) as judge:
+        ws.say(f"Judge: {judge.name}. Its scores are advice.")
+    return open_judge
+
+
+def _flag(name: str, value: object) -> list[str]:
+    if value is True:
+        return [name]
+    return [f"{name}={value}"] if str(value).startswith("-") else [name, str(value)]
+
+
+class Demo(Command, kw_only=True):
+    """Watch the real loop drive a scripted agent in a scratch repository. It needs no key."""
+
+    STATE = "unused"
+
+    dir: Annotated[str, doc("An empty folder to work in. Default: a temporary one.", "DIR")] = ""
+
+    def run(self, ws: Workspace) -> Reply:
+        folder = _run_demo(self.dir, ws.say)
+        text = f"\nLook around: waypost --root {shlex.quote(folder)} serve"
+        return Reply({"root": folder, "status": "completed"}, text)
+
+
+def _run_demo(folder: str, say: Callable[[str], None]) -> str:
+    """Returns the folder, which is kept so that one can look around in it."""
+    if folder and os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise usage(f"{folder} is not an empty folder.", "Name a new one, or leave --dir out.")
+    folder = os.path.realpath(folder or tempfile.mkdtemp(prefix="waypost-demo-"))
+    os.makedirs(folder, exist_ok=True)
+    # The viewer's own git hooks, signing key and missions must play no part.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "WAYPOST_"))}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    python = [sys.executable, "-P", "-m"]
+    agent = "exec " + shlex.join([*python, demo.__name__])
+
+    def show(*command: str) -> None:
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            for row in process.stdout or ():
+                say(row.decode(errors="replace").rstrip("\n"))
+        if process.returncode:
+            message = f"The demo failed, with exit {process.returncode} from:\n"
+            raise WaypostError(
+                "demo_failed", message + fenced(shlex.join(command)), f"See {folder}"
+            )
+
+    say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
+    say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
+    show("git", "init", "--quiet", "--initial-branch=main")
+    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent)
+    say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
+    show(sys.executable, *demo.TRY_IT)
+    return folder
