@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waypost import WaypostError
-from waypost.briefing.layout import Item, Section, fit
+from waypost.briefing.sections import Item, Section, fit
 
 
 def headings(text):

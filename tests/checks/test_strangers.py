@@ -12,8 +12,8 @@ from support.clones import clone, publish
 from support.scripted_agent import add_tasks, calls, scripted
 
 from waypost import WaypostError
-from waypost.briefing import audit_report, resume
-from waypost.briefing.ledger import Ledger
+from waypost.briefing.ledger import Ledger, audit_page
+from waypost.briefing.resume import briefing
 from waypost.plan import missions, reminders
 from waypost.records.base import DERIVED
 from waypost.records.memory import Claim
@@ -209,9 +209,9 @@ def test_no_field_of_a_record_can_forge_a_section(folder, begun):
                 if msgspec.convert(msgspec.to_builtins(crafted), type(crafted)).is_sound():
                     ws.store.save(crafted, "crafted")
                     mission = missions.current(ws)
-                    pages.append(resume.briefing(ws, mission)[0])
+                    pages.append(briefing(ws, mission)[0])
                     pages.append(Ledger(ws, mission, 0).render("Status"))
-                    pages.append(audit_report.render(ws, mission, []))
+                    pages.append(audit_page(ws, mission, []))
                 raise Undone
     assert sum("Forged" in page for page in pages) > 20
     assert not [page for page in pages if "\n## forged" in page.lower()]

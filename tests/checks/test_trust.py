@@ -11,7 +11,7 @@ from support.clones import clone, exchange, publish, pull, state
 from support.scripted_agent import add_tasks, calls, scripted
 
 from waypost import WaypostError
-from waypost.briefing import untrusted
+from waypost.briefing.resume import find_untrusted, grant_trust
 from waypost.checks.fingerprint import Tree
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
@@ -166,11 +166,11 @@ def test_only_what_was_shown_is_trusted(project, wp):
     add_tasks(wp, "a")
     other = cloned(project)
     ws = Workspace.open(str(other.root))
-    shown = untrusted.find(ws)
+    shown = find_untrusted(ws)
     wp.task_edit(id="a", check=MARK)
     publish(project)
     pull(other, project)
-    untrusted.grant(ws, shown)
+    grant_trust(ws, shown)
     assert waiting(other.api()) == [MARK]
 
 

@@ -19,7 +19,7 @@ from waypost import Waypost, WaypostError
 from waypost.cli import parser
 from waypost.commands import TABLE
 from waypost.commands.base import load_command
-from waypost.hosts import role_cards
+from waypost.hosts.cards import ROLE_CARDS
 from waypost.mcp import server
 from waypost.mcp.tools import offered_tools
 from waypost.web.app import PAGES
@@ -46,7 +46,7 @@ def served():
     yield "mcp tools", [tool.name for tool in offered_tools(False)]
     yield "mcp --tools all", [tool.name for tool in offered_tools(True)]
     yield "mcp resources", [server.BRIEFING]
-    yield "mcp prompts", role_cards.NAMES
+    yield "mcp prompts", ROLE_CARDS
     yield "dashboard", [f"/{name}" for name in PAGES]
 
 

@@ -10,15 +10,18 @@ import tomllib
 import pytest
 
 from waypost.cli import parser
-from waypost.hosts import role_cards, skill, subagents
+from waypost.hosts.cards import (
+    PRESETS,
+    ROLE_CARDS,
+    SKILL_NAME,
+    role_card,
+    skill_files,
+    subagent_files,
+)
 from waypost.util.errors import WaypostError
 
-PAGES = skill.files()
-CARDS = {
-    f"{name}/{one}": role_cards.card(name, one)
-    for name in role_cards.NAMES
-    for one in role_cards.PRESETS
-}
+PAGES = skill_files()
+CARDS = {f"{name}/{one}": role_card(name, one) for name in ROLE_CARDS for one in PRESETS}
 HOSTS = ["claude", "codex", "gemini", "opencode"]
 BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.M | re.S)
 
@@ -47,9 +50,9 @@ def front_matter(text):
 
 def subagent(host, role):
     if host == "codex":
-        fields = tomllib.loads(subagents.files(host)[f"agents/waypost-{role}.toml"])
+        fields = tomllib.loads(subagent_files(host)[f"agents/waypost-{role}.toml"])
         return fields, fields["developer_instructions"]
-    fields, body = front_matter(subagents.files(host)[f"agents/waypost-{role}.md"])
+    fields, body = front_matter(subagent_files(host)[f"agents/waypost-{role}.md"])
     return {key: json.loads(value) for key, value in fields.items()}, body
 
 
@@ -78,8 +81,8 @@ def test_the_commands_in_prose_parse(name):
 def test_the_front_matter_follows_the_specification():
     fields, _ = front_matter(PAGES["SKILL.md"])
     assert fields.keys() == {"name", "description"}
-    assert fields["name"] == skill.NAME
-    assert re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", skill.NAME) and len(skill.NAME) <= 64
+    assert fields["name"] == SKILL_NAME
+    assert re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", SKILL_NAME) and len(SKILL_NAME) <= 64
     assert 0 < len(fields["description"]) <= 1024
     assert not re.search(r": | #", fields["description"]), "YAML would need quotes"
 
@@ -100,9 +103,9 @@ def test_every_link_leads_to_a_page_and_every_reference_is_offered():
     assert set().union(*links.values()) <= PAGES.keys()
 
 
-@pytest.mark.parametrize("name", role_cards.NAMES)
+@pytest.mark.parametrize("name", ROLE_CARDS)
 def test_a_minimal_card_is_under_half_of_the_full_one(name):
-    full, minimal = role_cards.card(name, "full"), role_cards.card(name, "minimal")
+    full, minimal = role_card(name, "full"), role_card(name, "minimal")
     assert full.splitlines()[0] == minimal.splitlines()[0] == f"# Role: {name.replace('-', ' ')}"
     assert len(minimal) < len(full) / 2
     # Scripted agents look for these in the briefing that follows the card.
@@ -112,16 +115,16 @@ def test_a_minimal_card_is_under_half_of_the_full_one(name):
 @pytest.mark.parametrize(("name", "preset"), [("cook", "full"), ("worker", "tiny")])
 def test_an_unknown_card_is_refused(name, preset):
     with pytest.raises(WaypostError, match="There is no"):
-        role_cards.card(name, preset)
+        role_card(name, preset)
 
 
-@pytest.mark.parametrize("preset", role_cards.PRESETS)
+@pytest.mark.parametrize("preset", PRESETS)
 def test_the_loop_gives_the_chosen_preset(project, tmp_path, preset):
     seen = tmp_path / "prompt"
     agent = f"cat > {shlex.quote(str(seen))}"
     flags = ["--agent-cmd", agent, "--max-runs", 1, "--preset", preset]
     done = project.cli("loop", "Greet", *flags, code=4)
-    assert seen.read_text(encoding="utf-8").startswith(role_cards.card("planner", preset))
+    assert seen.read_text(encoding="utf-8").startswith(role_card("planner", preset))
     assert ("--preset minimal" in done.stdout) == (preset == "minimal")
 
 
@@ -142,4 +145,4 @@ def test_a_reviewer_has_no_tool_to_edit_or_delegate():
 
 
 def test_a_host_with_no_known_format_gets_no_subagents():
-    assert subagents.files("cursor") == {}
+    assert subagent_files("cursor") == {}

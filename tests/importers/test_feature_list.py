@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waypost.formats.checking import check
-from waypost.formats.plan import Item, Plan
-from waypost.formats.readers.feature_list import parse
+from waypost.importers.json_lists import parse_feature_list
+from waypost.importers.model import Item, Plan
+from waypost.importers.registry import check_plan
 from waypost.util.errors import WaypostError
 from waypost.util.text import is_id
 
@@ -18,7 +18,9 @@ LOGOUT = {"description": "Log out", "passes": False}
 
 def read(*entries):
     """A plan of entries that each get a title and a state, unless they bring their own."""
-    return parse([{"title": f"Do {n}", "passes": False} | e for n, e in enumerate(entries)], "f")
+    return parse_feature_list(
+        [{"title": f"Do {n}", "passes": False} | e for n, e in enumerate(entries)], "f"
+    )
 
 
 def column(plan, field):
@@ -34,7 +36,7 @@ def test_the_reference_shape():
     before = copy.deepcopy(data)
     steps, extra = ["Open it", "rm -r build"], {"category": "style"}
     item = Item("Log in#1", "", "Log in", "", steps, [], None, "done", "", extra)
-    assert parse(data, "f") == Plan("feature_list", "", [item], source="f")
+    assert parse_feature_list(data, "f") == Plan("feature_list", "", [item], source="f")
     assert data == before
 
 
@@ -54,7 +56,7 @@ def test_the_reference_shape():
     ],
 )
 def test_containers(data):
-    plan = parse(data, "f")
+    plan = parse_feature_list(data, "f")
     assert column(plan, "title") == ["Log in", "Log out"]
     assert column(plan, "state") == ["done", "open"]
     assert plan.warnings == []
@@ -72,18 +74,18 @@ def test_containers(data):
     ],
 )
 def test_groups_become_categories(data):
-    plan = parse(data, "f")
+    plan = parse_feature_list(data, "f")
     assert column(plan, "title") == ["Log in", "Log out"]
     assert column(plan, "extra") == [{"category": "auth"}, {"category": "ui"}]
 
 
 @pytest.mark.parametrize("data", [[], {"features": []}, {"project": "Shop", "features": {}}])
 def test_an_empty_list_is_a_plan(data):
-    assert parse(data, "f").items == []
+    assert parse_feature_list(data, "f").items == []
 
 
 def test_work_that_is_not_imported_is_reported_and_kept():
-    plan = parse({"features": [LOGIN | {"subtasks": [LOGOUT]}], "bugs": [LOGOUT]}, "f")
+    plan = parse_feature_list({"features": [LOGIN | {"subtasks": [LOGOUT]}], "bugs": [LOGOUT]}, "f")
     assert plan.extra == {"bugs": [LOGOUT]}
     assert column(plan, "extra") == [{"subtasks": [LOGOUT]}]
     assert "bugs" in warned(plan)
@@ -99,13 +101,13 @@ def test_work_that_is_not_imported_is_reported_and_kept():
     ],
 )
 def test_the_goal_comes_from_the_metadata(metadata, goal):
-    plan = parse({**metadata, "features": [LOGIN]}, "f")
+    plan = parse_feature_list({**metadata, "features": [LOGIN]}, "f")
     assert (plan.goal, plan.extra) == (goal, metadata)
 
 
 def test_a_long_goal_is_cut_and_kept_whole_as_text():
-    plan = parse({"goal": "x" * 5_000, "features": [LOGIN]}, "f")
-    check(plan)
+    plan = parse_feature_list({"goal": "x" * 5_000, "features": [LOGIN]}, "f")
+    check_plan(plan)
     assert (plan.goal, list(plan.texts.values())) == ("x" * 3_997 + "…", ["x" * 5_000])
     assert len(plan.warnings) == 1
 
@@ -147,7 +149,7 @@ def test_titles_details_and_criteria():
     ],
 )
 def test_states(fields, state, blocked, warning):
-    plan = parse([{"title": "Log in", **fields}], "f")
+    plan = parse_feature_list([{"title": "Log in", **fields}], "f")
     (item,) = plan.items
     assert (item.state, bool(item.blocked)) == (state, bool(blocked))
     assert blocked in item.blocked
@@ -164,10 +166,12 @@ def test_ids_become_unique_aliases():
 
 def test_identities_survive_edits_and_reordering():
     entries = [LOGIN, LOGOUT, {"id": 1, "name": "A a"}, {"id": 1, "name": "B b"}]
-    before = parse(entries, "f")
-    after = parse([{"name": "New"}, *(entry | {"passes": True} for entry in entries[::-1])], "f")
+    before = parse_feature_list(entries, "f")
+    after = parse_feature_list(
+        [{"name": "New"}, *(entry | {"passes": True} for entry in entries[::-1])], "f"
+    )
     assert column(after, "identity")[:0:-1] == column(before, "identity")
-    assert column(parse([LOGIN, LOGIN], "f"), "identity") == ["Log in#1", "Log in#2"]
+    assert column(parse_feature_list([LOGIN, LOGIN], "f"), "identity") == ["Log in#1", "Log in#2"]
 
 
 @pytest.mark.parametrize("value", [[1, "F2"], "1, f2", ["#1", "Do 1"], [{"id": 1}, "slug", 1]])
@@ -223,7 +227,7 @@ def test_priorities(written, priorities, warning):
 )
 def test_refusals_name_the_file_and_the_cause(data, cause):
     with pytest.raises(WaypostError) as caught:
-        check(parse(data, "plan.json"))
+        check_plan(parse_feature_list(data, "plan.json"))
     assert caught.value.message.startswith("plan.json")
     assert cause in caught.value.message
     assert caught.value.hint
@@ -254,7 +258,7 @@ VALUES = st.recursive(
 @given(VALUES | st.lists(st.dictionaries(KEYS, VALUES).map(lambda more: LOGIN | more), max_size=3))
 def test_any_json_gives_a_sound_plan_or_a_refusal(data):
     try:
-        plan = parse(data, "f")
+        plan = parse_feature_list(data, "f")
     except WaypostError as error:
         assert error.hint
         return

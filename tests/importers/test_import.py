@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from waypost import WaypostError
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 
 FEATURES = [
     {
@@ -233,7 +233,7 @@ def test_a_dead_link_or_a_folder_with_a_plan_s_name_is_passed_over(folder):
     write(folder, FEATURES)
     folder.write("tasks.json/x")
     (folder.root / "plan.md").symlink_to("nowhere")
-    plans, skipped = table.read(str(folder.root))
+    plans, skipped = read_plans(str(folder.root))
     assert (len(plans), len(skipped)) == (1, 2)
 
 
@@ -248,7 +248,7 @@ def test_a_dead_link_or_a_folder_with_a_plan_s_name_is_passed_over(folder):
 def test_a_link_beside_a_plan_brings_no_private_file_in(folder, name, text, link):
     folder.write(name, text)
     (folder.root / link).symlink_to(folder.write("diary", "- zebra"))
-    (plan,), _ = table.read(str(folder.root))
+    (plan,), _ = read_plans(str(folder.root))
     assert "zebra" not in repr(plan)
     assert any("links are not followed" in warning for warning in plan.warnings)
 
@@ -269,7 +269,7 @@ EXPORTED = "<!-- waypost export 1 -->\n# Mission `m`\n"
 )
 def test_the_limits_hold_for_every_part_of_a_plan(folder, text, code):
     with pytest.raises(WaypostError, match=r"plan\.md") as caught:
-        table.read(str(folder.write("plan.md", f"{text}\n## Tasks\n- [ ] Go on")))
+        read_plans(str(folder.write("plan.md", f"{text}\n## Tasks\n- [ ] Go on")))
     assert caught.value.code == code
 
 

@@ -7,7 +7,7 @@ import pytest
 from support.damage import damaged
 
 from waypost import WaypostError
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 from waypost.memory import evidence
 
 LIVE = """# Live Control
@@ -108,7 +108,7 @@ def save(folder, state=STATE, encode=str.encode, rename=str):
 
 
 def read(path):
-    return table.read(path)[0][0]
+    return read_plans(path)[0][0]
 
 
 def by_id(plan):

@@ -8,7 +8,7 @@ import pytest
 from support.damage import damaged
 
 from waypost import WaypostError
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 
 
 def task(name, status="open", **more):
@@ -131,7 +131,7 @@ def test_a_second_import_brings_changes_and_keeps_progress(folder, api):
 
 def test_a_status_that_was_typed_by_hand_is_understood_or_holds_the_task(folder):
     typed = mission(task("a", "Done."), task("b", "paused"), task("c", "simmering"))
-    (plan,), _ = table.read(save(folder, typed))
+    (plan,), _ = read_plans(save(folder, typed))
     states = [(item.state, bool(item.blocked)) for item in plan.items]
     assert states == [("done", False), ("open", True), ("open", True)]
     assert "c (simmering)" in plan.warnings[0]
@@ -142,7 +142,7 @@ def test_a_linked_folder_is_not_followed(folder, tmp_path):
     (tmp_path / "away" / "m" / "mission.json").write_text(json.dumps(FULL))
     (folder.root / ".mission").symlink_to(tmp_path / "away")
     with pytest.raises(WaypostError, match="link"):
-        table.read(str(folder.root))
+        read_plans(str(folder.root))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_linked_folder_is_not_followed(folder, tmp_path):
 )
 def test_a_broken_or_unrelated_mission_is_refused(folder, source, cause):
     with pytest.raises(WaypostError, match=cause):
-        table.read(save(folder, source))
+        read_plans(save(folder, source))
 
 
 def test_generated_missions_keep_order_state_and_dependencies(folder):
@@ -170,7 +170,7 @@ def test_generated_missions_keep_order_state_and_dependencies(folder):
         text = json.dumps(mission(*tasks), indent=1).replace("\n", rng.choice(["\n", "\r\n"]))
         file = folder.write("saved.json")
         file.write_bytes(text.encode(rng.choice(["utf-8-sig", "utf-16"])))
-        [plan] = table.read(str(file))[0]
+        [plan] = read_plans(str(file))[0]
         ids = {item.identity: item.id for item in plan.items}
         assert [(item.id, item.state, [ids[x] for x in item.after]) for item in plan.items] == [
             (one["id"], states[one["status"]], one["dependencies"]) for one in tasks

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.plan_files import damaged, read_or_refuse, reshaped, savings, works
 
 from waypost import WaypostError
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 
 
 def features(entries):
@@ -57,7 +57,7 @@ def path(tmp_path_factory):
 
 def read(path, name, value):
     path.write_text(text_of(name, value), encoding="utf-8")
-    return table.read(str(path))[0]
+    return read_plans(str(path))[0]
 
 
 @each_format
@@ -160,7 +160,7 @@ def test_beads_hierarchy_is_not_order_and_the_latest_version_wins(path):
 def test_a_broken_beads_file_is_refused_with_the_place(path, rows, cause):
     path.write_text("\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows))
     with pytest.raises(WaypostError, match=cause):
-        table.read(str(path))
+        read_plans(str(path))
 
 
 @pytest.mark.parametrize(

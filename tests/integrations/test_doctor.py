@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from waypost.hosts import skill
-from waypost.installing import codex_review, program
+from waypost.hosts.cards import SKILL_NAME
+from waypost.integrations import doctor, host_files
 from waypost.store.paths import Paths
 
 STAND_IN = """#!{python}
@@ -69,7 +69,7 @@ def test_install_mends_faulty_hooks(claude, code, harm):
 @pytest.mark.parametrize(
     ("code", "name", "text"),
     [
-        ("outdated", f".claude/skills/{skill.NAME}/SKILL.md", "Old."),
+        ("outdated", f".claude/skills/{SKILL_NAME}/SKILL.md", "Old."),
         ("partial", ".mcp.json", "{}"),
         ("bad_config", ".mcp.json", "{"),
         ("disabled", ".claude/settings.local.json", '{"disableAllHooks": true}'),
@@ -96,7 +96,7 @@ def test_a_program_that_the_project_names_is_not_run(project, monkeypatch):
     script = project.write("tools/waypost", '#!/bin/sh\ntouch "$HOME/ran"\n')
     script.chmod(0o755)
     with monkeypatch.context() as patch:
-        patch.setattr(program, "command", lambda: [str(script)])
+        patch.setattr(host_files, "own_command", lambda: [str(script)])
         project.api().install(host=["claude"], execute=True)
     assert codes(project) == [] and not (Path.home() / "ran").exists()
 
@@ -137,7 +137,7 @@ def test_codexs_two_gates(project, monkeypatch, status, problems):
     answer = json.dumps({"id": 2, "result": {"data": [{"hooks": hooks}]}})
     if not status:
         answer = "no answer"
-        monkeypatch.setattr(codex_review, "SECONDS", 0.2)
+        monkeypatch.setattr(doctor, "CODEX_SECONDS", 0.2)
     stand_in = project.write("bin/codex", STAND_IN.format(python=sys.executable, answer=answer))
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", f"{stand_in.parent}{os.pathsep}{os.environ['PATH']}")

@@ -12,7 +12,7 @@ from support import OUTER_ENVIRONMENT, PAYLOADS
 from support.hook_session import Session, text_of
 
 import waypost
-from waypost.hooks.dialects import KINDS
+from waypost.integrations.hooks.protocol import KINDS
 from waypost.util import files, sessions
 
 CAPTURED = [p for p in sorted(PAYLOADS.glob("*/*.json")) if not p.name.startswith("app-server")]
@@ -126,8 +126,8 @@ def test_the_idle_path_loads_nothing_heavy(project, working):
         command, input=json.dumps(payload), cwd=project.root, text=True, capture_output=True
     ).stderr
     loaded = {row.rpartition("|")[2].strip() for row in report.partition(" site\n")[2].splitlines()}
-    assert "waypost.hooks.idle" in loaded
-    assert not loaded & {"msgspec", "sqlite3", "typing", "waypost.hooks.answers"}
+    assert "waypost.integrations.hooks.protocol" in loaded
+    assert not loaded & {"msgspec", "sqlite3", "typing", "waypost.integrations.hooks.handlers"}
 
 
 @pytest.mark.local_only("it reads the beats' files")
@@ -352,7 +352,7 @@ def test_the_opencode_plugin(project, wp, tmp_path, installed):
     if not (node := shutil.which("node", path=OUTER_ENVIRONMENT["PATH"])):
         pytest.skip("Node.js is not installed")
     wp.task_add(title="Write it", id="a")
-    source = (Path(waypost.__file__).parent / "hooks/opencode.js").read_text("utf-8")
+    source = (Path(waypost.__file__).parent / "integrations/hooks/opencode.js").read_text("utf-8")
     assert source.count('const COMMAND = ["waypost"]\n') == 1
     plugin = source if installed else source.replace('["waypost"]', '["removed"]')
     (tmp_path / "plugin.mjs").write_text(plugin)

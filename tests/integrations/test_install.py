@@ -14,12 +14,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from waypost import Waypost
-from waypost.hosts import skill, subagents
-from waypost.installing import layout, program
+from waypost.hosts import cards
+from waypost.hosts.cards import SKILL_NAME, skill_files, subagent_files
+from waypost.integrations import host_files
+from waypost.integrations.host_files import HOSTS, hook_line, in_hook_line, own_command
 from waypost.util.errors import WaypostError
 
-ALL = list(layout.HOSTS)
-SKILL = f".agents/skills/{skill.NAME}/SKILL.md"
+ALL = list(HOSTS)
+SKILL = f".agents/skills/{SKILL_NAME}/SKILL.md"
 THEIRS = {"hooks": [{"type": "command", "command": "lint"}]}
 
 
@@ -73,8 +75,8 @@ def test_each_host_gets_its_own_dialect_at_the_top_of_the_repository(project):
     cursor = load(project, ".cursor/hooks.json")
     assert cursor["version"] == 1
     assert cursor["hooks"]["stop"] == [{"command": "waypost hook --host cursor"}]
-    assert (project.root / SKILL).read_text(encoding="utf-8") == skill.files()["SKILL.md"]
-    assert all((project.root / ".claude" / name).exists() for name in subagents.files("claude"))
+    assert (project.root / SKILL).read_text(encoding="utf-8") == skill_files()["SKILL.md"]
+    assert all((project.root / ".claude" / name).exists() for name in subagent_files("claude"))
     assert project.api().install(execute=True)["changes"] == []
 
 
@@ -147,8 +149,8 @@ def test_later_changes_survive_an_upgrade_and_uninstall(folder, monkeypatch):
     servers = load(folder, ".mcp.json")
     servers["mcpServers"]["waypost"] |= {"args": ["mcp", "--tools", "all"], "env": {"A": "1"}}
     folder.write(".mcp.json", json.dumps(servers))
-    monkeypatch.setattr(program, "command", lambda: ["/new place/waypost"])
-    monkeypatch.setattr(skill, "files", lambda: {"SKILL.md": "New."})
+    monkeypatch.setattr(host_files, "own_command", lambda: ["/new place/waypost"])
+    monkeypatch.setattr(cards, "files", lambda: {"SKILL.md": "New."})
     api.install(execute=True)
     hooks = load(folder, ".codex/hooks.json")["hooks"]
     assert hooks["Stop"][0]["hooks"][0]["command"] == "'/new place/waypost' hook --host codex"
@@ -212,8 +214,8 @@ def test_another_waypost_on_path_is_not_taken_for_this_one(folder, monkeypatch):
 
 def test_a_hook_line_survives_spaces_and_never_blocks_once_the_package_is_gone(folder):
     def run(words):
-        line = program.hook_line(words, "claude")
-        assert program.in_hook_line(line) == words
+        line = hook_line(words, "claude")
+        assert in_hook_line(line) == words
         return subprocess.run(["sh", "-c", line], capture_output=True, text=True)
 
     script = folder.write("it's here/waypost", '#!/bin/sh\necho "$@"\n')
@@ -236,4 +238,4 @@ def test_a_server_entry_with_only_arguments_is_given_its_command(folder):
     folder.write(".mcp.json", '{"mcpServers": {"waypost": {"args": ["waypost", "mcp"]}}}')
     folder.cli("install", "--host", "claude", "--execute")
     server = load(folder, ".mcp.json")["mcpServers"]["waypost"]
-    assert [server["command"], *server["args"]] == [*program.command(), "mcp"]
+    assert [server["command"], *server["args"]] == [*own_command(), "mcp"]

@@ -7,8 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waypost.installing import json_text, toml_text
-from waypost.installing.config import Config
+from waypost.integrations.config_edit import (
+    Config,
+    load_json,
+    put_json,
+    put_toml,
+    remove_json,
+    remove_toml,
+)
 from waypost.util.errors import WaypostError
 
 WORDS = st.text('ab "\\/*,{}]项\n', max_size=5)
@@ -28,9 +34,9 @@ SERVER = ("mcp_servers", "waypost")
 )
 def test_removing_undoes_putting(settings, value, indent, newline):
     text = (json.dumps(settings, indent=indent) + "\n").replace("\n", newline)
-    edited = json_text.put(text, ("hooks", "Stop", 0), value)
+    edited = put_json(text, ("hooks", "Stop", 0), value)
     assert json.loads(edited) == {**settings, "hooks": {"Stop": [value]}}
-    assert json_text.remove(edited, ("hooks", "Stop", 0)) == text
+    assert remove_json(edited, ("hooks", "Stop", 0)) == text
 
 
 @pytest.mark.parametrize(
@@ -43,13 +49,13 @@ def test_removing_undoes_putting(settings, value, indent, newline):
     ],
 )
 def test_an_addition_follows_the_style_of_the_file(before, after):
-    assert json_text.put(before, ("b",), [2]) == after
-    assert json_text.remove(after, ("b",)) == before
+    assert put_json(before, ("b",), [2]) == after
+    assert remove_json(after, ("b",)) == before
 
 
 def test_a_removal_moves_nothing_into_a_comment():
     text = '{"a": 1, // why\n"b": 2, "c": 3}'
-    assert json_text.load(json_text.remove(text, ("b",))) == {"a": 1, "c": 3}
+    assert load_json(remove_json(text, ("b",))) == {"a": 1, "c": 3}
 
 
 @pytest.mark.parametrize(
@@ -64,16 +70,14 @@ def test_a_removal_moves_nothing_into_a_comment():
     ],
 )
 def test_toml_gains_and_loses_a_server(text):
-    edited = toml_text.put(text, SERVER, {"command": "w"})
+    edited = put_toml(text, SERVER, {"command": "w"})
     assert tomllib.loads(edited)["mcp_servers"]["waypost"] == {"command": "w"}
-    assert (
-        toml_text.remove(edited, SERVER).replace(" ", "").strip() == text.replace(" ", "").strip()
-    )
+    assert remove_toml(edited, SERVER).replace(" ", "").strip() == text.replace(" ", "").strip()
 
 
 def test_toml_keeps_the_comment_of_the_next_table():
     rest = "\n# about b\n[b]\nx = 1\n"
-    assert toml_text.remove(toml_text.put("", SERVER, {"command": "w"}) + rest, SERVER) == rest
+    assert remove_toml(put_toml("", SERVER, {"command": "w"}) + rest, SERVER) == rest
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,9 @@ from pytest import approx
 from support.scripted_judge import KEY, ScriptedJudge, completion, error, token
 
 from waypost import WaypostError
-from waypost.judge.endpoint import retry_after
-from waypost.judge.grades import LETTERS
-from waypost.judge.prompts import lead_in
-from waypost.judge.tournament import preference
+from waypost.judge.apis import retry_after
+from waypost.judge.grader import preference
+from waypost.judge.prompts import LETTERS, lead_in
 from waypost.mcp.tools import ToolCaller, offered_tools
 
 

@@ -16,7 +16,7 @@ from support import PAYLOADS
 
 import waypost
 from waypost import commands
-from waypost.hosts import role_cards
+from waypost.hosts.cards import ROLE_CARDS, role_card
 from waypost.mcp.server import BRIEFING, make_server
 from waypost.mcp.tools import EFFECTS, LARGEST_REPLY, ToolCaller, offered_tools
 
@@ -251,10 +251,10 @@ async def test_notices_come_through(project):
 
 async def test_the_role_cards_are_prompts(project):
     async with inside(project) as client:
-        assert [one.name for one in (await client.list_prompts()).prompts] == list(role_cards.NAMES)
+        assert [one.name for one in (await client.list_prompts()).prompts] == list(ROLE_CARDS)
         for arguments, preset in (({}, "full"), ({"preset": "minimal"}, "minimal")):
             (message,) = (await client.get_prompt("reviewer", arguments)).messages
-            assert message.content.text == role_cards.card("reviewer", preset)
+            assert message.content.text == role_card("reviewer", preset)
         with pytest.raises(MCPError, match="The prompts are"):
             await client.get_prompt("nobody")
 

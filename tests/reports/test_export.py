@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from support.project import Project
 
 from waypost import WaypostError
-from waypost.exports import markdown, mermaid
-from waypost.exports.plans import MissionPlan
-from waypost.formats import table
-from waypost.formats.markdown import escaping
+from waypost.importers.markdown import MARK
+from waypost.importers.registry import read_plans
 from waypost.mcp.tools import ToolCaller
 from waypost.records.memory import Note
 from waypost.records.plan import Criterion, Mission, Task
+from waypost.reports import export
+from waypost.reports.export import MissionPlan
 from waypost.store import journal
 from waypost.store.backup import Backup, encode_backup, find_backup, read_backup
 from waypost.store.workspace import Workspace
@@ -245,8 +245,8 @@ def test_a_ledger_comes_back_and_follows_edits(busy, project, other, tmp_path):
 
 
 def test_a_line_that_is_only_code_is_a_title(tmp_path):
-    (tmp_path / "plan.md").write_text(f"{escaping.MARK}\n- [ ] `make`\n")
-    (plan,), _ = table.read(str(tmp_path / "plan.md"))
+    (tmp_path / "plan.md").write_text(f"{MARK}\n- [ ] `make`\n")
+    (plan,), _ = read_plans(str(tmp_path / "plan.md"))
     assert [(item.id, item.title) for item in plan.items] == [("", "`make`")]
 
 
@@ -275,8 +275,8 @@ def test_any_text_comes_back_from_a_ledger(tmp_path_factory, text):
     task = Task(key="k", title=text, details=block, accept=[text], check=text, blocked=text)
     plan = MissionPlan(mission, [task], [Note(text=text, because=text)], {"k": "t"})
     file = tmp_path_factory.getbasetemp() / "any.md"
-    file.write_bytes("\n".join(markdown._rows([plan])).encode())
-    (read,), _ = table.read(str(file))
+    file.write_bytes("\n".join(export._markdown_rows([plan])).encode())
+    (read,), _ = read_plans(str(file))
     (item,), (note,) = read.items, read.records.values()
     assert (read.goal, item.details, read.fields["criteria"]) == (block, block, mission.criteria)
     assert {item.title, *item.accept, item.check, item.blocked, note.text, note.because} == {text}
@@ -310,4 +310,4 @@ def test_a_graph_has_the_order_and_keeps_titles_as_text(busy):
     rows = [row.strip() for row in busy.export(format="mermaid")["content"].splitlines()]
     assert {"t1 --> t2", "t3 -. part of .-> t2", 't3["end · A part<br>open"]:::open'} <= set(rows)
     assert re.fullmatch(r't2\["[^"<>\[\]&\x1b]+<br>open"\]:::open', rows[3])
-    assert mermaid._text("direction LR %% `") == "direction#32;LR #37;#37; #96;"
+    assert export._mermaid_text("direction LR %% `") == "direction#32;LR #37;#37; #96;"

@@ -3,7 +3,7 @@
 import json
 import os
 
-from waypost.hooks.dialects import KINDS
+from waypost.integrations.hooks.protocol import KINDS
 
 EVENTS = {host: {kind: name for name, kind in names.items()} for host, names in KINDS.items()}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 from waypost.util.errors import WaypostError
 
 
@@ -83,7 +83,7 @@ def reshaped(draw, value):
 def read_or_refuse(path):
     """Sound plans, or None after a refusal that names the file and says what to do."""
     try:
-        plans, _ = table.read(str(path))
+        plans, _ = read_plans(str(path))
     except WaypostError as error:
         assert path.name in error.message and error.hint, error.message
         return None

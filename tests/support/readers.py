@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from waypost import WaypostError
-from waypost.formats import table
+from waypost.importers.registry import read_plans
 
 
 def saved(files, name=""):
@@ -16,7 +16,7 @@ def saved(files, name=""):
             Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, path).write_bytes(data if isinstance(data, bytes) else data.encode())
         try:
-            (plan,), _ = table.read(str(Path(folder, name)))
+            (plan,), _ = read_plans(str(Path(folder, name)))
         except WaypostError as error:
             assert folder in error.message and error.hint
             raise

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from waypost.judge import calls
-from waypost.judge.grades import LETTERS
+from waypost.judge import client
+from waypost.judge.prompts import LETTERS
 
 KEY = "plain-words-that-no-pattern-masks"
 
@@ -112,6 +112,6 @@ def judge(isolated, monkeypatch):
     server = ScriptedJudge()
     for name, value in {"URL": server.url, "MODEL": "scripted", "KEY": KEY}.items():
         monkeypatch.setenv(f"WAYPOST_JUDGE_{name}", value)
-    monkeypatch.setattr(calls, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0.001)
     yield server
     server.close()

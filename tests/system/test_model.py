@@ -11,8 +11,8 @@ import pytest
 from support import OUTER_ENVIRONMENT
 from support.scripted_agent import wait_until
 
-from waypost.judge import grades, prompts
-from waypost.judge.openai_api import OpenAI
+from waypost.judge import prompts
+from waypost.judge.apis import OpenAI
 
 pytestmark = pytest.mark.real_model
 
@@ -72,12 +72,12 @@ def assert_from_logprobs(reply):
 
 
 def test_a_grade_is_the_mean_over_the_servers_own_alternatives(url):
-    prompt = prompts.pair(QUESTION, *DRAFTS[:2], "It is correct.", "")
+    prompt = prompts.pair_prompt(QUESTION, *DRAFTS[:2], "It is correct.", "")
     with closing(OpenAI(url, "small", KEY, 120)) as backend:
         answer = backend.go_on(prompt, prompts.lead_in("grade_1"), threading.Event())
     alternatives = answer.tokens[0].top_logprobs
     assert len(alternatives) == 20 and all(one.logprob < 0 for one in alternatives)
-    assert grades.read_continued(answer) == grades.expectation(alternatives) is not None
+    assert prompts.read_continued(answer) == prompts.expectation(alternatives) is not None
 
 
 def test_compare_and_then_the_cache(ask):

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.real_hosts import HOSTS, Codex, on
 
-from waypost.hosts import skill
+from waypost.hosts.cards import SKILL_NAME
 
 pytestmark = [
     pytest.mark.local_only("a host's network namespace reaches no server"),
@@ -58,7 +58,7 @@ def test_a_session_is_briefed_and_acts_as_one_actor(project, wp, host):
 
     host.run(by_tool, by_shell, END)
 
-    for text in (GOAL, "Only POSIX sh", skill.NAME):
+    for text in (GOAL, "Only POSIX sh", SKILL_NAME):
         assert text in host.sent_for(by_tool)
     actors = {event["title"] or event["type"]: event["actor"] for event in wp.log()["items"]}
     by_hooks = actors["run.closed"]

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waypost.formats.spelling import as_bool, fold_key
-from waypost.formats.strict_json import read_json
+from waypost.importers.json_input import read_json
+from waypost.importers.model import as_bool, fold_key
 from waypost.util.errors import FILE_BYTES, WaypostError
 from waypost.util.files import read_user_text
 

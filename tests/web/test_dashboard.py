@@ -14,10 +14,10 @@ from support.plans import refused, settle
 from support.scripted_agent import add_tasks, scripted
 
 from waypost.checks.trust import GLANCE
-from waypost.display import charts
-from waypost.display.visit import Visit
 from waypost.memory import runs
 from waypost.records.runs import Run
+from waypost.reports import charts
+from waypost.reports.context import PageContext
 from waypost.store.workspace import Workspace
 from waypost.web.app import PAGES
 
@@ -220,14 +220,14 @@ def test_the_charts_step_when_work_was_accepted_and_paid_for(project, wp, skip_m
     add_tasks(wp, "a", "b", "c", "d", check="")
     ws = Workspace.open(str(project.root))
     ws.store.refresh()
-    (visit := Visit(ws)).arrive()
+    (visit := PageContext(ws)).arrive()
     for name, cost in (("a", 1.0), ("b", 3.0)):
         skip_minutes(60)
         settle(wp, name)
         ended = {"status": "closed", "closed_at": ws.timestamp(), "cost": cost}
         with ws.transaction():
             ws.store.add(Run(mission=visit.mission.key, role="worker", **ended))
-    progress, cost = charts.of_mission(visit, 4, runs.spent_on(ws, visit.mission.key))
+    progress, cost = charts.mission_charts(visit, 4, runs.spent_on(ws, visit.mission.key))
     ws.store.close()
     for chart, latest, heights in ((progress, "2", [75, 50]), (cost, "$4.00", [75, 0])):
         steps = [float(n) for step in re.findall(r"H([\d.]+)V([\d.]+)", chart.line) for n in step]

@@ -7,7 +7,7 @@ import pytest
 from support.project import Project
 
 from waypost.util.errors import WaypostError
-from waypost.wiki import catalogue
+from waypost.wiki import search
 
 WIKI = ".waypost/wiki"
 
@@ -60,7 +60,7 @@ def test_appends_at_once_are_all_kept(project, wp):
 
 
 def test_secrets_are_masked_and_leaks_erased(project, wp, monkeypatch):
-    monkeypatch.setattr(catalogue, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr(search, "SETTLED_SECONDS", -1)
     token = "ghp_" + "a1" * 15
     wp.wiki_write(title=f"Key {token}", summary=token, content=token, tag=[token])
     wp.wiki_write(title="About hunter22", content="It is hunter22.")
@@ -75,7 +75,7 @@ def test_secrets_are_masked_and_leaks_erased(project, wp, monkeypatch):
 
 @pytest.mark.parametrize("settled", [-1, 60])
 def test_search_follows_edits_by_hand_and_by_git(project, wp, monkeypatch, settled):
-    monkeypatch.setattr(catalogue, "SETTLED_SECONDS", settled)
+    monkeypatch.setattr(search, "SETTLED_SECONDS", settled)
     events = wp.log()["total"]
     path = page(project, "methods/a", body="apple")
     project.commit()

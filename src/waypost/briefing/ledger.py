@@ -1,19 +1,28 @@
-"""The state of a mission as a Markdown page that can be read with no Waypost at hand."""
+"""The ledger and the audit: Markdown pages that a person can read with no Waypost at hand."""
 
+import os
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
-from waypost.briefing import recent, rows, task_sheet
-from waypost.briefing.evidence_rows import EvidenceRows
+from waypost.briefing import live_file
+from waypost.briefing.resume import describe_checkpoint, describe_run
+from waypost.briefing.sections import EvidenceRows, note_row, record_row, warning
+from waypost.briefing.task import task_sheet
 from waypost.checks.fingerprint import Tree
-from waypost.plan import audit, leases, next_action, progress
+from waypost.memory import claims
+from waypost.plan import audit, blind_review, leases, missions, next_action, progress
+from waypost.plan.audit import Coverage, Gap
 from waypost.records.base import DISCREDITED, SUSPECT, WORKSPACE, Record
 from waypost.records.memory import Artifact, Claim, Note
 from waypost.records.plan import Document, Mission, Task
 from waypost.records.runs import Checkpoint, Run
-from waypost.records.steering import Steering
+from waypost.records.steering import Blind, Steering
 from waypost.store.interface import R
 from waypost.store.workspace import Workspace
-from waypost.util.text import block, line, listing
+from waypost.util import files
+from waypost.util.errors import WaypostError
+from waypost.util.text import block, line, listing, plural
 
 _NOTE_SECTIONS = {
     "Proposals that wait for a person (not in force)": "proposal",
@@ -32,6 +41,22 @@ _LEGEND = (
     "they had changed since; *unverified*, that there is only someone's word."
 )
 _WHOLE = 1 << 20
+
+# What needs a person's eye comes first.
+_GROUPS = {
+    "unfinished": "Unfinished",
+    "failing": "Failing",
+    "stale": "Stale: passed on other files",
+    "unverified": "Unverified: someone's word",
+    "dropped": "Dropped",
+    "replaced": "Rejected and replaced",
+    "reviewed": "Reviewed: no check, a reviewer passed it",
+    "verified": "Verified: the check passes on these files",
+}
+_EACH_GROUP = 25
+
+_STATUS, _AUDIT = "STATUS.md", "AUDIT.md"
+_EACH_SECTION = 40
 
 
 class Ledger:
@@ -61,7 +86,7 @@ class Ledger:
             "Plan": self._plan(),
             **self._knowledge(),
             "Checkpoints": self._listed(Checkpoint, "checkpoint", self._checkpoint),
-            "Runs": self._listed(Run, "run", lambda run: f"- {recent.describe(ws, run)}"),
+            "Runs": self._listed(Run, "run", lambda run: f"- {describe_run(ws, run)}"),
             "Specification": self._specification(),
         }
         parts += [f"## {name}\n\n" + "\n".join(lines) for name, lines in sections.items() if lines]
@@ -88,7 +113,7 @@ class Ledger:
         steps = [f"- On {one.id}: {block(one.next_step)}" for one in held]
         return {
             "Next action": [action.text, *steps],
-            "Current task": [task_sheet.sheet(ws, task, commands=False)] if task else [],
+            "Current task": [task_sheet(ws, task, commands=False)] if task else [],
         }
 
     def _plan(self) -> list[str]:
@@ -124,7 +149,7 @@ class Ledger:
                 "Accept when": "; ".join(task.accept),
                 "Summary": summary,
             }
-        title = f"{task.id} ({state}) {rows.warning(ws, task)}{line(task.title, self._width)}"
+        title = f"{task.id} ({state}) {warning(ws, task)}{line(task.title, self._width)}"
         details = (
             f"\n  - {name}: {line(text, self._width)}" for name, text in facts.items() if text
         )
@@ -134,7 +159,7 @@ class Ledger:
         evidence, width = EvidenceRows(self._ws, self._tree), self._width
 
         def row(record: Record) -> str:
-            return rows.of_record(self._ws, record, width)
+            return record_row(self._ws, record, width)
 
         return {
             "Disproved: do not rely on these": self._listed(Record, DISCREDITED, row),
@@ -152,7 +177,7 @@ class Ledger:
         return f"- {given.created_at[:16]}Z: {block(given.text)}"
 
     def _checkpoint(self, checkpoint: Checkpoint) -> str:
-        return f"- {recent.describe_checkpoint(self._ws, checkpoint)}"
+        return f"- {describe_checkpoint(self._ws, checkpoint)}"
 
     def _specification(self) -> list[str]:
         spec = self._ws.store.lookup(self._mission.spec)
@@ -162,7 +187,7 @@ class Ledger:
 
     def _notes(self, group: str, most: int) -> list[str]:
         return self._listed(
-            Note, f"note:{group}", lambda note: rows.of_note(self._ws, note, False), most
+            Note, f"note:{group}", lambda note: note_row(self._ws, note, False), most
         )
 
     def _listed(
@@ -180,3 +205,175 @@ class Ledger:
     @property
     def _width(self) -> int:
         return 400 if self._most else _WHOLE
+
+
+def audit_verdict(mission: Mission, gaps: list[Gap]) -> str:
+    if mission.outcome == "partial":
+        return f"PARTIAL: its budget ran out, with {plural(len(mission.shortfalls), 'gap')}"
+    return f"NOT MET: {plural(len(gaps), 'gap')}" if gaps else "PASSED: no gap"
+
+
+def audit_page(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
+    tree = Tree(ws.paths)
+    where = f", on commit {tree.commit[:12]}" * bool(tree.commit)
+    facts = [f"Audited {ws.timestamp()}{where}.", missions.budget_spent(ws, mission)]
+    covered = audit.coverage_of(ws, mission, tree)
+    sections = {
+        "Gaps": audit.gap_rows(gaps),
+        "Criteria": [_criterion(number, one) for number, one in enumerate(covered, 1)],
+        "Steering, oldest first": _steering_rows(ws, mission),
+        "Also open": _loose_ends(ws, mission, tree),
+        "Blind review": _blind_review(ws, mission) + _earlier_objections(ws, mission),
+        **_tasks(ws, mission, tree),
+    }
+    parts = [
+        f"# Audit of mission {mission.id}",
+        f"**{audit_verdict(mission, gaps)}.** {_tally(covered)}"
+        f"{progress.summary(progress.counts(ws, mission))}.",
+        f"Goal: {block(mission.goal)}",
+        " ".join(facts).strip(),
+        *(f"## {name}\n\n" + "\n".join(found) for name, found in sections.items() if found),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _proof_word(one: Coverage) -> str:
+    return one.proof if one.met else "not met"
+
+
+def _tally(covered: list[Coverage]) -> str:
+    """Beside the verdict, since a pass may rest on no more than someone's word."""
+    counts = Counter(map(_proof_word, covered))
+    return f"Criteria: {progress.proof_summary(counts)}. " * bool(counts)
+
+
+def _criterion(number: int, one: Coverage) -> str:
+    receipt = f" ({listing(one.records)})" * bool(one.criterion.check and one.records)
+    basis = f"its own check, which is {one.proof}" if one.criterion.check and not one.met else ""
+    label = block(one.criterion.label)
+    return f"{number}. **{_proof_word(one)}**: {label}\n   Evidence: {basis or one.basis}{receipt}"
+
+
+def _steering_rows(ws: Workspace, mission: Mission) -> list[str]:
+    """No check shows that it was heeded, so the reader has to."""
+    scopes = (mission.key, WORKSPACE)
+    found = [
+        one
+        for scope in scopes
+        for one in ws.store.linked(Steering, "steering", scope, _EACH_GROUP, last=True)
+    ]
+    latest = sorted(found, key=lambda one: one.clock)[-_EACH_GROUP:]
+    hidden = sum(ws.store.count("steering", scope) for scope in scopes) - len(latest)
+    return [f"- {plural(hidden, 'earlier one')}: waypost log --kind steering"] * bool(hidden) + [
+        f"- {one.id}, {one.created_at}, from {line(one.created_by, 60)}"
+        f"{', which no agent has been told' * (not one.delivered)}: {line(one.text, 1_000)}"
+        for one in latest
+    ]
+
+
+def _loose_ends(ws: Workspace, mission: Mission, tree: Tree) -> list[str]:
+    """What does not stand in the way of completion, and yet deserves a look."""
+    rels = (SUSPECT, "note:question", "note:proposal", "note:assumption")
+    notes = {n.key: n for rel in rels for n in ws.store.linked(Note, rel, mission.key, _EACH_GROUP)}
+    standing = ws.store.linked(Claim, "claim:standing", mission.key)
+    failing = [one for one in standing if claims.proof_of(ws, tree, one) == "failing"]
+    found = [record_row(ws, note) for note in notes.values()]
+    return found + [f"{record_row(ws, one)}: its command fails" for one in failing[:_EACH_GROUP]]
+
+
+def _blind_review(ws: Workspace, mission: Mission) -> list[str]:
+    review, outdated = blind_review.current(ws, mission)
+    if review is None:
+        return []
+    gap = review.calibration_gap
+    facts = {
+        f"{review.id}, by {line(review.reviewer)}": _judgement(review),
+        "Deliverable": listing(review.deliverables),
+        "Calibration gap": "unknown, as no self-rating was given" if gap is None else f"{gap:g}",
+        "Weaknesses": "; ".join(review.weaknesses),
+        f"Resolved by {line(review.resolved_by)}": review.because,
+        "Out of date": outdated,
+    }
+    return [f"- {name}: {line(text, 600)}" for name, text in facts.items() if text]
+
+
+def _judgement(review: Blind) -> str:
+    return f"{review.status}, rated {review.average or 0:g} of 10"
+
+
+def _earlier_objections(ws: Workspace, mission: Mission) -> list[str]:
+    """A later verdict must not hide that an earlier one objected."""
+    found = []
+    for review in blind_review.verdicts(ws, mission)[:-1]:
+        if blind_review.objects(review):
+            answer = f"resolved by {review.resolved_by}: {review.because}" * bool(review.because)
+            facts = filter(None, [_judgement(review), *review.weaknesses, answer])
+            found.append(f"- Earlier objection {review.id}: {line('; '.join(facts), 600)}")
+    return found[-_EACH_GROUP:]
+
+
+def _tasks(ws: Workspace, mission: Mission, tree: Tree) -> dict[str, list[str]]:
+    groups: dict[str, list[Task]] = {name: [] for name in _GROUPS}
+    for task in ws.store.linked(Task, "task", mission.key):
+        settled = "replaced" if task.replaced_by else "dropped" if task.settled else "unfinished"
+        proof = progress.proof_of(ws, tree, task) if task.acceptance else None
+        groups[proof or settled].append(task)
+    return {
+        f"{_GROUPS[name]} ({len(tasks):,})": [_task_row(ws, task) for task in tasks[:_EACH_GROUP]]
+        + [f"- and {len(tasks) - _EACH_GROUP:,} more"] * (len(tasks) > _EACH_GROUP)
+        for name, tasks in groups.items()
+    }
+
+
+def _task_row(ws: Workspace, task: Task) -> str:
+    reviewer = task.acceptance.reviewer if task.acceptance else ""
+    checked = task.acceptance.summary if task.acceptance else ""
+    reason = line(task.blocked or task.because, 300)
+    facts = [
+        f"`{line(task.check, 120)}`" * bool(task.check and task.acceptance),
+        f"passed by {line(reviewer, 60)} ({ws.id_of(task.review)})" * bool(reviewer),
+        f"who noted: {line(checked, 200)}" * bool(checked),
+        f"evidence: {listing(list(task.submission.evidence), 4)}"
+        if task.acceptance and task.submission and task.submission.evidence
+        else "",
+        f"{'blocked' if task.blocked else task.stage}{f': {reason}' * bool(reason)}"
+        * (not task.acceptance),
+        f"replaced by {ws.id_of(task.replaced_by)}" * bool(task.replaced_by),
+    ]
+    return "; ".join(filter(None, [f"- {task.id}: {line(task.title, 100)}", *facts]))
+
+
+def write_status(ws: Workspace, mission: Mission) -> str:
+    """Returns the page's path."""
+    mission = ws.reread(mission) if mission.key else mission
+    return _write(ws, _STATUS, Ledger(ws, mission, _EACH_SECTION).render("Status"))
+
+
+def keep_audit(ws: Workspace, page: str) -> str:
+    """Returns its path; nothing if it could not be written, which changes no verdict."""
+    with suppress(OSError, WaypostError):
+        return _write(ws, _AUDIT, page)
+    return ""
+
+
+def _write(ws: Workspace, name: str, page: str) -> str:
+    path = os.path.join(live_file.ignored_folder(ws.paths), name)
+    if not os.path.exists(path) and live_file.is_stashed(ws.paths, name):
+        message = f"{path} is in git's stash, which could not be popped over a new one."
+        raise WaypostError("stashed", message, "Pop the stash, or read: waypost handoff")
+    files.replace(path, [page.encode(), b"\nThis page is generated, and edits to it are lost.\n"])
+    return path
+
+
+def refresh_status(ws: Workspace, mission: Mission) -> None:
+    """After a run has closed. The page is derived, so failing to write it undoes nothing."""
+    with suppress(OSError, WaypostError):
+        write_status(ws, mission)
+
+
+def discard_pages(ws: Workspace) -> bool:
+    """Remove both pages. Returns whether there was a ledger."""
+    status, audit = (os.path.join(os.path.dirname(ws.paths.local), n) for n in (_STATUS, _AUDIT))
+    existed = os.path.exists(status)
+    files.remove(status, audit)
+    return existed

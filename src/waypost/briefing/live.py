@@ -1,34 +1,43 @@
-"""Turning the new lines of live.md into steering, and starting the file afresh."""
+"""Turning the new lines of live.md into steering, starting the file afresh, and erasing from it.
+
+An editor may save the file at any moment, or bring old lines back from its buffer. So a line is
+recognised by its text, and only archives are ever changed.
+"""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from waypost.briefing import live_file, live_news, live_text
+from waypost.briefing import live_file
 from waypost.memory import inbox
 from waypost.plan import steering
-from waypost.records.base import TRUSTED, WORKSPACE
+from waypost.plan.steering import parse
+from waypost.records.base import TRUSTED, WORKSPACE, Record
+from waypost.records.steering import Steering
 from waypost.records.workspace import Mailbox
+from waypost.store import erasures
 from waypost.store.workspace import Workspace
 from waypost.util import files
 from waypost.util.errors import TEXT_BYTES, WaypostError
+from waypost.util.masking import mask
 from waypost.util.text import clip, digest_of, plural
 
 
-def absorb(ws: Workspace) -> bool:
+def read_in(ws: Workspace) -> bool:
     """Record the new lines. Returns whether all could be read; a notice says why not."""
     if not inbox.file_changed(ws):
         return True
     try:
         # One transaction, so that a line is on record exactly when it counts as read.
         with ws.store.transaction(steering.FILE_ACTOR):
-            return _absorb(ws)
+            return _read_in(ws)
     except (WaypostError, OSError) as error:
         ws.store.notices.append(f"{inbox.live_path(ws.paths)} was not read. {error}")
         return False
 
 
-def _absorb(ws: Workspace) -> bool:
+def _read_in(ws: Workspace) -> bool:
     box = _mailbox(ws)
     path, archives = inbox.live_path(ws.paths), inbox.archives(ws.paths)
     rows: list[str] = []
@@ -86,7 +95,7 @@ def _read(ws: Workspace, box: Mailbox, path: str, rows: list[str]) -> str | None
     """Adds a file's new lines to ``rows``. Returns the state that was read, or None on failure."""
     try:
         content = live_file.read(path)
-        text = live_text.decode(content.data)
+        text = live_file.decode(content.data)
     except FileNotFoundError:
         return ""
     except (OSError, ValueError) as error:
@@ -98,10 +107,10 @@ def _read(ws: Workspace, box: Mailbox, path: str, rows: list[str]) -> str | None
     if not content.settled:
         text = text.rpartition("\n")[0]
     archived = path != inbox.live_path(ws.paths)
-    mark = live_text.copy_mark(text) or (live_file.copy_of_archive(path) if archived else "")
+    mark = live_file.copy_mark(text) or (live_file.copy_of_archive(path) if archived else "")
     if not content.settled and not text:
         return ""
-    fresh, back = live_news.sift(box, [row for _, row in live_text.entries(text)], mark, archived)
+    fresh, back = _sift(box, [row for _, row in live_file.entries(text)], mark, archived)
     rows += fresh
     if back:
         ws.store.notices.append(
@@ -115,15 +124,15 @@ def compact(ws: Workspace) -> tuple[str, list[str]]:
     """The archive, if there was anything to put in one, and the headings that had lines."""
     with ws.store.lock():
         path = live_file.ensure(ws)
-        if not absorb(ws):
+        if not read_in(ws):
             message = f"{path} cannot be read, so it was left as it is."
             raise WaypostError("live_unreadable", message, "Mend it, or move it away.")
-        text = live_text.decode(live_file.read(path).data) if os.path.exists(path) else ""
-        sections = list(dict.fromkeys(heading for heading, _ in live_text.entries(text)))
+        text = live_file.decode(live_file.read(path).data) if os.path.exists(path) else ""
+        sections = list(dict.fromkeys(heading for heading, _ in live_file.entries(text)))
         if not sections:
             return "", []
         archive = live_file.retire(ws.paths, _mailbox(ws).copy)
-        absorb(ws)
+        read_in(ws)
     return archive, sections
 
 
@@ -142,3 +151,87 @@ def staying_read(ws: Workspace, purge: bool) -> Iterator[None]:
         folder = inbox.archive_folder(ws.paths)
         for name in files.names_in(folder) if purge else ():
             files.remove(os.path.join(folder, name))
+
+
+def _sift(box: Mailbox, rows: list[str], mark: str, archived: bool) -> tuple[list[str], int]:
+    """The new rows, and how many old ones came back. Notes all of them in the mailbox.
+
+    A row is known by its text and by how often that occurs above it, so a repeat is new.
+    """
+    copy = mark or box.copy
+    # A file that has lost its template could descend from any copy.
+    known = {one.partition(":")[2] for one in box.seen if not mark or one.startswith(f"{mark}:")}
+    names, contexts = _names(rows)
+    present = set(names if archived else box.present)
+    if box.marked and not (mark or archived) and len(rows) == 1 and parse(rows[0]).directive:
+        present = set()  # `echo PAUSE > live.md` replaces the file, whatever that held
+    fresh = [at for at, name in enumerate(names) if name not in known]
+    back = [at for at, name in enumerate(names) if name in known and name not in present]
+    if back and copy == box.copy and not present.intersection(names[back[0] :]):
+        # They are at the end, where people type. An old buffer has each in its old place. So
+        # has a directive that was erased and typed again, which is likelier if it comes alone.
+        lone = len(back) == 1 and bool(parse(rows[back[0]]).directive)
+        if lone or contexts[back[0]] not in known:
+            fresh, back = sorted(fresh + back), []
+    noted = set(box.seen)
+    wanted = dict.fromkeys(f"{copy}:{one}" for one in (*names, *contexts))
+    box.seen = [*box.seen, *(one for one in wanted if one not in noted)]
+    if not archived:
+        box.copy, box.marked, box.present = copy, bool(mark), names
+    return [rows[at] for at in fresh], len(back)
+
+
+def _names(rows: list[str]) -> tuple[list[str], list[str]]:
+    """For each row, a digest of it, and one of it together with the row above."""
+    counts: Counter[str] = Counter()
+    names, contexts, above = [], [], ""
+    for row in (" ".join(row.split()) for row in rows):
+        counts[row] += 1
+        names.append(digest_of(f"{counts[row]} {row}")[:12])
+        contexts.append(digest_of(f"after {above}\n{row}")[:12])
+        above = row
+    return names, contexts
+
+
+def erase(ws: Workspace, text: str, record: Record | None) -> None:
+    """Erase a text, or a line of steering. A notice says what became of the person's file."""
+    leaks = erasures.with_lines([record.text if isinstance(record, Steering) else text])
+    path, folder = inbox.live_path(ws.paths), inbox.archive_folder(ws.paths)
+    with ws.store.lock():
+        if _cleaned(path, leaks) is not None:
+            ws.store.notices.append(_retire(ws, path))
+        read_in(ws)
+        for archive in (os.path.join(folder, name) for name in files.names_in(folder)):
+            if (clean := _cleaned(archive, leaks)) is not None:
+                # In place, since a program may still have it open for appending.
+                with open(archive, "wb") as file:
+                    file.write(clean.encode())
+                pass_over(ws, archive)
+
+
+def _retire(ws: Workspace, path: str) -> str:
+    try:
+        archive = "" if live_file.is_tracked(ws.paths) else compact(ws)[0]
+    except (WaypostError, OSError):
+        archive = ""
+    if archive:
+        return f"{path} held the text, and was started afresh. Its other lines are in {archive}."
+    return f"{path} still holds the text. Remove it in an editor."
+
+
+def _cleaned(path: str, leaks: set[str]) -> str | None:
+    """A file's text without the leaks. None if it holds none, or is not a file of text."""
+    try:
+        rows = live_file.decode(live_file.read(path).data).split("\n")
+    except (OSError, ValueError):
+        return None
+    clean = [_cleaned_row(row, leaks) for row in rows]
+    return None if clean == rows else "\n".join(clean)
+
+
+def _cleaned_row(row: str, leaks: set[str]) -> str:
+    # A record has its line with any secret masked, so it matches only that form.
+    for form in (row, mask(row)):
+        if (clean := erasures.scrub(form.encode(), leaks).decode()) != form:
+            return clean
+    return row

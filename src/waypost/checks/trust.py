@@ -22,7 +22,7 @@ GLANCE = 500
 """How many records a mere mention of trust reads, however many wait."""
 
 
-class Item(Struct):
+class UntrustedItem(Struct):
     """Something from outside that takes no effect yet."""
 
     kind: str
@@ -74,10 +74,10 @@ def require_settings(ws: Workspace, *names: str) -> None:
             )
 
 
-def settings(ws: Workspace) -> Iterator[Item]:
+def settings(ws: Workspace) -> Iterator[UntrustedItem]:
     for name, value in config.tracked_settings(ws.paths).items():
         if not ws.store.count(TRUSTED, digest := digest_of("setting", name, value)):
-            yield Item("setting", value, digest, [name])
+            yield UntrustedItem("setting", value, digest, [name])
 
 
 def awaiting(ws: Workspace, thorough: bool = False) -> list[Record]:
@@ -94,11 +94,13 @@ def awaiting(ws: Workspace, thorough: bool = False) -> list[Record]:
     return found
 
 
-def commands(ws: Workspace, records: Iterable[Record]) -> list[Item]:
-    found: dict[str, Item] = {}
+def commands(ws: Workspace, records: Iterable[Record]) -> list[UntrustedItem]:
+    found: dict[str, UntrustedItem] = {}
     for record in records:
         for command in dict.fromkeys(_distrusted(ws, record)):
-            item = found.setdefault(command, Item("command", command, digest_of(command), []))
+            item = found.setdefault(
+                command, UntrustedItem("command", command, digest_of(command), [])
+            )
             item.sources.append(f"{record.KIND} {record.id}")
     return list(found.values())
 

@@ -31,7 +31,7 @@ def _is_hook(argv: list[str]) -> bool:
 def _hook() -> None:
     """It runs after every tool call, so it skips the parser. Any other exit code blocks a host."""
     try:
-        from waypost.hooks.entry import run
+        from waypost.integrations.hooks.entry import run
 
         run(sys.argv[1:])
     finally:

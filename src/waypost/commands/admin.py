@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
-from waypost.briefing import live, live_file, status_page
+from waypost.briefing import live, live_file
+from waypost.briefing.ledger import discard_pages, refresh_status
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc, find_any
 from waypost.plan import approvals, graph, missions
@@ -23,8 +24,8 @@ from waypost.util.safe_read import Readiness
 from waypost.util.text import listing, plural
 
 if TYPE_CHECKING:
-    from waypost.installing.layout import Scope
-    from waypost.installing.planning import Plan
+    from waypost.integrations.host_files import Scope
+    from waypost.integrations.install import Plan
 
 Host = Literal["claude", "codex", "gemini", "opencode", "cursor"]
 
@@ -102,18 +103,17 @@ class Redact(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if bool(self.id) == bool(self.text) or 0 < len(self.text.strip()) < 4:
             raise usage("Give either a record's id, or --text of at least four characters.")
-        from waypost.briefing import live_erasing
-        from waypost.wiki import erasing
+        from waypost.wiki import edit
 
         record = find_any(ws, self.id) if self.id else None
-        pages = erasing.erase(ws, self.text, record)
-        live_erasing.erase(ws, self.text, record)
+        pages = edit.erase(ws, self.text, record)
+        live.erase(ws, self.text, record)
         receipts = ws.store.linked(Receipt, "receipt:of", record.key) if record else []
         keys = {one.key for one in (record, *receipts) if one}
         count = maintenance.redact(ws.store, ws.actor, keys, self.text)
         replaced = sync.keep_up(ws.store, self.text).removed
-        if status_page.discard(ws):
-            status_page.refresh(ws, missions.current_or_bare(ws))
+        if discard_pages(ws):
+            refresh_status(ws, missions.current_or_bare(ws))
         rows = [f"Erased {plural(count, 'value')} from the journal, the index and the logs."]
         rows += [f"Erased it from {listing(pages)}."] * bool(pages)
         rows += ["Shared files that held it were replaced. Commit that."] * bool(replaced)
@@ -135,7 +135,7 @@ class Reset(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         with live.staying_read(ws, self.purge):
             archive = maintenance.reset(ws.store, ws.actor, self.purge)
-        status_page.discard(ws)
+        discard_pages(ws)
         if ws.paths.shared_names():
             sync.share(ws.store, drop_older=self.purge)
             ws.store.notices.append("Committing .waypost/shared resets the other clones too.")
@@ -207,16 +207,16 @@ class _HostSetup(Command, kw_only=True):
     execute: Annotated[bool, doc("Make the changes. Without it, only show them.")] = False
 
     def scope(self, ws: Workspace) -> "Scope":
-        from waypost.installing.layout import Scope
+        from waypost.integrations.host_files import Scope
 
         _refuse_agents(ws)
         return Scope() if self.user else Scope.around(ws.paths)
 
     def carry_out(self, plan: "Plan", hosts: list[str], idle: str, steps: list[str]) -> Reply:
-        from waypost.installing import applying, record
+        from waypost.integrations.install import apply, check, record_folder
 
-        applying.check(plan)
-        backups = record.folder(plan.scope) if self.execute and applying.apply(plan) else None
+        check(plan)
+        backups = record_folder(plan.scope) if self.execute and apply(plan) else None
         pending, where = plan.pending(), plan.scope.project or "your own settings"
         rows = [f"{'Changed' if self.execute else 'Would change'} in {where}:" if pending else idle]
         for host in hosts:
@@ -250,15 +250,16 @@ class Install(_HostSetup, kw_only=True):
     """Give your agent hosts the MCP server, hooks, skill and subagents."""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.installing import advice, layout, planning, program
+        from waypost.integrations.host_files import HOSTS, detect, own_command
+        from waypost.integrations.install import next_steps, plan_install
 
-        scope, words = self.scope(ws), program.command()
-        hosts: list[str] = list(dict.fromkeys(self.host)) or layout.detect(scope)
+        scope, words = self.scope(ws), own_command()
+        hosts: list[str] = list(dict.fromkeys(self.host)) or detect(scope)
         if not hosts:
-            hint = f"Name one: waypost install --host {'|'.join(layout.HOSTS)}"
+            hint = f"Name one: waypost install --host {'|'.join(HOSTS)}"
             raise WaypostError("no_host", "No agent host is on PATH or has a folder here.", hint)
-        plan, idle = planning.install(scope, hosts, words), f"Up to date: {', '.join(hosts)}."
-        steps = advice.steps(scope, hosts, words) if plan.pending() else []
+        plan, idle = plan_install(scope, hosts, words), f"Up to date: {', '.join(hosts)}."
+        steps = next_steps(scope, hosts, words) if plan.pending() else []
         return self.carry_out(plan, hosts, idle, steps)
 
 
@@ -266,12 +267,13 @@ class Uninstall(_HostSetup, kw_only=True):
     """Take out what `install` added. Missions and their records stay."""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.installing import layout, planning
+        from waypost.integrations.host_files import HOSTS
+        from waypost.integrations.install import plan_uninstall
 
         scope = self.scope(ws)
-        hosts: list[str] = list(dict.fromkeys(self.host or layout.HOSTS))
+        hosts: list[str] = list(dict.fromkeys(self.host or HOSTS))
         idle = "Nothing to remove." + " For your own settings, add --user" * bool(scope.project)
-        return self.carry_out(planning.uninstall(scope, hosts), hosts, idle, [])
+        return self.carry_out(plan_uninstall(scope, hosts), hosts, idle, [])
 
 
 class Doctor(Command, kw_only=True):
@@ -282,7 +284,7 @@ class Doctor(Command, kw_only=True):
     host: Annotated[list[Host], doc("A host that has to work. Default: all.", "HOST")] = []
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.installing import doctor
+        from waypost.integrations import doctor
 
         installed, found = doctor.examine(ws, list(self.host))
         places = {

@@ -204,9 +204,9 @@ def _admit(command: Command, ws: Workspace) -> None:
 
         renew(ws)
     if inbox.file_changed(ws):
-        from waypost.briefing.live import absorb
+        from waypost.briefing.live import read_in
 
-        absorb(ws)
+        read_in(ws)
     if (role := ws.role) and role not in command.ROLES:
         raise _not_for(role)
     if role and not command.IN_ATTEMPT and ws.paths.is_workers_tree:
@@ -297,17 +297,17 @@ def exactly(ws: Workspace, shape: type[R], name: str) -> R | None:
 
 def _collect_steering(ws: Workspace) -> tuple[Json, str]:
     """What to add to the reply's data and to its text; nothing if another call got there first."""
-    from waypost.briefing import steering_rows
+    from waypost.briefing.sections import STEERING_HEADING, steering_batch, steering_row
     from waypost.plan.steering import mark_told, unread
 
-    records = steering_rows.batch(ws)
+    records = steering_batch(ws)
     # Where nothing can be written, telling it again is better than not telling it.
     with suppress(WaypostError, OSError), ws.transaction():
-        records = steering_rows.batch(ws)
+        records = steering_batch(ws)
         mark_told(ws, records)
     if not records:
         return {}, ""
-    rows = [f"{steering_rows.HEADING}:", *(steering_rows.row(ws, record) for record in records)]
+    rows = [f"{STEERING_HEADING}:", *(steering_row(ws, record) for record in records)]
     if any(record not in records for record in unread(ws, 1)):
         rows.append("More is waiting: waypost next")
     return {"steering": [views.steering(ws, ws.reread(record)) for record in records]}, "\n".join(

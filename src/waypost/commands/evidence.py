@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated
 
-from waypost.briefing.evidence_rows import EvidenceRows
+from waypost.briefing.sections import EvidenceRows
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import (

@@ -159,7 +159,7 @@ class FrictionReport(Command, kw_only=True):
     fail_on_release_blocking: Annotated[bool, doc("Exit 1 if an item blocks the release.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.exports import target
+        from waypost.reports import target
 
         page = target.check_report(ws, self.output, ws.root)
         data = target.check_report(ws, self.json_output, ws.root)

@@ -20,9 +20,17 @@ from waypost.commands.loop import (
     RunTimeout,
     allowed_patterns,
 )
-from waypost.hosts.as_judge import open_judge
-from waypost.judge import advice, criteria, material, prompts
-from waypost.judge.verifier import CONCURRENCY, Verifier, is_stalled
+from waypost.judge import criteria, prompts
+from waypost.judge.grader import (
+    CONCURRENCY,
+    Verifier,
+    grades_of,
+    is_stalled,
+    is_weak,
+    note_progress,
+    note_ranking,
+)
+from waypost.judge.providers import open_judge
 from waypost.loop import finish, startup
 from waypost.loop.job import Job, Options, latest_rollout
 from waypost.loop.limits import EXIT_CODES, Budget
@@ -72,7 +80,7 @@ class _OfFiles(Judged, kw_only=True):
     dry_run: Annotated[bool, doc("Only say how many calls it takes.")] = False
 
     def question_about(self, task: Task | None) -> str:
-        if not (question := self.question.strip() or (material.question(task) if task else "")):
+        if not (question := self.question.strip() or (prompts.task_question(task) if task else "")):
             raise usage("The judge needs to know what was asked for.", "Give --question TEXT.")
         return question
 
@@ -96,7 +104,7 @@ class _Ranking(_OfFiles, kw_only=True):
             standings = judge.rank(question, texts, by, seed)
         entries = [Entry(name=path) for path in self.files]
         judgement = Judgement(mode=mode, text=question, entries=entries)
-        advice.note_ranking(judgement, entries, standings, judge)
+        note_ranking(judgement, entries, standings, judge)
         return _conclude(ws, judgement, task, judge)
 
 
@@ -134,7 +142,7 @@ class JudgeTrack(_OfFiles, kw_only=True):
         task = missions.find_task(ws, self.id) if self.id else None
         if self.steps:
             steps = {f"step {n}": text for n, text in enumerate(_read_steps(self.steps), 1)}
-        elif not (steps := material.steps(ws, task := task or _last_worked_on(ws))):
+        elif not (steps := prompts.task_steps(ws, task := task or _last_worked_on(ws))):
             message = f"No run or check of {task.id} is on record."
             raise WaypostError("nothing_to_judge", message, f"Run it: waypost verify {task.id}")
         question = self.question_about(task)
@@ -143,7 +151,7 @@ class JudgeTrack(_OfFiles, kw_only=True):
                 return _forecast(judge, judge.calls_to_track(len(steps)))
             grades = judge.track(question, list(steps.values()))
         judgement = Judgement(mode="track", text=question)
-        advice.note_progress(judgement, list(steps), grades, judge)
+        note_progress(judgement, list(steps), grades, judge)
         return _conclude(ws, judgement, task, judge)
 
 
@@ -165,7 +173,7 @@ def _candidate(path: str) -> str:
 
 
 def _read_steps(path: str) -> list[str]:
-    from waypost.formats.strict_json import parse_json
+    from waypost.importers.json_input import parse_json
 
     text = read_user_text(path).strip()
     found: object
@@ -209,13 +217,13 @@ def judgement_view(ws: Workspace, one: Judgement) -> Json:
     data |= views.pick(one, "mode model summary calls cached") | views.usage(one)
     items = [views.pick(entry, "name grade") for entry in one.entries]
     if one.mode == "track":
-        return data | {"items": items, "stalled": is_stalled(advice.grades_of(one))}
+        return data | {"items": items, "stalled": is_stalled(grades_of(one))}
     for item, entry in zip(items, one.entries, strict=True):
         item["score"] = entry.score
         if one.mode == "rollout":
             item |= {"run": entry.run or None, "out": entry.reason or None}
             item["kept"] = entry.name == one.kept
-    return data | {"items": items, "best": one.best or None, "weak": advice.is_weak(one)}
+    return data | {"items": items, "best": one.best or None, "weak": is_weak(one)}
 
 
 def show_judgement(ws: Workspace, one: Judgement) -> Reply:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Annotated
 
 from waypost import hosts
-from waypost.briefing import status_page
+from waypost.briefing.ledger import refresh_status
 from waypost.commands.base import PROTECT, Command, Reply, doc
 from waypost.commands.missions import account, report_on
-from waypost.hosts.role_cards import Preset
+from waypost.hosts.cards import Preset
 from waypost.loop import demo, finish, startup
 from waypost.loop.job import DEFAULT_ATTEMPTS, Job, OpenJudge, Options
 from waypost.loop.limits import EXIT_CODES, Budget
@@ -158,7 +158,7 @@ class Loop(Command, kw_only=True):
                 needs.record_stop(
                     ws, mission, since, needs.Stopped(ending, reason[:_REASON_KEPT], command)
                 )
-        status_page.refresh(ws, mission)
+        refresh_status(ws, mission)
         if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
             report_on(ws, after)
         if budget.runs or ws.reread(mission).status != mission.status:
@@ -206,7 +206,7 @@ def _judge(ws: Workspace) -> OpenJudge | None:
     """A judge that is set up wrongly is refused now, and not in the middle of the night."""
     if not any(os.environ.get(f"WAYPOST_JUDGE{end}", "").strip() for end in ("", "_URL")):
         return None
-    from waypost.hosts.as_judge import open_judge
+    from waypost.judge.providers import open_judge
 
     with open_judge(ws) as judge:
         ws.say(f"Judge: {judge.name}. Its scores are advice.")

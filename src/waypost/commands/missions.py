@@ -6,11 +6,11 @@ from typing import Annotated
 
 import msgspec
 
-from waypost.briefing import audit_report, live_file, status_page
+from waypost.briefing import live_file
+from waypost.briefing.ledger import audit_page, keep_audit, refresh_status
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import NEXT, PROTECT, Command, OwnId, Paged, Reply, doc, proposed
-from waypost.exports import target
 from waypost.memory import notes, runs
 from waypost.plan import audit, blind_review, leases, mission_terms, missions, progress
 from waypost.plan.audit import Gap
@@ -18,12 +18,13 @@ from waypost.records.base import WORKSPACE
 from waypost.records.memory import Note
 from waypost.records.plan import Amendment, Document, Mission, Policy, Scrutiny, Task
 from waypost.records.steering import Blind, Decision
+from waypost.reports import target
 from waypost.store import maintenance
 from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import block, fenced, line, listing
-from waypost.wiki import lessons
+from waypost.wiki import edit
 
 _NO_MISSION = 'There is no mission.\nNext: waypost mission start "GOAL"'
 
@@ -240,7 +241,7 @@ class MissionPark(Command, kw_only=True):
         from waypost.plan import transitions
 
         mission = transitions.park(ws, _named(ws, self.id))
-        status_page.refresh(ws, mission)
+        refresh_status(ws, mission)
         text = f"Parked {mission.id}.\nTo take it up again: waypost mission switch {mission.id}"
         return Reply(views.mission(ws, mission), text)
 
@@ -278,10 +279,10 @@ class MissionAudit(Command, kw_only=True):
         path = target.check_report(ws, self.output)
         gaps = audit.examine(ws, missions.current(ws))
         mission = missions.current(ws)
-        page = audit_report.render(ws, mission, gaps)
+        page = audit_page(ws, mission, gaps)
         if path:
             target.write_report(path, page.encode())
-        path = path or status_page.keep_audit(ws, page)
+        path = path or keep_audit(ws, page)
         passed = not gaps and mission.outcome != "partial"
         mapping = [
             {"criterion": number, "text": one.criterion.label, "evidence": one.records}
@@ -302,7 +303,7 @@ class MissionComplete(Command, kw_only=True):
         before = missions.current(ws)
         mission = audit.complete(ws, before)
         data, rows = account(ws, mission)
-        data["lessons_page"] = page = lessons.record(ws, mission)
+        data["lessons_page"] = page = edit.record_lessons(ws, mission)
         data["report"] = report = (before.status != "completed" and report_on(ws, mission)) or None
         rows += [f"The audit is in {report}."] * bool(report)
         rows += [f"Its lessons are in {page}. Commit that to keep them."] * bool(page)
@@ -314,7 +315,7 @@ class MissionComplete(Command, kw_only=True):
 def report_on(ws: Workspace, mission: Mission) -> str:
     """Write the audit of a mission that has just been completed. Returns its path."""
     gaps = [Gap("", mission.id, text) for text in mission.shortfalls]
-    return status_page.keep_audit(ws, audit_report.render(ws, mission, gaps))
+    return keep_audit(ws, audit_page(ws, mission, gaps))
 
 
 def blind_view(ws: Workspace, review: Blind) -> Json:

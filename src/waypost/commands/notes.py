@@ -89,12 +89,12 @@ class NoteList(Paged, kw_only=True):
     all: Annotated[bool, doc("Every note, with the superseded and retracted ones.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.briefing.rows import of_note
+        from waypost.briefing.sections import note_row
 
         if self.all and (self.kind or self.task):
             raise usage("--all goes with neither --kind nor --task.")
         targets = [missions.find_task(ws, self.task).key] if self.task else scopes(ws)
         rel = "note:any" if self.all else f"note:{self.kind}" if self.kind else "note"
         found, total = across(ws, Note, rel, targets, self, last=True)
-        items, rows = [views.note(ws, n) for n in found], [of_note(ws, n) for n in found]
+        items, rows = [views.note(ws, n) for n in found], [note_row(ws, n) for n in found]
         return self.page(items, rows, total, "There is no such note.")

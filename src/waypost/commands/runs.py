@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Annotated
 
-from waypost.briefing import recent, status_page
-from waypost.briefing.ledger import Ledger
-from waypost.briefing.resume import briefing
+from waypost.briefing.ledger import Ledger, refresh_status, write_status
+from waypost.briefing.resume import briefing, describe_checkpoint
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import NEXT, Command, OwnId, Reply, build, doc, find, load_command
@@ -99,7 +98,7 @@ class RunClose(Command, kw_only=True):
             runs.close(ws, run, self.outcome)
         if self.summary or self.file_changed:
             checkpoints.account_for_files(ws, tree)
-        status_page.refresh(ws, missions.current_or_bare(ws))
+        refresh_status(ws, missions.current_or_bare(ws))
         sync.keep_up(ws.store)
         checked = _receipts_during(ws, run)
         lines = [f"Closed run {run.id}. Waypost ran {plural(len(checked), 'check')} in it."]
@@ -159,7 +158,7 @@ class Checkpoint(Command, kw_only=True):
         mission = missions.current_or_bare(ws)
         made = _new_checkpoint(ws, mission, self.reason, self.digest, self.position)
         checkpoints.add(ws, made)
-        text = f"{recent.describe_checkpoint(ws, made)}\n{NEXT}"
+        text = f"{describe_checkpoint(ws, made)}\n{NEXT}"
         return Reply(views.checkpoint(ws, made), text)
 
 
@@ -172,7 +171,7 @@ class Handoff(Command, kw_only=True):
     output: Annotated[str, doc("The file to write. Default: standard output.", "FILE")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.exports import target
+        from waypost.reports import target
 
         mission, path = missions.current_or_bare(ws), target.check_report(ws, self.output)
         page = Ledger(ws, mission, 0 if self.full else _COMPACT).render("Handoff")
@@ -191,7 +190,7 @@ class StateSummarize(Command, kw_only=True):
     """Write .waypost/STATUS.md, a ledger to read. Closing a run does so too."""
 
     def run(self, ws: Workspace) -> Reply:
-        path = status_page.write(ws, missions.current_or_bare(ws))
+        path = write_status(ws, missions.current_or_bare(ws))
         return Reply({"path": path}, f"Wrote {path}.")
 
 
@@ -214,7 +213,7 @@ class Pause(Command, kw_only=True):
         task = leases.in_hand(ws, mission)
         made = _new_checkpoint(ws, mission, _PAUSE, self.summary, "")
         checkpoints.add(ws, made, also=lambda: self._let_go(ws, mission, made))
-        status_page.refresh(ws, mission)
+        refresh_status(ws, mission)
         sync.keep_up(ws.store)
         traces = _trace(ws, mission, written + [made] * bool(self.summary))
         lost = [trace for trace in traces if not trace["where"]]

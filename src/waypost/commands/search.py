@@ -13,9 +13,8 @@ from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, usage
 from waypost.util.masking import mask
 from waypost.util.text import line, plural
-from waypost.wiki import catalogue, folder
-from waypost.wiki.page import Page
-from waypost.wiki.search import WIKI, preview, search
+from waypost.wiki.pages import Page, location, scan, shown
+from waypost.wiki.search import WIKI, forget_index, preview, search
 
 Query = Annotated[str, doc("Words in any language, or an id. Nothing is an operator.", "QUERY")]
 Kind = Annotated[str, doc("Only this kind of record or of note, or wiki.", "KIND")]
@@ -43,7 +42,7 @@ class Search(Paged, kw_only=True):
     limit: Limit = 20
 
     def run(self, ws: Workspace) -> Reply:
-        if not os.path.isdir(folder.location(ws.paths)):
+        if not os.path.isdir(location(ws.paths)):
             ws.store.refresh()  # a missing workspace must not look like an empty one
         hits, total = search(ws, self.query, kinds_named(self.kind), self.limit, self.offset)
         items = [hit_view(ws, hit, self.query) for hit in hits]
@@ -62,7 +61,7 @@ def page_view(page: Page) -> Json:
         "title": line(mask(page.title), 400),
         "mission": None,
         "category": page.category or None,
-        "path": folder.shown(page.path),
+        "path": shown(page.path),
         "summary": line(mask(page.summary), 1_000),
         "tags": [mask(tag) for tag in page.values("tags")],
         "updated_at": page.fields.get("updated"),
@@ -116,13 +115,13 @@ class WikiWrite(Command, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         from waypost.util.files import read_user_text
-        from waypost.wiki import writing
+        from waypost.wiki import edit
 
         if self.content and self.from_:
             raise usage("Give either --content or --from, not both.")
         if not any([self.content.strip(), self.from_, self.summary, self.tag, self.capability]):
             raise usage("There is nothing to write.", "Give --summary, and --content or --from.")
-        draft = writing.Draft(
+        draft = edit.Draft(
             title=self.title,
             category=self.category or "workers" * bool(self.capability),
             summary=self.summary,
@@ -131,7 +130,7 @@ class WikiWrite(Command, kw_only=True):
             capabilities=self.capability,
             append=self.append,
         )
-        page, action = writing.write(ws, draft)
+        page, action = edit.write(ws, draft)
         view = {**page_view(page), "action": action, "capabilities": page.values("capabilities")}
         return Reply(
             view, f"{action.capitalize()} {line(view['path'], 300)}. Commit it to keep it."
@@ -160,11 +159,11 @@ class WikiLint(Paged, kw_only=True):
     STATE = "optional"
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.wiki import lint
+        from waypost.wiki import edit
 
-        problems, pages = lint.examine(ws)
+        problems, pages = edit.lint(ws)
         items = [
-            {"code": one.code, "path": folder.shown(one.path), "message": one.message}
+            {"code": one.code, "path": shown(one.path), "message": one.message}
             for one in self.window(problems)
         ]
         rows = [line("{path}: {code}: {message}".format_map(item), 700) for item in items]
@@ -205,7 +204,7 @@ class IndexRebuild(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         ws.store.rebuild_index()
         if os.access(ws.paths.local, os.W_OK):
-            catalogue.forget(ws.paths)
+            forget_index(ws.paths)
         return _status(ws, "Rebuilt the index")
 
 
@@ -226,7 +225,7 @@ def _result(ws: Workspace, hit: Record | Page, query: str) -> Json:
 
 def _status(ws: Workspace, opening: str) -> Reply:
     path, records = ws.store.index_path(), ws.store.record_count()
-    pages = len(folder.scan(ws.paths)[0])
+    pages = len(scan(ws.paths)[0])
     ws.store.indexer.replaced = False
     data = {"ok": True, "db_path": path, "exists": os.path.exists(path), "fts_enabled": True}
     text = f"{opening}: {plural(records, 'record')}, and {plural(pages, 'wiki page')}."

@@ -5,8 +5,8 @@ from importlib import import_module
 from itertools import islice
 from typing import Annotated
 
-from waypost.briefing import rows
-from waypost.briefing.task_sheet import sheet
+from waypost.briefing.sections import note_row, record_row
+from waypost.briefing.task import task_sheet
 from waypost.commands import views
 from waypost.commands.base import (
     Command,
@@ -132,7 +132,7 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
     shown = (
         "status proof holder work_receipt priority parent replaces replaced_by next_step summary"
     )
-    rows = [sheet(ws, leases.as_it_stands(ws, task))]
+    rows = [task_sheet(ws, leases.as_it_stands(ws, task))]
     rows += [_labelled(name, view[name]) for name in shown.split() if view[name] not in (None, "")]
     rows += [f"After: {listing(view['after'], 30)}"] * bool(task.after)
     rows += [
@@ -178,7 +178,7 @@ class Why(Paged, kw_only=True):
             return self._explain(ws, find_any(ws, self.id))
         rel = DISCREDITED if self.discredited else SUSPECT
         found, total = across(ws, Record, rel, scopes(ws), self)
-        lines = [rows.of_record(ws, record) for record in found]
+        lines = [record_row(ws, record) for record in found]
         return self.page([_brief(ws, record) for record in found], lines, total, "There is none.")
 
     def _explain(self, ws: Workspace, record: Record) -> Reply:
@@ -209,9 +209,9 @@ class Why(Paged, kw_only=True):
                 f"- {later.id} {verb} {_row(ws, earlier)[2:]}"
                 for later, verb, earlier in route[-(self.limit or len(route)) :]
             ],
-            "Notes on it": [rows.of_note(ws, note) for note in on_task],
-            "Relations": [rows.of_record(ws, one) for one in related[: self.limit or None]],
-            "Resting on it": [rows.of_record(ws, one) for one in above],
+            "Notes on it": [note_row(ws, note) for note in on_task],
+            "Relations": [record_row(ws, one) for one in related[: self.limit or None]],
+            "Resting on it": [record_row(ws, one) for one in above],
         }
         lines = [_row(ws, record)[2:]]
         lines += [row for name, found in sections.items() if found for row in (f"{name}:", *found)]
@@ -239,9 +239,9 @@ class Why(Paged, kw_only=True):
 
 def _row(ws: Workspace, record: Record) -> str:
     if isinstance(record, Note):
-        return rows.of_note(ws, record)
+        return note_row(ws, record)
     because = getattr(record, "because", "")
-    return rows.of_record(ws, record) + f" Because: {line(because, 300)}" * bool(because)
+    return record_row(ws, record) + f" Because: {line(because, 300)}" * bool(because)
 
 
 def _brief(ws: Workspace, record: Record) -> Json:

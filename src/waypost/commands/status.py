@@ -38,11 +38,11 @@ class Status(Command, kw_only=True):
     """Show the mission's progress, how well it is proven, and what needs attention."""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.display.standing import Standing
+        from waypost.reports.status import MissionStatus
 
         mission, tree = missions.current_or_bare(ws), Tree(ws.paths)
         view = views.mission(ws, mission, tree) if mission.key else None
-        action, now = next_action.choose(ws, mission), Standing(ws, mission, tree)
+        action, now = next_action.choose(ws, mission), MissionStatus(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] * bool(now.damage)
         if view:
             standing = progress.standing(ws, tree, mission)
@@ -138,11 +138,11 @@ def _shared_troubles(ws: Workspace) -> list[str]:
 def _reminders(ws: Workspace, mission: Mission) -> tuple[list[Json], list[str]]:
     if not ws.store.count("reminder:watched", WORKSPACE):
         return [], []
-    from waypost.briefing import reminder_rows
+    from waypost.briefing.sections import foremost_reminders, reminder_row
     from waypost.commands.reminders import reminder_view
 
-    shown, more = reminder_rows.foremost(ws, mission)
-    rows = [reminder_rows.row(ws, one) for one in shown]
+    shown, more = foremost_reminders(ws, mission)
+    rows = [reminder_row(ws, one) for one in shown]
     rows += [f"{more:,} more: waypost remind list"] * bool(more)
     if any(one.unread and not one.task for one in shown) and not ws.run_name:
         rows.append("To take the notes that are due: waypost remind wait")

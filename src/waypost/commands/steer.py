@@ -11,7 +11,7 @@ from typing import Annotated
 
 import psutil
 
-from waypost.briefing import live, live_file, live_text
+from waypost.briefing import live, live_file
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc
 from waypost.plan import missions, steering
@@ -67,7 +67,7 @@ class Steer(Command, kw_only=True):
 def _snapshot(path: str, known: str) -> Json:
     try:
         data = live_file.read(path).data
-        text = live_text.decode(data)
+        text = live_file.decode(data)
     except FileNotFoundError:
         raise _absent(path) from None
     except ValueError:

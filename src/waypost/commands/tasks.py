@@ -7,8 +7,8 @@ import msgspec
 
 from waypost.commands import views
 from waypost.commands.base import LARGEST, NEXT, PROTECT, Command, OwnId, Reply, TaskId, build, doc
-from waypost.formats.spelling import as_bool, fold_key
-from waypost.formats.strict_json import read_json
+from waypost.importers.json_input import read_json
+from waypost.importers.model import as_bool, fold_key
 from waypost.plan import missions, tasks
 from waypost.records.plan import Scrutiny
 from waypost.store.workspace import Workspace

@@ -6,21 +6,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
 
-from waypost.briefing import status_page
+from waypost.briefing.ledger import discard_pages
 from waypost.briefing.resume import awaiting_trust
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc, find_any, refuse_agents
-from waypost.exports import backup as backups
-from waypost.exports import target
-from waypost.exports.table import FORMATS, choose
-from waypost.formats import paths, table
-from waypost.formats.plan import Plan
-from waypost.formats.storing.importing import bring_in
-from waypost.formats.storing.writing import Report
+from waypost.importers.apply import (
+    Report,
+    bring_in,
+    check_pages,
+    page_changes,
+    undoable_pages,
+    write_pages,
+)
+from waypost.importers.model import Plan
+from waypost.importers.registry import anchor, read_plans
 from waypost.plan import approvals, leases, missions, progress
 from waypost.records.base import WORKSPACE
 from waypost.records.memory import Origin
 from waypost.records.plan import Mission, Task
+from waypost.reports import backup as backups
+from waypost.reports import target
+from waypost.reports.export import FORMATS, choose_format
 from waypost.store import maintenance, sync
 from waypost.store.backup import find_backup, read_backup
 from waypost.store.paths import DATABASE_URL
@@ -28,7 +34,6 @@ from waypost.store.workspace import Workspace
 from waypost.util import git
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import line, plural
-from waypost.wiki import importing as pages
 
 _SHOWN = 20
 _COMMAND_FIELDS = ("check", "command", "test", "test_command", "verify", "verification_command")
@@ -64,19 +69,19 @@ class Import(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if backup := find_backup(self.path):
             return _restore(ws, backup, self.dry_run)
-        plans, skipped = table.read(self.path)
+        plans, skipped = read_plans(self.path)
         for plan in plans:
-            pages.check(plan.pages)
-            paths.anchor(plan, ws.root)
+            check_pages(plan.pages)
+            anchor(plan, ws.root)
         if self.dry_run:
             return self._reply(_rehearse(ws, plans), skipped, {})
         if ws.mission_name:
             missions.current(ws)  # a mistyped name must not leave a new workspace behind
         maintenance.initialise(ws.store, ws.actor)
-        with pages.undoable(ws) as before, ws.transaction():
+        with undoable_pages(ws) as before, ws.transaction():
             reports = bring_in(ws, plans)
             for report in reports:
-                pages.write(ws, pages.changes(ws, report), before)
+                write_pages(ws, page_changes(ws, report), before)
             found = [_found(ws, report) for report in reports]
         mission, current = missions.current_or_none(ws), {}
         if mission and any(report.origin.mission == mission.key for report in reports):
@@ -116,7 +121,7 @@ def _rehearse(ws: Workspace, plans: list[Plan]) -> list[Json]:
     with suppress(_Rehearsed), ws.transaction():
         reports = bring_in(ws, plans)
         for report in reports:
-            pages.changes(ws, report)
+            page_changes(ws, report)
         found = [_found(ws, report) for report in reports]
         raise _Rehearsed
     ws.store.writes = writes
@@ -162,7 +167,7 @@ def _restore(ws: Workspace, path: str, dry_run: bool) -> Reply:
     change = (backups.compare if dry_run else backups.restore)(ws, backup)
     if change.leaks and not dry_run:
         sync.keep_up(ws.store)
-        status_page.discard(ws)
+        discard_pages(ws)
     held = Counter(event.kind for event in backup.events if not event.follows)
     new = {event.record for event in change.events if not event.follows}
     changed = {event.record for event in change.events} - new
@@ -210,7 +215,7 @@ class Export(Command, kw_only=True):
     output: Annotated[str, doc("The file to write. Default: standard output.", "FILE")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        chosen = choose(self.format, self.output)
+        chosen = choose_format(self.format, self.output)
         path = target.check(ws.paths, self.output) if self.output not in ("", "-") else ""
         if damage := ws.store.damage():
             ws.store.notices.append(damage)

@@ -3,8 +3,8 @@
 import sys
 from typing import Annotated
 
-from waypost.briefing import untrusted
-from waypost.checks.trust import Item
+from waypost.briefing.resume import find_untrusted, grant_trust
+from waypost.checks.trust import UntrustedItem
 from waypost.commands import views
 from waypost.commands.base import NEXT, Command, Reply, doc, find_any, refuse_agents, scopes
 from waypost.memory.artifacts import Freshness
@@ -129,7 +129,7 @@ class Trust(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         refuse_agents(ws)
         ws.store.quarantine_tracked_state()
-        items = untrusted.find(ws, thorough=True)
+        items = find_untrusted(ws, thorough=True)
         data: Json = {"items": [views.untrusted(item) for item in items], "total": len(items)}
         if not items:
             return Reply(data | {"trusted": True}, "Nothing waits for your trust.")
@@ -143,12 +143,12 @@ class Trust(Command, kw_only=True):
             )
             # Masked, a command could hide a part of itself by making that look like a secret.
             return Reply(data | {"trusted": False}, "\n".join(rows), exit_code=1, verbatim=True)
-        untrusted.grant(ws, items)
+        grant_trust(ws, items)
         rows += [f"Trusted {plural(len(items), 'item')}, in this clone only.", NEXT]
         return Reply(data | {"trusted": True}, "\n".join(rows))
 
 
-def _item_rows(item: Item) -> list[str]:
+def _item_rows(item: UntrustedItem) -> list[str]:
     return [f"{item.kind.capitalize()} ({listing(item.sources, 5)}):", f"  | {exact(item.text)}"]
 
 

@@ -13,7 +13,7 @@ from waypost.util.text import iso, line
 
 if TYPE_CHECKING:
     from waypost.checks.fingerprint import Tree
-    from waypost.checks.trust import Item
+    from waypost.checks.trust import UntrustedItem
     from waypost.records.memory import Note
     from waypost.records.plan import Mission, Regression, Task
     from waypost.records.runs import Checkpoint, Judgement, Run
@@ -175,7 +175,7 @@ def used(one: "Run") -> str:
     return runs.spent_by([one]).usage()
 
 
-def untrusted(one: "Item") -> Json:
+def untrusted(one: "UntrustedItem") -> Json:
     return pick(one, "kind text sources")
 
 

@@ -2,8 +2,15 @@
 
 from typing import Annotated
 
-from waypost.briefing import recall, review_package
-from waypost.briefing.task_sheet import notes_on, sheet
+from waypost.briefing import review_package
+from waypost.briefing.task import (
+    RELATED,
+    gather_inputs,
+    notes_on,
+    recall,
+    render_inputs,
+    task_sheet,
+)
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import NEXT, Command, Reply, TaskId, doc
@@ -58,9 +65,10 @@ class TaskTake(Command, kw_only=True):
         task = take(ws, missions.current(ws), task, seconds, self.takeover, self.can)
         inputs, handed = _inputs(ws, task)
         step = f"\nNext step: {line(task.next_step, 600)}" if task.next_step else ""
-        related = recall.recall(ws, task, notes_on(ws, task)[0])
-        step += "".join([f"\n{recall.TITLE}:"] * bool(related) + [f"\n{r.text}" for r in related])
-        text = f"Took {sheet(ws, task)}{handed}{step}\nWhen it is done: waypost task done {task.id}"
+        related = recall(ws, task, notes_on(ws, task)[0])
+        step += "".join([f"\n{RELATED}:"] * bool(related) + [f"\n{r.text}" for r in related])
+        sheet = task_sheet(ws, task)
+        text = f"Took {sheet}{handed}{step}\nWhen it is done: waypost task done {task.id}"
         more = {"inputs": inputs, "related": [one.view for one in related]}
         woken = _deliver_notes(ws, task)
         return Reply(views.task(ws, ws.reread(task) if woken else task) | more | woken, text)
@@ -81,10 +89,9 @@ def _deliver_notes(ws: Workspace, task: Task) -> Json:
 def _inputs(ws: Workspace, task: Task) -> tuple[list[Json], str]:
     if not graph.inputs(ws, task):
         return [], ""
-    from waypost.briefing import task_inputs
 
-    handed = task_inputs.gather(ws, task)
-    return handed, task_inputs.render(handed)
+    handed = gather_inputs(ws, task)
+    return handed, render_inputs(handed)
 
 
 class TaskHeartbeat(Command, kw_only=True):

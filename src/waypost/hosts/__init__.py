@@ -3,13 +3,11 @@
 import shutil
 from collections.abc import Callable
 
-from waypost.hosts.agent import Agent, AgentUnusable, Launch, Outcome
+from waypost.hosts.agent import Agent, AgentUnusable, ByRole, Launch, Outcome, ShellAgent, Tuning
 from waypost.hosts.claude import Claude
 from waypost.hosts.codex import Codex
-from waypost.hosts.command import Command
 from waypost.hosts.gemini import Gemini
 from waypost.hosts.opencode import OpenCode
-from waypost.hosts.tuning import ByRole, Tuning
 from waypost.util.errors import usage
 from waypost.util.text import line
 
@@ -38,7 +36,7 @@ def choose(name: str | None, command: str | None, tuning: Tuning | None = None) 
     if command is not None:
         if not command.strip():
             raise usage("--agent-cmd is empty.", _CHOICES)
-        return Command(command, by_role)
+        return ShellAgent(command, by_role)
     if name is None:
         name = _detect()
     if name not in _NAMED:

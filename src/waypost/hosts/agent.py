@@ -1,19 +1,31 @@
-"""What the loop needs from an agent: how to start it, and how its run ended."""
+"""What the loop needs from an agent, what a user can tune in it, and any shell command as one."""
 
 import os
+import shlex
 import shutil
-from typing import Literal, Protocol
+import sys
+from typing import Literal, Protocol, get_args
 
 import msgspec
 
 from waypost.records.runs import Role
-from waypost.util.errors import WaypostError
+from waypost.store import config
+from waypost.store.paths import Paths
+from waypost.util.errors import WaypostError, usage
+from waypost.util.masking import mask
 from waypost.util.shell import Result
 from waypost.util.text import line
 
 SUMMARY_BYTES = 600
 # What a shell, and the watchdog, answer for a program that is not executable or not found.
 CANNOT_START = (126, 127)
+
+_ROLES = get_args(Role)
+_EVERY_ROLE = ""
+
+BROWSER = "browser"
+# Its first start may have to download it.
+BROWSER_START_SECONDS = 120
 
 
 class Outcome(msgspec.Struct):
@@ -93,3 +105,135 @@ def by_exit(result: Result, summary: str) -> Outcome:
 
 def last_line(output: str) -> str:
     return line(output.rstrip().rpartition("\n")[2], SUMMARY_BYTES)
+
+
+class Tuning(msgspec.Struct):
+    """The values of ``--model``, ``--agent-arg`` and ``--browser``, as they were typed."""
+
+    models: list[str] = []
+    arguments: list[str] = []
+    browser: bool = False
+
+
+class ByRole:
+    """The blind reviewer is treated as a reviewer, unless something is said of it."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+        self._models: dict[str, str] = {}
+        for value in tuning.models:
+            role, model = _parse_model(value)
+            if self._models.setdefault(role, model) != model:
+                whom = f"the {role}" if role else "every role"
+                raise usage(f"--model names two models for {whom}.", "Keep one of them.")
+        self._arguments = [_parse_argument(value) for value in tuning.arguments]
+
+    def model(self, role: Role) -> str:
+        names = (role, role.removeprefix("blind-"), _EVERY_ROLE)
+        return next((self._models[name] for name in names if name in self._models), "")
+
+    def arguments(self, role: Role) -> list[str]:
+        has_own = any(whose == role for whose, _ in self._arguments)
+        names = (_EVERY_ROLE, role if has_own else role.removeprefix("blind-"))
+        return [argument for whose, argument in self._arguments if whose in names]
+
+    def flags(self, role: Role) -> list[str]:
+        """The model and the extra arguments, in the spelling that all four hosts share."""
+        model = self.model(role)
+        return [*(["--model", model] if model else []), *self.arguments(role)]
+
+    def browses(self, role: Role) -> bool:
+        return self.tuning.browser and role in ("worker", "reviewer")
+
+    def describe(self, command: str, rights: str) -> str:
+        parts = [f"{command} ({rights})"]
+        if self.tuning.models:
+            parts.append(f"model {', '.join(self.tuning.models)}")
+        if self.tuning.arguments:
+            added = line(mask(shlex.join(self.tuning.arguments)), 400)
+            parts.append(f"your arguments, which may change its rights: {added}")
+        if self.tuning.browser:
+            parts.append("a browser for workers and reviewers")
+        return "; ".join(parts)
+
+
+def _parse_model(value: str) -> tuple[str, str]:
+    role, equals, model = (part.strip() for part in value.rpartition("="))
+    if equals and role not in _ROLES:
+        raise _no_such_role("--model", role)
+    if not model or model.startswith("-") or not model.isprintable():
+        message = f"--model '{line(value, 100)}' does not name a model."
+        raise usage(message, "Write --model NAME, or --model ROLE=NAME.")
+    return role, model
+
+
+def _parse_argument(value: str) -> tuple[str, str]:
+    role, equals, argument = value.partition("=")
+    if equals and role in _ROLES:
+        return role, argument
+    # Hosts take arguments such as key=value, but word=--flag can only be a mistyped role.
+    if equals and argument.startswith("--") and role[:1].isalpha():
+        raise _no_such_role("--agent-arg", role)
+    return _EVERY_ROLE, value
+
+
+def _no_such_role(flag: str, role: str) -> Exception:
+    message = f"{flag}: there is no role named '{line(role, 100)}'."
+    return usage(message, f"The roles are {', '.join(_ROLES)}.")
+
+
+def browser_server(launch: Launch) -> list[str]:
+    """The project's ``browser_command``, or else Playwright's server."""
+    if custom := config.of(Paths(launch.cwd)).browser_command:
+        return shlex.split(custom)
+    # A profile in memory lets workers browse side by side. Its files must not land in the work.
+    options = ["--headless", "--isolated", "--output-dir", os.path.join(launch.state, "browser")]
+    # Left alone, it looks for Google Chrome only.
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium and not shutil.which("google-chrome"):
+        options += ["--executable-path", chromium]
+    if sys.platform == "linux" and os.geteuid() == 0:
+        options.append("--no-sandbox")  # Chromium does not start as root without it
+    if installed := shutil.which("playwright-mcp"):
+        return [installed, *options]
+    if npx := shutil.which("npx"):
+        return [npx, "--yes", "@playwright/mcp", *options]
+    raise AgentUnusable(
+        "agent_unusable",
+        "--browser needs playwright-mcp or npx, and neither is on PATH.",
+        "Install Node.js, or set browser_command in .waypost/config.toml.",
+    )
+
+
+class ShellAgent:
+    reports_cost = False
+    sandboxed = False
+    keep = ""
+
+    def __init__(self, command: str, by_role: ByRole) -> None:
+        if by_role.tuning.browser:
+            raise usage(
+                "--browser cannot be used with --agent-cmd.",
+                "Give the agent a browser in its own settings, or use --agent.",
+            )
+        self._command = command
+        self._by_role = by_role
+        self.description = by_role.describe(
+            line(mask(command), 400), "a shell command, with all your rights"
+        )
+
+    def command(self, launch: Launch) -> str:
+        arguments = self._by_role.arguments(launch.role)
+        return f"{self._command.rstrip()} {shlex.join(arguments)}" if arguments else self._command
+
+    def environment(self, launch: Launch) -> dict[str, str]:
+        model = self._by_role.model(launch.role)
+        return config.handed_down(launch.state) | ({"WAYPOST_MODEL": model} if model else {})
+
+    def outcome(self, result: Result) -> Outcome:
+        # The output has no known shape, and "rate limit" in it may be the subject of the task.
+        outcome = by_exit(result, last_line(result.output))
+        if outcome.kind == "crashed":
+            said = line(outcome.summary, 200)
+            outcome.detail += f" It last printed: {said}" if said else " It printed nothing."
+        return outcome

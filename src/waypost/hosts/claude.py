@@ -5,9 +5,17 @@ import json
 import msgspec
 from msgspec.structs import replace
 
-from waypost.hosts import browser, events
-from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
-from waypost.hosts.tuning import ByRole
+from waypost.hosts import events
+from waypost.hosts.agent import (
+    BROWSER,
+    SUMMARY_BYTES,
+    ByRole,
+    Launch,
+    Outcome,
+    browser_server,
+    by_exit,
+    find_program,
+)
 from waypost.store import config
 from waypost.util.shell import Result
 from waypost.util.text import line
@@ -91,10 +99,10 @@ class Claude:
     def command(self, launch: Launch) -> list[str]:
         words = [self._program, *_ARGUMENTS.split()]
         if self._by_role.browses(launch.role):
-            program, *arguments = browser.server(launch)
+            program, *arguments = browser_server(launch)
             server = {"command": program, "args": arguments, "alwaysLoad": True}
-            words[-1] += f",mcp__{browser.NAME}"
-            words += ["--mcp-config", json.dumps({"mcpServers": {browser.NAME: server}})]
+            words[-1] += f",mcp__{BROWSER}"
+            words += ["--mcp-config", json.dumps({"mcpServers": {BROWSER: server}})]
         return words + self._by_role.flags(launch.role)
 
     def environment(self, launch: Launch) -> dict[str, str]:

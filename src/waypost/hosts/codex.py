@@ -8,9 +8,18 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from waypost.hosts import browser, events
-from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
-from waypost.hosts.tuning import ByRole
+from waypost.hosts import events
+from waypost.hosts.agent import (
+    BROWSER,
+    BROWSER_START_SECONDS,
+    SUMMARY_BYTES,
+    ByRole,
+    Launch,
+    Outcome,
+    browser_server,
+    by_exit,
+    find_program,
+)
 from waypost.records.runs import Role
 from waypost.store import config
 from waypost.util.shell import Result
@@ -135,10 +144,10 @@ class Codex:
 
 def _browser_setting(launch: Launch) -> str:
     # A JSON string or list is TOML too, as long as it has no escaped surrogates.
-    program, *arguments = (json.dumps(word, ensure_ascii=False) for word in browser.server(launch))
+    program, *arguments = (json.dumps(word, ensure_ascii=False) for word in browser_server(launch))
     return (
-        f"mcp_servers.{browser.NAME}={{command={program},args=[{','.join(arguments)}],"
-        f"required=true,startup_timeout_sec={browser.START_SECONDS},"
+        f"mcp_servers.{BROWSER}={{command={program},args=[{','.join(arguments)}],"
+        f"required=true,startup_timeout_sec={BROWSER_START_SECONDS},"
         'default_tools_approval_mode="approve"}'
     )
 

@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from waypost.hosts import events
-from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
-from waypost.hosts.tuning import ByRole
+from waypost.hosts.agent import SUMMARY_BYTES, ByRole, Launch, Outcome, by_exit, find_program
 from waypost.store import config
 from waypost.util.errors import usage
 from waypost.util.shell import Result

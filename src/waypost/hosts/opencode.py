@@ -7,9 +7,18 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from waypost.hosts import browser, events
-from waypost.hosts.agent import SUMMARY_BYTES, Launch, Outcome, by_exit, find_program
-from waypost.hosts.tuning import ByRole
+from waypost.hosts import events
+from waypost.hosts.agent import (
+    BROWSER,
+    BROWSER_START_SECONDS,
+    SUMMARY_BYTES,
+    ByRole,
+    Launch,
+    Outcome,
+    browser_server,
+    by_exit,
+    find_program,
+)
 from waypost.store import config
 from waypost.util.errors import Json, usage
 from waypost.util.shell import Result
@@ -88,8 +97,8 @@ class OpenCode:
         # Left alone, it ends the run at the first call that it refuses.
         added: dict[str, Json] = {"experimental": {"continue_loop_on_deny": True}}
         if self._by_role.browses(launch.role):
-            server = {"type": "local", "command": browser.server(launch)}
-            added["mcp"] = {browser.NAME: {**server, "timeout": browser.START_SECONDS * 1000}}
+            server = {"type": "local", "command": browser_server(launch)}
+            added["mcp"] = {BROWSER: {**server, "timeout": BROWSER_START_SECONDS * 1000}}
         merged = {key: self._settings.get(key, {}) | value for key, value in added.items()}
         return {
             _INLINE_SETTINGS: json.dumps(self._settings | merged),

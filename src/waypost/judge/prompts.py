@@ -1,9 +1,18 @@
-"""What the model is asked. All that a user or an agent wrote is in it as a JSON string."""
+"""What the model is asked, and reading a grade from its answer. On every scale A is 1, and T is 0.
+
+All that a user or an agent wrote is in a prompt as a JSON string.
+"""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 
+from msgspec import Struct
+
+from waypost.records.plan import Task
+from waypost.records.runs import Judgement, Receipt, Run
+from waypost.store.workspace import Workspace
 from waypost.util.masking import mask
 from waypost.util.text import clip, size, tail
 
@@ -36,8 +45,18 @@ T: nothing of use, or the wrong direction
 Effort and the number of steps count for nothing. Repeating a failure is no advance, and breaking \
 what worked is a step back."""
 
+LETTERS = "ABCDEFGHIJKLMNOPQRST"
+"""Letters, since each is one token in any vocabulary."""
+LEAST_MASS = 0.5
+"""With less probability than this on the letters, the model was not giving a grade."""
+_LETTER = "([A-Ta-t])"
 
-def pair(question: str, first: str, second: str, criterion: str, note: str) -> str:
+MOST_RUNS = 20
+_OUTPUT_BYTES = 4_000
+_DIFF_BYTES = 60_000
+
+
+def pair_prompt(question: str, first: str, second: str, criterion: str, note: str) -> str:
     """The criterion comes late, so that a server can reuse its work on all that is before it."""
     return _joined(
         "You grade two candidates for the same job, each on its merits. Their order means nothing.",
@@ -55,7 +74,7 @@ def pair(question: str, first: str, second: str, criterion: str, note: str) -> s
     )
 
 
-def progress(question: str, steps: Sequence[str]) -> str:
+def progress_prompt(question: str, steps: Sequence[str]) -> str:
     """If they are too long together, the earliest are left out."""
     rows: list[str] = []
     room = TEXT_BYTES
@@ -98,3 +117,115 @@ def _data(text: str) -> str:
 
 def _joined(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
+
+
+def letter_value(letter: str) -> float:
+    return 1 - LETTERS.index(letter.upper()) / (len(LETTERS) - 1)
+
+
+class Alternative(Struct):
+    token: str
+    logprob: float | None = None
+
+
+def expectation(alternatives: Sequence[Alternative]) -> float | None:
+    """The mean grade at one position. Of a letter's spellings, the likeliest counts."""
+    chances: dict[str, float] = {}
+    mass = 0.0
+    for one in alternatives:
+        # Some vocabularies join the letter to the end of its tag, or to the start of the next.
+        spelled = re.fullmatch(rf'\s*>?\s*{_LETTER}\s*(?:</?|"\.?)?', one.token)
+        if spelled and one.logprob is not None:
+            letter, chance = spelled[1].upper(), math.exp(min(one.logprob, 0))
+            chances[letter] = max(chances.get(letter, 0), chance)
+            mass += chance
+    if mass < LEAST_MASS:
+        return None
+    return sum(letter_value(letter) * p for letter, p in chances.items()) / sum(chances.values())
+
+
+class Token(Struct):
+    token: str
+    top_logprobs: list[Alternative] | None = None
+
+
+class Answer(Struct):
+    text: str
+    tokens: list[Token] = []
+    """Empty where the backend gives no log-probabilities."""
+    cut_short: str = ""
+    """Why the model did not get to its end, if it did not."""
+    tokens_in: int = 0
+    tokens_out: int = 0
+    cost: float = 0.0
+
+
+def read_grade(answer: Answer, tag: str) -> float | None:
+    """The last grade given under this tag. An answer that was cut short has only drafts."""
+    return None if answer.cut_short else _last(answer, rf"<{tag}>\s*{_LETTER}\s*</{tag}>")
+
+
+def read_continued(answer: Answer) -> float | None:
+    """The grade that an answer starts with. "I think" and "A good one" start with none."""
+    return _last(answer, rf"\A\s*{_LETTER}(?![ \t]*[\w'\u2019])")
+
+
+def _last(answer: Answer, pattern: str) -> float | None:
+    if spelled := list(re.finditer(pattern, "".join(one.token for one in answer.tokens))):
+        token = _covering(answer.tokens, spelled[-1].start(1))
+        if len(token.top_logprobs or ()) > 1:
+            return expectation(token.top_logprobs or ())
+    written = re.findall(pattern, answer.text)
+    return letter_value(written[-1]) if written else None
+
+
+def _covering(tokens: list[Token], offset: int) -> Token:
+    for token in tokens:
+        offset -= len(token.token)
+        if offset < 0:
+            break
+    return token
+
+
+def task_question(task: Task) -> str:
+    rows = [task.title, task.details, *(f"It must hold that: {text}" for text in task.accept)]
+    rows += [f"Its check, which must exit with 0: {task.check}"] * bool(task.check)
+    return "\n".join(filter(None, rows))
+
+
+def task_steps(ws: Workspace, task: Task) -> dict[str, str]:
+    """The latest workers' runs that have ended, by id. A person's or a session's are its checks."""
+    receipts = ws.store.linked(Receipt, "receipt:of", task.key, 5 * MOST_RUNS, last=True)[::-1]
+    runs = ws.store.linked(Run, "run:on", task.key, 2 * MOST_RUNS, last=True)[::-1]
+    ended = [run for run in runs if run.role == "worker" and run.status != "running"]
+    if not ended:
+        return {one.id: _checked(one) for one in receipts[-MOST_RUNS:]}
+    latest = {one.created_by: one for one in receipts}
+    rollouts = ws.store.linked(Judgement, "rollout:of", task.key, MOST_RUNS, last=True)
+    rivals = {entry.run for one in rollouts for entry in one.entries}
+    # Attempts side by side are no steps, and nor is a run that a usage limit or an outage ended.
+    telling = (run for run in ended if run.actor in latest or (run.summary and not run.failed))
+    ended = [run for run in telling if run.id not in rivals]
+    return {run.id: _account(run, latest.get(run.actor)) for run in ended[-MOST_RUNS:]}
+
+
+def _account(run: Run, receipt: Receipt | None) -> str:
+    rows = [_own_words(run), f"How the run ended: {run.outcome}", _checked(receipt)]
+    return "\n".join(filter(None, rows))
+
+
+def describe_attempt(run: Run, receipt: Receipt | None, diff: str) -> str:
+    shown = shortened(diff, _DIFF_BYTES) or "(nothing)"
+    rows = [_own_words(run), _checked(receipt), f"What it changed:\n{shown}"]
+    return "\n".join(filter(None, rows))
+
+
+def _own_words(run: Run) -> str:
+    return run.summary and f"The worker's own account, unconfirmed: {run.summary}"
+
+
+def _checked(receipt: Receipt | None) -> str:
+    if receipt is None:
+        return ""
+    output = tail(receipt.output, _OUTPUT_BYTES).strip() or "(nothing)"
+    return f"The check {receipt.verdict()}. It printed:\n{output}"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import cast
 
-from waypost.briefing import status_page
+from waypost.briefing.ledger import refresh_status
 from waypost.checks import trust
 from waypost.checks.fingerprint import Tree
 from waypost.checks.launch import new_log, own_code
@@ -226,7 +226,7 @@ def _close(ws: Workspace, run: AgentRun) -> None:
             cut_short = outcome.kind in ("crashed", "timed_out") if outcome else not run.result
             text = " ".join(filter(None, words)) or ("finished" if outcome else "stopped")
             runs.close(ws, record, text, interrupted=cut_short)
-    status_page.refresh(ws, ws.store.get(Mission, record.mission))
+    refresh_status(ws, ws.store.get(Mission, record.mission))
 
 
 def end_leftovers(run: Run) -> int:

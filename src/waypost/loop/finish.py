@@ -20,7 +20,7 @@ from waypost.records.plan import Mission, Task
 from waypost.store import sync
 from waypost.store.workspace import Workspace
 from waypost.util.git import GitError
-from waypost.wiki import lessons
+from waypost.wiki import edit
 
 _IF_INTENDED = "If that change is yours, or you agree with it, run the loop again."
 _IF_LOCAL = "Commit what belongs on the branch, and run the loop again."
@@ -90,7 +90,7 @@ def _complete(here: InPlace, on_tip: bool) -> None:
                 raise _RemoteMoved
 
     try:
-        lessons.record(ws, audit.complete(ws, mission, confirm))
+        edit.record_lessons(ws, audit.complete(ws, mission, confirm))
     except _RemoteMoved:
         job.counters.overtaken_audits += 1
         if job.counters.overtaken_audits >= _MOST_OVERTAKEN:

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from waypost.briefing import live
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
-from waypost.judge.verifier import Verifier
+from waypost.judge.grader import Verifier
 from waypost.loop.limits import BackingOff, Backoff, Budget
 from waypost.loop.recheck import PinnedTerms, RegressionWatch
 from waypost.loop.repo.remote import Remote
@@ -28,7 +28,7 @@ DEFAULT_ATTEMPTS = 3
 TRIES = 2
 """How often a planner or reviewer is asked the same thing in one invocation."""
 
-OpenJudge = Callable[[Workspace], AbstractContextManager["Verifier"]]
+OpenJudge = Callable[[Workspace], AbstractContextManager[Verifier]]
 
 
 class Options(Struct, kw_only=True):
@@ -162,7 +162,7 @@ class Job:
         mission = ws.reread(self.mission)
         if is_held_back or mission.status != "active" or missions.budget_spent(ws, mission):
             return False
-        live.absorb(ws)
+        live.read_in(ws)
         return steering.work_state(ws) == "running"
 
     def may_review(self, task: Task) -> bool:

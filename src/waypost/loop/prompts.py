@@ -1,8 +1,10 @@
 """What an agent reads on stdin: its role card, its assignment and the briefing."""
 
-from waypost.briefing import live, recall, review_package, steering_rows, task_inputs
+from waypost.briefing import live, review_package
 from waypost.briefing.resume import briefing
-from waypost.hosts import role_cards
+from waypost.briefing.sections import STEERING_HEADING, steering_batch, steering_row
+from waypost.briefing.task import RELATED, gather_inputs, recall, render_inputs
+from waypost.hosts.cards import role_card
 from waypost.plan import leases, reminders, steering
 from waypost.plan.audit import Gap
 from waypost.records.memory import Note
@@ -46,20 +48,20 @@ _EARLIER_RUNS = 3
 
 
 def assigned(card: str, preset: str, assignment: str) -> str:
-    return f"{role_cards.card(card, preset).rstrip()}\n\n## Your assignment\n{assignment}\n"
+    return f"{role_card(card, preset).rstrip()}\n\n## Your assignment\n{assignment}\n"
 
 
 def briefed(ws: Workspace, mission: Mission, prompt: str) -> str:
     """The prompt with the briefing. The steering in it counts as delivered to this run."""
-    live.absorb(ws)
+    live.read_in(ws)
     prompt += f"\n{briefing(ws, ws.reread(mission))[0]}\n"
     with ws.transaction():
-        told = steering_rows.batch(ws)
+        told = steering_batch(ws)
         # The briefing may have cut some, and an agent need not ever call Waypost.
-        cut = [row for record in told if (row := steering_rows.row(ws, record)) not in prompt]
+        cut = [row for record in told if (row := steering_row(ws, record)) not in prompt]
         steering.mark_told(ws, told)
     if cut:
-        prompt += "\n".join([f"\n## {steering_rows.HEADING}, in full", *cut, ""])
+        prompt += "\n".join([f"\n## {STEERING_HEADING}, in full", *cut, ""])
     return prompt
 
 
@@ -70,7 +72,7 @@ def for_worker(ws: Workspace, task: Task) -> str:
     # In full, since the briefing may have to cut them.
     text += f"\nWhy it is open again: {block(task.because)}" * bool(task.because)
     text += f"\nGuidance: {block(task.details)}" * bool(task.details)
-    return text + _earlier_runs(ws, task) + task_inputs.render(task_inputs.gather(ws, task))
+    return text + _earlier_runs(ws, task) + render_inputs(gather_inputs(ws, task))
 
 
 def _step_state(task: Task) -> str:
@@ -117,8 +119,8 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     mission = ws.reread(mission)
     about = Task(mission=mission.key, title=mission.goal)
     about.accept = [criterion.label for criterion in mission.criteria]
-    rows = [f"\n{one.text}" for one in recall.recall(ws, task or about, [])]
-    return f"\n{recall.TITLE}:" * bool(rows) + "".join(rows)
+    rows = [f"\n{one.text}" for one in recall(ws, task or about, [])]
+    return f"\n{RELATED}:" * bool(rows) + "".join(rows)
 
 
 def for_objections(findings: list[Note]) -> str:

@@ -11,12 +11,26 @@ from msgspec.structs import replace
 from waypost.checks.run import Unstable
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
-from waypost.judge import advice, criteria, material, tournament
-from waypost.judge.backend import JudgeFailed
-from waypost.judge.verifier import Verifier, is_stalled
-from waypost.loop import prompts
+from waypost.judge import criteria, prompts
+from waypost.judge.client import JudgeFailed
+from waypost.judge.grader import (
+    Verifier,
+    best_first,
+    grades_of,
+    is_stalled,
+    note_progress,
+    note_ranking,
+)
 from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import Job, latest_rollout
+from waypost.loop.prompts import (
+    ATTEMPT,
+    CHANGE_COURSE,
+    RESUMED_ATTEMPT,
+    briefed,
+    for_reminders,
+    for_worker,
+)
 from waypost.loop.repo.repository import resolve
 from waypost.loop.workdir import TaskWorktree, Workdir
 from waypost.plan import acceptance, leases, reminders, steering
@@ -67,7 +81,7 @@ def _on_record(ws: Workspace, task: Task, count: int) -> Judgement:
         record = latest_rollout(ws, task)
         if not record or record.status != "running":
             record = Judgement(mode="rollout", status="running", task=task.key)
-            record.mission, record.text = task.mission, material.question(task)
+            record.mission, record.text = task.mission, prompts.task_question(task)
             record = ws.store.add(record, "begun")
             refs = (f"refs/waypost/attempts/{record.id}-{n + 1}" for n in range(count))
             record.entries = [Entry(name=ref) for ref in refs]
@@ -93,9 +107,9 @@ def _make_attempts(task: Task, holder: TaskWorktree, ws: Workspace, record: Judg
         return record
     ws.say(f"Rollout {record.id} of {task.id}: {plural(len(left), 'attempt')} to make.")
     due = reminders.fired(ws, job.mission, task.key)
-    assignment = prompts.for_worker(ws, task) + prompts.ATTEMPT + prompts.for_reminders(ws, due)
+    assignment = for_worker(ws, task) + ATTEMPT + for_reminders(ws, due)
     # One briefing for all. An attempt's own would tell of the others.
-    assignment = prompts.briefed(ws, job.mission, f"{assignment}\n")
+    assignment = briefed(ws, job.mission, f"{assignment}\n")
     with ThreadPoolExecutor(job.options.attempts_at_once) as pool:
         list(pool.map(partial(_make_attempt, task, holder, record, assignment), left))
     ws.store.refresh()
@@ -118,7 +132,7 @@ def _make_attempt(
             return
         workdir.copy_inputs(task)
         if _changes(holder.ws, entry):
-            assignment += prompts.RESUMED_ATTEMPT
+            assignment += RESUMED_ATTEMPT
         workdir.setup.prepare()
         with start_run(workdir, "worker", task) as run:
             label = f" (attempt {number + 1} of {len(record.entries)})"
@@ -175,7 +189,7 @@ def _choose(job: Job, ws: Workspace, task: Task, record: Judgement) -> None:
 
 def _rank(job: Job, ws: Workspace, task: Task, record: Judgement, entries: list[Entry]) -> Entry:
     texts = [
-        material.attempt(
+        prompts.describe_attempt(
             ws.find(Run, entry.run, task.mission),
             ws.store.get(Receipt, entry.receipt) if entry.receipt else None,
             _changes(ws, entry),
@@ -184,10 +198,10 @@ def _rank(job: Job, ws: Workspace, task: Task, record: Judgement, entries: list[
     ]
     by = criteria.choose(job.options.criteria, task)
     with _paid_judge(job, ws) as judge:
-        scores = judge.rank(material.question(task), texts, by)
-    advice.note_ranking(record, entries, scores, judge)
+        scores = judge.rank(prompts.task_question(task), texts, by)
+    note_ranking(record, entries, scores, judge)
     ws.say(f"  Used: {judge.usage.describe()}.")
-    return entries[tournament.best_first(scores)[0]]
+    return entries[best_first(scores)[0]]
 
 
 def _keep_winner(task: Task, workdir: TaskWorktree, ws: Workspace, record: Judgement) -> Run | None:
@@ -218,15 +232,15 @@ def advice_on(task: Task, workdir: Workdir) -> str:
     job, ws = workdir.job, workdir.ws
     if task.attempts < _FAILED_RUNS_TO_TRACK or job.counters.judge_failures >= _FAILURES_BORNE:
         return ""
-    steps = material.steps(ws, task)
+    steps = prompts.task_steps(ws, task)
     known = ws.store.last(Judgement, "judgement:on", task.key)
     if not known or [entry.name for entry in known.entries] != list(steps):
         known = _track(job, ws, task, steps) if steps else None
-    return prompts.CHANGE_COURSE if known and is_stalled(advice.grades_of(known)) else ""
+    return CHANGE_COURSE if known and is_stalled(grades_of(known)) else ""
 
 
 def _track(job: Job, ws: Workspace, task: Task, steps: dict[str, str]) -> Judgement | None:
-    question = material.question(task)
+    question = prompts.task_question(task)
     try:
         with _paid_judge(job, ws) as judge:
             grades = judge.track(question, list(steps.values()))
@@ -238,7 +252,7 @@ def _track(job: Job, ws: Workspace, task: Task, steps: dict[str, str]) -> Judgem
         return None
     job.counters.judge_failures = 0
     judgement = Judgement(mode="track", text=question, mission=task.mission, task=task.key)
-    advice.note_progress(judgement, list(steps), grades, judge)
+    note_progress(judgement, list(steps), grades, judge)
     ws.say(f"  {judgement.summary} Used: {judge.usage.describe()}.")
     with ws.transaction():
         return ws.store.add(judgement, "advised")

@@ -325,7 +325,7 @@ class Runner:
         ws = self._ws
         ws.store.refresh()
         earlier = len(ws.store.notices)
-        live.absorb(ws)
+        live.read_in(ws)
         for notice in ws.store.notices[earlier:]:  # or an unreadable file would fill the screen
             if notice in self._notices:
                 ws.store.notices.remove(notice)

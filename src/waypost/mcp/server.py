@@ -18,7 +18,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import CallToolResult, JSONRPCRequest, TextContent, Tool
 
 from waypost import __version__
-from waypost.hosts import role_cards
+from waypost.hosts.cards import ROLE_CARDS, role_card
 from waypost.mcp.tools import Answer, ToolCaller, offered_tools
 from waypost.util.errors import Json, usage
 from waypost.util.text import line
@@ -88,18 +88,18 @@ async def _list_prompts(_: Request, __: object) -> types.ListPromptsResult:
     return types.ListPromptsResult(
         prompts=[
             types.Prompt(name=name, description=f"Act as the mission's {name}.", arguments=[preset])
-            for name in role_cards.NAMES
+            for name in ROLE_CARDS
         ]
     )
 
 
 async def _get_prompt(_: Request, params: types.GetPromptRequestParams) -> types.GetPromptResult:
     preset = (params.arguments or {}).get("preset") or "full"
-    if params.name not in role_cards.NAMES:
-        raise MCPError(types.INVALID_PARAMS, f"The prompts are: {', '.join(role_cards.NAMES)}.")
+    if params.name not in ROLE_CARDS:
+        raise MCPError(types.INVALID_PARAMS, f"The prompts are: {', '.join(ROLE_CARDS)}.")
     if preset not in ("full", "minimal"):
         raise MCPError(types.INVALID_PARAMS, "The preset is full or minimal.")
-    content = types.TextContent(type="text", text=role_cards.card(params.name, preset))
+    content = types.TextContent(type="text", text=role_card(params.name, preset))
     return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=content)])
 
 

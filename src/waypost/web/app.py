@@ -1,6 +1,7 @@
-"""Requests to pages and actions. Each request has a thread, and so a store, of its own."""
+"""Requests to pages and forms. Each passes the gate, and has a thread and a store of its own."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
@@ -8,35 +9,68 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.responses import (
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+)
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from waypost.commands.base import as_error
-from waypost.display import overview, rendering, runs
-from waypost.display.visit import Page, Visit
+from waypost.commands.base import as_error, build, execute, load_command
+from waypost.reports import charts, html
+from waypost.reports.context import Page, PageContext
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import inert, random_hex
-from waypost.web import actions
-from waypost.web.pages import board, briefing, evidence, missions, record, search, wiki
+from waypost.web import pages, record
 
-PAGES: dict[str, Callable[[Visit], Page]] = {
-    "": overview.overview,
-    "board": board.board,
-    "graph": board.graph,
-    "runs": runs.timeline,
-    "evidence": evidence.evidence,
-    "wiki": wiki.wiki,
-    "briefing": briefing.briefing,
-    "search": search.search,
-    "missions": missions.missions,
+PAGES: dict[str, Callable[[PageContext], Page]] = {
+    "": html.overview,
+    "board": pages.board,
+    "graph": pages.graph,
+    "runs": charts.timeline,
+    "evidence": pages.evidence_page,
+    "wiki": pages.wiki,
+    "briefing": pages.briefing_page,
+    "search": pages.search_page,
+    "missions": pages.mission_list,
     "show": record.show,
 }
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _LARGEST_FORM = 1_000_000
 _REPLIES_KEPT = 20
-_PATIENCE_SECONDS = 2.0
+_DATABASE_SECONDS = 2.0
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    # With no-referrer, a browser would send our own forms with the origin "null".
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+# The command, the argument that takes the typed text, and the arguments that are fixed.
+_FORMS: dict[str, tuple[str, str, Json]] = {
+    "steer": ("steer", "text", {}),
+    "pause": ("steer", "", {"text": "PAUSE"}),
+    "resume": ("steer", "", {"text": "RESUME"}),
+    "answer": ("note answer", "text", {}),
+    "confirm": ("note confirm", "because", {}),
+    "decline": ("note retract", "because", {}),
+    "pass": ("task review", "summary", {"pass": True}),
+    "reject": ("task review", "reject", {}),
+    "unblock": ("task unblock", "", {}),
+    "cancel": ("remind cancel", "", {}),
+}
 
 
 class Site:
@@ -45,7 +79,7 @@ class Site:
         self._mission = mission or os.environ.get("WAYPOST_MISSION", "")
         self._replies: dict[str, Json] = {}
         """What recent actions said, for the page that a browser without scripts is sent to."""
-        rendering.prepare()
+        html.prepare()
         self.app = Starlette(routes=[Route("/{name:path}", self._answer, methods=["GET", "POST"])])
 
     async def _answer(self, request: Request) -> Response:
@@ -53,7 +87,7 @@ class Site:
         if request.method == "POST":
             return await self._act(request, name, query)
         if name in _STATIC:
-            content = (files("waypost.display") / "static" / name).read_bytes()
+            content = (files("waypost.reports") / "static" / name).read_bytes()
             return Response(content, media_type=_STATIC[name])
         reply = self._replies.get(query.get("said", ""))
         return await run_in_threadpool(self._page, name, query, reply)
@@ -78,7 +112,7 @@ class Site:
 
     def _carry_out(self, form: Mapping[str, str]) -> str:
         with self._opened("") as ws:
-            text = actions.carry_out(ws, form)
+            text = carry_out(ws, form)
             return inert("\n".join([*ws.store.notices, text]))
 
     def _page(self, name: str, query: dict[str, str], reply: Json | None) -> Response:
@@ -86,27 +120,27 @@ class Site:
         visit = None
         try:
             with self._opened(query.get("mission", self._mission)) as ws:
-                visit = Visit(ws, self._token, name, query)
+                visit = PageContext(ws, self._token, name, query)
                 visit.arrive()
                 if name not in PAGES:
                     hint = "Check the address, or choose a page from the menu."
                     raise WaypostError("not_found", "There is no such page.", hint)
-                page = PAGES[name](visit) if visit.has_something_for(name) else overview.welcome()
-                return HTMLResponse(rendering.render(page, visit, reply), status)
+                page = PAGES[name](visit) if visit.has_something_for(name) else html.welcome()
+                return HTMLResponse(html.render(page, visit, reply), status)
         except Exception as problem:
             error = as_error(problem)
             page = Page("error", "Not found" if error.code == "not_found" else "Error", error=error)
             status = {"not_found": 404, "usage": 400, "internal": 500}.get(error.code, 409)
             if visit is None:  # the root itself is gone
                 return Response(inert(str(error)), status, media_type="text/plain")
-            return HTMLResponse(rendering.render(page, visit, reply), status)
+            return HTMLResponse(html.render(page, visit, reply), status)
 
     @contextmanager
     def _opened(self, mission: str) -> Iterator[Workspace]:
         """The root is looked for each time, since a workspace may have appeared."""
         ws = Workspace.open(self._root, actor=self._actor)
         ws.mission_name = "" if mission == "all" else mission
-        ws.store.retry_seconds = _PATIENCE_SECONDS
+        ws.store.retry_seconds = _DATABASE_SECONDS
         try:
             yield ws
         finally:
@@ -119,3 +153,47 @@ async def _form(request: Request) -> dict[str, str]:
         if len(body := body + chunk) > _LARGEST_FORM:
             raise usage("That is too long: a text holds at most 64 KiB.")
     return dict(parse_qsl(body.decode(errors="replace")))
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self._app = app
+        self._token = token.encode()
+        ending = f":{port}" * (port != 80)
+        self._hosts = (f"127.0.0.1{ending}", f"localhost{ending}")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(Request(scope))
+        answer = PlainTextResponse(f"{refusal}\n", 403) if refusal else self._app
+        await answer(scope, receive, guarded)
+
+    def _refusal(self, request: Request) -> str:
+        host = request.headers.get("host", "").lower()
+        if host not in self._hosts:
+            return f"This server answers only as {self._hosts[0]}."
+        if any(origin != f"http://{host}" for origin in request.headers.getlist("origin")):
+            return "Requests from other sites are refused."
+        given = request.query_params.get("token", "").encode(errors="replace")
+        if not secrets.compare_digest(given, self._token):
+            return "Open the whole URL that `waypost serve` printed. It changes at each start."
+        return ""
+
+
+def carry_out(ws: Workspace, form: Mapping[str, str]) -> str:
+    """Returns the command's reply."""
+    if form.get("do") not in _FORMS:
+        raise usage("The dashboard has no such action.", f"It has: {', '.join(_FORMS)}.")
+    name, typed, fixed = _FORMS[form["do"]]
+    arguments = dict(fixed)
+    if typed:
+        arguments[typed] = form.get("text", "").replace("\r\n", "\n")
+    if name != "steer":
+        arguments["id"] = form.get("id", "")
+    ws.mission_name = form.get("mission", "")
+    # An agent may be working under the user's own name, and its steering must still reach it.
+    return execute(build(load_command(name), arguments), ws, deliver=False).text

@@ -26,8 +26,7 @@ class Dashboard:
     def run(self) -> None:
         import uvicorn
 
-        from waypost.web.app import Site
-        from waypost.web.gate import Gate
+        from waypost.web.app import Gate, Site
 
         config = uvicorn.Config(
             Gate(Site(self._token, *self._settings).app, self._token, self._port),

@@ -1,18 +1,45 @@
-"""One ranking of records and pages."""
+"""One ranking of records and pages. A saved index of the pages serves until a file changes."""
 
 import os
-from collections.abc import Sequence
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import TypeVar
+
+import msgspec
 
 from waypost.records.base import Record
-from waypost.store.search import Tier, fold_case, query_terms, stem
+from waypost.store.index import VERSION
+from waypost.store.paths import Paths
+from waypost.store.search import (
+    SEARCH_SCHEMA,
+    Tier,
+    Wording,
+    fold_case,
+    query_terms,
+    reword,
+    search_rows,
+    stem,
+)
 from waypost.store.workspace import Workspace
+from waypost.util import files
 from waypost.util.masking import mask
-from waypost.util.text import line
-from waypost.wiki import folder
-from waypost.wiki.page import Page
+from waypost.util.text import digest_of, line
+from waypost.wiki.pages import Page, Troubles, location, read_all, scan
 
 WIKI = "wiki"
 _PREVIEW = 240
+
+T = TypeVar("T")
+
+SETTLED_SECONDS = 2.0
+"""File times are coarse, so a file as young as this could change again and look the same."""
+_SCHEMA = f"""
+CREATE TABLE pages (n INTEGER PRIMARY KEY, page BLOB);
+CREATE TABLE source (signature TEXT);
+{SEARCH_SCHEMA}
+"""
 
 
 def search(
@@ -25,10 +52,8 @@ def search(
     record_count = page_count = 0
     if list(kinds) != [WIKI] and ws.paths.has_state():
         records, record_count = ws.store.search(query, kinds, reach)
-    if (not kinds or WIKI in kinds) and os.path.lexists(folder.location(ws.paths)):
-        from waypost.wiki import catalogue
-
-        pages, page_count = catalogue.search(ws, query, domain, reach)
+    if (not kinds or WIKI in kinds) and os.path.lexists(location(ws.paths)):
+        pages, page_count = search_pages(ws, query, domain, reach)
     stems = [stem(term) for term in query_terms(query)]
 
     def merit(hit: tuple[Tier, Record | Page]) -> tuple[Tier, int, int]:
@@ -67,3 +92,78 @@ def _texts(found: Record | Page) -> tuple[str, str]:
 def _held(stems: list[str], text: str) -> int:
     folded = fold_case(text)
     return sum(stem in folded for stem in stems)
+
+
+def ask_index(ws: Workspace, question: Callable[[sqlite3.Connection], T]) -> T:
+    """Put a question to the pages as they are now. Those that cannot be read become notices."""
+    found, troubles = scan(ws.paths)
+    marks = [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()]
+    signature = digest_of(f"{VERSION} {marks}")
+    saved = os.path.join(ws.paths.local, f"wiki-{digest_of(ascii(ws.root))[:12]}.sqlite")
+    with suppress(sqlite3.Error, msgspec.DecodeError, UnicodeError), closing(_open(saved)) as db:
+        if db.execute("SELECT signature FROM source").fetchone() == (signature,):
+            answer = question(db)
+            _report(ws, troubles)
+            return answer
+    changed = max((max(s.st_mtime, s.st_ctime) for s in found.values()), default=0)
+    settled = time.time() - changed > SETTLED_SECONDS
+    pages, troubles = read_all(ws.paths)
+    _report(ws, troubles)
+    with closing(_build(pages, signature)) as db:
+        if settled and pages and len(pages) == len(found):
+            with suppress(OSError):
+                files.replace(saved, [db.serialize()])
+        return question(db)
+
+
+def search_pages(
+    ws: Workspace, query: str, domain: str, limit: int
+) -> tuple[list[tuple[Tier, Page]], int]:
+    tags = [f"domain:{domain.lower().removeprefix('domain:').strip()}"] if domain else []
+
+    def pages(db: sqlite3.Connection) -> tuple[list[tuple[Tier, Page]], int]:
+        hits, total = search_rows(db, query, tags, limit)
+        return [(tier, indexed_page(db, number)) for tier, number in hits], total
+
+    return ask_index(ws, pages)
+
+
+def indexed_page(db: sqlite3.Connection, number: int) -> Page:
+    (data,) = db.execute("SELECT page FROM pages WHERE n = ?", (number,)).fetchone()
+    return msgspec.json.decode(data, type=Page)
+
+
+def forget_index(paths: Paths) -> None:
+    names = [name for name in files.names_in(paths.local) if name.startswith("wiki-")]
+    files.remove(*(os.path.join(paths.local, name) for name in names))
+
+
+def _open(path: str) -> sqlite3.Connection:
+    quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    return sqlite3.connect(f"file:{quoted}?mode=ro&immutable=1", uri=True)
+
+
+def _build(pages: list[Page], signature: str) -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:")
+    db.executescript(_SCHEMA)
+    db.execute("INSERT INTO source VALUES (?)", (signature,))
+    for number, one in enumerate(pages):
+        db.execute("INSERT INTO pages VALUES (?, ?)", (number, msgspec.json.encode(one)))
+        reword(db, [(number, None, _wording(one))])
+    db.commit()
+    return db
+
+
+def _wording(one: Page) -> Wording:
+    # The title is given twice, to weigh more. Names of fields are left out: every page has them.
+    fields = [value for name, value in one.fields.items() if name != "updated"]
+    text = "\n".join([one.title, one.title, *fields, *one.body()])
+    domains = tuple(f"domain:{domain}" for domain in one.domains)
+    advises = not one.is_special and one.category != "workers"
+    return Wording(text, one.id, domains, not one.is_retired, advises)
+
+
+def _report(ws: Workspace, troubles: Troubles) -> None:
+    notices = [f"Left out of the wiki: {reason}" for reason in list(troubles.values())[:3]]
+    notices += ["More was left out; see: waypost wiki lint"] * (len(troubles) > 3)
+    ws.store.notices += [notice for notice in notices if notice not in ws.store.notices]

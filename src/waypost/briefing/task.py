@@ -1,0 +1,232 @@
+"""What a worker is handed: all that bears on the task, its inputs, and what earlier work knows."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from waypost.briefing.sections import (
+    ESSENTIAL,
+    IMPORTANT,
+    RELEVANT,
+    Item,
+    artifact_warning,
+    note_row,
+    reminders_on_task,
+    warning,
+)
+from waypost.memory import invalidation
+from waypost.memory.artifacts import Freshness
+from waypost.plan import graph
+from waypost.records.memory import Note
+from waypost.records.plan import Task
+from waypost.records.runs import Receipt
+from waypost.store.paths import STATE
+from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.masking import mask
+from waypost.util.text import block, fenced, line, listing, output_end, plural, size
+
+_NOTES_FETCHED = 40
+
+_CONTENT_BYTES = 16_000
+
+RELATED = "Related, from earlier work"
+_MOST, _MOST_PAGES = 5, 2
+
+
+def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
+    yield Item(f"{task.id}: {block(task.title)}", ESSENTIAL)
+    if task.one_way:
+        how = f"`{line(task.applied_check)}`" if task.applied_check else "a person"
+        warning = f"One-way step: do it at most once. If it may have happened already, ask {how}."
+        yield Item(warning, ESSENTIAL)
+    if isinstance(section := task.extra.get("section"), str):
+        yield Item(f"Section of the plan: {line(section, 300)}", RELEVANT)
+    if task.details:
+        yield Item(f"Details: {block(task.details)}", RELEVANT, 1_200)
+    none = "none" if task.scrutiny == "low" else "none, so a reviewer decides"
+    yield Item(f"Check: {block(task.check) or none}", ESSENTIAL)
+    if task.paths:
+        yield Item(f"Covers: {listing(task.paths)}", RELEVANT)
+    if task.guards:
+        yield Item(f"Protected, do not change: {listing(list(task.guards))}", ESSENTIAL)
+    if task.requires:
+        yield Item(f"Evidence that must come with it: {listing(task.requires, 99)}", ESSENTIAL)
+    if task.instructions:
+        yield Item(f"Its reviewer is told: {block(task.instructions)}", RELEVANT)
+    if task.scrutiny == "high" and not task.settled:
+        from waypost.plan.acceptance import CARD_ADVICE
+
+        yield Item(f"High scrutiny. {CARD_ADVICE}", ESSENTIAL)
+    if task.accept:
+        points = "".join(f"\n- {block(text)}" for text in task.accept)
+        yield Item(f"Accept when:{points}", ESSENTIAL, 1_500)
+
+
+def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
+    if not task.settled and (waiting := graph.waits_for(ws, task)):
+        yield Item(f"Waits for: {listing([other.id for other in waiting])}", RELEVANT)
+    if not task.settled and (kinds := graph.missing_inputs(ws, task)):
+        yield Item(f"Waits for an artifact: {listing(kinds)}", RELEVANT)
+    if why := invalidation.why_suspect(ws, task):
+        yield Item(f"SUSPECT, as {why}. Take that into account.", ESSENTIAL)
+    if task.blocked:
+        yield Item(f"Blocked: {block(task.blocked)}", ESSENTIAL)
+    if not task.settled and ws.store.count("reminder:on", task.key):
+        yield from (Item(text, IMPORTANT, 2_500) for text in reminders_on_task(ws, task))
+    if task.because:
+        what = task.status if task.status in ("rejected", "dropped") else "reopened"
+        yield Item(f"Why it was {what}: {block(task.because)}", ESSENTIAL)
+    if regression := task.regression:
+        good = f" at commit {regression.last_good()}" * bool(regression.last_good_commit)
+        files = listing(regression.files, 12, regression.file_count) or "no covered file"
+        yield Item(f"Regression: it last passed{good}. Changed since: {files}", ESSENTIAL)
+    if task.status == "needs_review" and task.submission:
+        yield Item(f"Needs review: {line('; '.join(task.submission.doubts), 2_000)}", ESSENTIAL)
+    if task.failure and isinstance(receipt := ws.store.lookup(task.failure), Receipt):
+        output = output_end(receipt.output, 1_000)
+        text = f"Last failure: {receipt.verdict()} (receipt {receipt.id}){output}"
+        yield Item(text, IMPORTANT, 1_500)
+    if task.attempts and not task.settled:
+        yield Item(f"So far: {plural(task.attempts, 'failed attempt')}", RELEVANT)
+    if task.shelved:
+        yield Item(f"Earlier work is saved in git: {listing(task.shelved[::-1], 3)}", RELEVANT)
+
+
+def notes_on(ws: Workspace, task: Task) -> tuple[list[Note], int]:
+    """The notes on a task and on those it replaces, dead ends first; and how many more exist."""
+    keys = [task.key]
+    while task.replaces and len(keys) < 10:
+        task = ws.store.get(Task, task.replaces)
+        keys.append(task.key)
+    found: dict[str, Note] = {}
+    for key in keys:
+        # From both ends: the oldest dead end is the one most likely to be tried again.
+        oldest = ws.store.linked(Note, "note:dead-end", key, _NOTES_FETCHED // 2)
+        newest = ws.store.linked(Note, "note:dead-end", key, _NOTES_FETCHED // 2, last=True)
+        found |= {note.key: note for pair in zip(oldest, newest, strict=True) for note in pair}
+    for key in keys:
+        latest = ws.store.linked(Note, "note", key, _NOTES_FETCHED, last=True)
+        found |= {note.key: note for note in latest}
+    return list(found.values()), sum(ws.store.count("note", key) for key in keys) - len(found)
+
+
+def note_items(ws: Workspace, notes: list[Note]) -> list[Item]:
+    """The first of each kind outranks the rest, so that no kind crowds another out."""
+    firsts = {note.kind: note.key for note in reversed(notes)}.values()
+    return [
+        Item(note_row(ws, note), IMPORTANT if note.key in firsts else RELEVANT) for note in notes
+    ]
+
+
+def task_sheet(ws: Workspace, task: Task, commands: bool = True) -> str:
+    notes, more = notes_on(ws, task)
+    items = [*terms_items(ws, task), *situation_items(ws, task)]
+    lines = (
+        [item.text for item in items]
+        + ["Notes:"] * bool(notes)
+        + [note_row(ws, note) for note in notes]
+    )
+    how = f": waypost note list --task {task.id}" * commands
+    return "\n".join(lines + [f"{more:,} more{how}"] * bool(more))
+
+
+def gather_inputs(ws: Workspace, task: Task) -> list[Json]:
+    """Text files come with their content while there is room. Any other is named, not cut."""
+    freshness, room, handed = Freshness(ws), _CONTENT_BYTES, []
+    for artifact in graph.inputs(ws, task):
+        stale = freshness.why_stale(artifact)
+        content = None if stale else _text_of(os.path.join(ws.root, artifact.path), room)
+        room -= size(content or "")
+        warning = artifact_warning(ws, artifact) + f"STALE: {stale}" * bool(stale)
+        handed.append(
+            {
+                "id": artifact.id,
+                "type": artifact.type,
+                "path": artifact.path,
+                "hash": artifact.content.hash if artifact.content else None,
+                "description": artifact.description,
+                "task": ws.id_of(artifact.task) or None,
+                "warning": warning.rstrip(": "),
+                "content": content,
+            }
+        )
+    return handed
+
+
+def _text_of(path: str, room: int) -> str | None:
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > room:
+            return None
+        with open(path, "rb") as file:
+            text = file.read().decode()
+    except (OSError, UnicodeDecodeError):
+        return None
+    return None if "\0" in text else mask(text)
+
+
+def render_inputs(handed: list[Json]) -> str:
+    lines = []
+    for one in handed:
+        facts = filter(
+            None, (line(one["type"]), one["task"] and f"from {one['task']}", one["warning"])
+        )
+        lines.append(f"Input {one['id']} ({', '.join(facts)}): {block(one['path'])}")
+        lines += [f"  About it: {block(one['description'])}"] * bool(one["description"])
+        lines += [fenced(one["content"])] if one["content"] else ["  Read it there."]
+    return "".join(f"\n{text}" for text in lines)
+
+
+class Recalled(Struct):
+    view: Json
+    text: str
+    note: Note | None = None
+
+
+def recall(ws: Workspace, task: Task, shown: list[Note]) -> list[Recalled]:
+    """``shown`` are the notes that the reader already has."""
+    more = "\n".join([task.details, *task.accept])
+    seen = {note.key for note in shown}
+    found = ws.store.advice(task.title, more, _MOST + len(seen))
+    notes = [one for one in found if isinstance(one, Note) and one.key not in seen]
+    root = ws.paths.home if ws.paths.is_workers_tree else ws.root
+    has_wiki = os.path.isdir(os.path.join(root, STATE, "wiki"))
+    pages = (
+        _recalled_pages(ws, task.title, more, max(_MOST_PAGES, _MOST - len(notes)))
+        if has_wiki
+        else []
+    )
+    return [_recalled_note(ws, note, task) for note in notes[: _MOST - len(pages)]] + pages
+
+
+def _recalled_note(ws: Workspace, note: Note, task: Task) -> Recalled:
+    mission = ws.id_of(note.mission)
+    origin = f", mission {mission}" if mission and note.mission != task.mission else ""
+    because = f" Because: {line(note.because, 200)}" if note.because else ""
+    view = {"id": note.id, "kind": note.kind, "title": note.text, "because": note.because}
+    label = f"({note.kind}{origin}) {warning(ws, note)}"
+    text = f"- [{note.id}] {label}{line(note.text, 300)}{because}"
+    return Recalled({**view, "mission": mission or None}, text, note)
+
+
+def _recalled_pages(ws: Workspace, title: str, more: str, limit: int) -> list[Recalled]:
+    from waypost.store.search import related_advice
+    from waypost.wiki import pages, search
+    from waypost.wiki.pages import Page
+
+    def matching(db: sqlite3.Connection) -> list[Page]:
+        return [
+            search.indexed_page(db, number) for number in related_advice(db, title, more, limit)
+        ]
+
+    recalled = []
+    for page in search.ask_index(ws, matching):
+        path, name, summary = pages.shown(page.path), mask(page.title), mask(page.summary)
+        view = {"id": page.id, "kind": "wiki", "title": name, "summary": summary, "path": path}
+        about = f"{line(name, 120)}: {line(summary, 200)}".removesuffix(": ")
+        recalled.append(
+            Recalled({**view, "mission": None}, f"- (wiki) {about} ({line(path, 200)})")
+        )
+    return recalled

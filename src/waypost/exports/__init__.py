@@ -1,1 +1,0 @@
-"""Writing the workspace out, and restoring a backup."""

@@ -1,1 +1,0 @@
-"""What the JSON lists of tasks share: feature lists, Ralph, Task Master and Beads."""

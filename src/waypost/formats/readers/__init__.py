@@ -1,1 +1,0 @@
-"""One reader for each format. ``formats.table`` lists them, and says what a reader provides."""

@@ -1,1 +1,0 @@
-"""Merging plans into the workspace, the first time and every later one. See ``importing``."""

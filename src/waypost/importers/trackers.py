@@ -1,0 +1,342 @@
+"""Task Master's ``tasks.json``, in which each tag is a mission, and Beads' ``issues.jsonl``."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+
+from waypost.importers.json_fields import Entry, Fields, prose, read_state, scalar, set_priorities
+from waypost.importers.json_input import SURELY_FITS, check_sizes, parse_json, refuse_early
+from waypost.importers.json_lists import criteria, title_and_details
+from waypost.importers.model import Item, Plan, State, Warnings, fold_key, fold_word
+from waypost.importers.source import Reader, Source
+from waypost.util.errors import WaypostError
+from waypost.util.text import line, listing
+
+_DEFAULT_TAG = "master"
+_OWN_FIELDS = {"test_strategy", "subtasks"}
+_STOCK_TEXTS = ("Your Project Name", "Tasks generated from PRD", "Task Master", "Taskmaster")
+
+_OPENING = 200_000
+_CONFLICT = re.compile(r"<{7}|={7}|>{7}")
+_ORDERING = ("conditional_blocks", "waits_for")
+
+# In a feature list "review" is only work in progress. A tracker means that it was submitted.
+_OWN_STATES: dict[str, State] = {
+    "hooked": "active",
+    "review": "needs_review",
+    "in_review": "needs_review",
+    "tombstone": "dropped",
+}
+_BULLET = re.compile(r"(?:[-*+\u2022]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
+
+
+def _is_task_master(source: Source) -> bool:
+    data = source.json_or_none
+    if not isinstance(data, dict) or peek(data, "features") is not None:
+        return False
+    tags = [tag for tag in (data, *data.values()) if isinstance(peek(tag, "tasks"), list)]
+    tasks = [task for tag in tags for task in as_list(peek(tag, "tasks")) if isinstance(task, dict)]
+    names = set(map(fold_key, {key for task in tasks for key in task}))
+    if "passes" in names or (tasks and "id" not in names):
+        return False
+    is_tagged = any(tag is peek(data, _DEFAULT_TAG) or peek(tag, "metadata") for tag in tags)
+    return is_tagged or bool(names & _OWN_FIELDS) or names >= {"details", "dependencies", "status"}
+
+
+def _read_task_master(source: Source) -> list[Plan]:
+    data = source.json
+    assert isinstance(data, dict)
+    check_sizes(data, source.path)
+    tags = {name: tag for name, tag in data.items() if peek(tag, "tasks") is not None}
+    rest = {name: value for name, value in data.items() if name not in tags}
+    plans = [_Tag(source.path, name, f"{name}.").read(tag) for name, tag in tags.items()]
+    if isinstance(peek(rest, "tasks"), list):
+        # Task Master itself moves an untagged list to this tag, which must not import it twice.
+        name = "untagged" if _DEFAULT_TAG in tags else _DEFAULT_TAG
+        plans.append(_Tag(source.path, name, "").read(rest))
+    elif rest:
+        plans[0].extra |= rest
+        doubts = Warnings(source.path)
+        for name in rest:
+            doubts.add("these are not tags with tasks, and were only kept as data", name)
+        plans[0].warnings += doubts.warnings()
+    return plans
+
+
+class _Tag:
+    def __init__(self, path: str, name: str, place: str) -> None:
+        self._name, self._place, self._doubts = name, place, Warnings(path)
+        self._items: dict[str, Item] = {}
+        self._entries: list[Entry] = []
+        self._children: dict[str, list[Item]] = {}
+
+    def read(self, tag: Fields) -> Plan:
+        extra = dict(tag)
+        self._add(take(extra, "tasks"), f"{self._place}tasks", None)
+        items = list(self._items.values())
+        set_priorities(items, self._entries, self._doubts)
+        named = {
+            item.id: self._references(entry)
+            for item, entry in zip(items, self._entries, strict=True)
+        }
+        for parent, siblings in self._children.items():
+            self._order(siblings, parent, named)
+        for item in items:
+            if item.parent:
+                self._inherit(item, self._items[item.parent])
+        plan = Plan("task_master", self._goal(extra), items, extra, self._doubts.warnings())
+        plan.identity, plan.id, plan.replaceable = self._name, self._name, True
+        return plan
+
+    def _add(self, values: object, place: str, parent: Item | None) -> None:
+        if not isinstance(values, list):
+            message = f"{self._doubts.name}, {line(place)} is not a list."
+            raise WaypostError("bad_entry", message, "Write it as [...].")
+        for index, value in enumerate(values):
+            item, entry = read_item(value, f"{place}[{index}]", self._doubts)
+            if parent:
+                item.identity = item.id = f"{parent.id}.{item.id.removeprefix(f'{parent.id}.')}"
+                item.parent = parent.id
+            if self._items.setdefault(item.id, item) is not item:
+                message = f"{self._doubts.name}, {entry.place}: the id {line(item.id)} is repeated."
+                raise WaypostError("duplicate_id", message, "Give each task an id of its own.")
+            self._entries.append(entry)
+            self._children.setdefault(item.parent, []).append(item)
+            item.accept += points(take(entry.rest, "test_strategy"))
+            if subtasks := take(entry.rest, "subtasks"):
+                self._add(subtasks, f"{entry.place}.subtasks", item)
+
+    def _references(self, entry: Entry) -> list[str]:
+        values = [one for value in entry.take_all("after") for one in as_list(value)]
+        for value in values:
+            if isinstance(value, float) and f"{value}0" in self._items:
+                why = "as numbers 1.1 and 1.10 are the same, so these may be wrong; quote them"
+                self._doubts.add(why, f"{entry.place} ({value})")
+        names = (name.strip() for value in values for name in prose(value).split(","))
+        return list(filter(None, names))
+
+    def _order(self, siblings: list[Item], parent: str, named: dict[str, list[str]]) -> None:
+        """In a subtask a bare number is a sibling. Where it cannot be, a task was meant."""
+        position = {item.id: index for index, item in enumerate(siblings)} if parent else {}
+        among = {
+            item.id: {name for one in named[item.id] if (name := f"{parent}.{one}") in position}
+            for item in siblings
+        }
+        if any(position[one] >= position[name] for name in among for one in among[name]):
+            try:
+                TopologicalSorter(among).prepare()
+            except CycleError:
+                for name, others in among.items():
+                    among[name] = {one for one in others if position[one] < position[name]}
+        for item in siblings:
+            for name in named[item.id]:
+                if f"{parent}.{name}" in among[item.id]:
+                    name = f"{parent}.{name}"
+                elif parent and "." not in name and name in self._items:
+                    why = "these dependencies cannot be on a sibling, and were read as on a task"
+                    self._doubts.add(why, f"{item.id} ({name})")
+                item.after.append(name)
+
+    def _inherit(self, item: Item, parent: Item) -> None:
+        item.priority = parent.priority if item.priority is None else item.priority
+        if item.state not in ("open", "active"):
+            return
+        if parent.state == "dropped":
+            item.state, item.because = "dropped", f"Its task {parent.id} was cancelled."
+        elif parent.state == "done":
+            # Task Master never offers these again, so an unattended loop should not redo them.
+            why = f"in {line(self._name)}, unfinished subtasks of done tasks were left blocked"
+            self._doubts.add(why, item.id)
+            item.blocked = f"Unfinished in the imported file, where its task {parent.id} is done."
+        elif parent.blocked:
+            item.blocked = item.blocked or parent.blocked
+
+    def _goal(self, extra: Fields) -> str:
+        about = peek(extra, "metadata") or peek(extra, "meta")
+        texts = (scalar(peek(about, name)) for name in ("project_name", "description"))
+        stock = (*_STOCK_TEXTS, f"Tasks for {self._name} context")
+        told = [text for text in texts if text and text not in stock]
+        told = [text for text in told if not text.startswith("Tag created on ")]
+        return ": ".join(told) or f"Finish the Task Master tasks tagged {self._name}"
+
+
+TASK_MASTER = Reader(
+    (
+        ".taskmaster/tasks/tasks.json",
+        ".taskmaster/tasks.json",
+        "tasks/tasks.json",
+        "tasks.json",
+    ),
+    _is_task_master,
+    _read_task_master,
+)
+
+
+def _is_beads(source: Source) -> bool:
+    if source.is_folder:
+        return False
+    opening = source.text[:_OPENING]
+    is_typed = bool(re.search(r'(?i)"issue[_ -]?type"\s*:', opening))
+    if (data := source.json_or_none) is not None:
+        first = next(iter(as_list(data)), None)
+        is_alone = source.name.lower().endswith(".jsonl") and peek(first, "title") is not None
+        return peek(first, "id") is not None and (is_alone or peek(first, "issue_type") is not None)
+    rows = [row for row in opening.split("\n") if row.strip() and not _CONFLICT.match(row)]
+    if not rows or not re.match(r'\s*\{\s*"', rows[0]):
+        return is_typed and source.name.lower().endswith(".jsonl")
+    return is_typed or all(f'"{name}"' in rows[0].lower() for name in ("id", "title", "priority"))
+
+
+def _read_beads(source: Source) -> list[Plan]:
+    doubts = Warnings(source.path)
+    issues: dict[str, tuple[Item, Entry]] = {}
+    plan = Plan("beads", "Close the open Beads issues")
+    for place, value in _values(source):
+        if peek(value, "_type") not in (None, "issue"):
+            doubts.add("records that are not issues were only kept as text", place)
+            plan.texts[f"{source.name}: {line(prose(value), 60)}"] = prose(value)
+            continue
+        issue = read_item(value, place, doubts)
+        if earlier := issues.get(issue[0].id):  # what a union merge leaves
+            doubts.add("of issues that appear twice, the one updated last was taken", place)
+            if _is_later(earlier[0], issue[0]):
+                earlier, issue = issue, earlier
+            issue[0].history += [*earlier[0].history, _version(earlier[0])]
+        issues[issue[0].id] = issue
+    plan.items = [item for item, _ in issues.values()]
+    set_priorities(
+        plan.items, [entry for _, entry in issues.values()], doubts, has_known_scale=True
+    )
+    for item, entry in issues.values():
+        _link(item, entry, doubts)
+        _take_prose(item)
+    plan.warnings = doubts.warnings()
+    return [plan]
+
+
+def _values(source: Source) -> Iterator[tuple[str, object]]:
+    if (data := source.json_or_none) is not None:
+        check_sizes(data, source.path)
+        yield from ((f"[{index}]", value) for index, value in enumerate(as_list(data)))
+        return
+    refuse_early(source.text, source.path)
+    for number, row in enumerate(source.text.split("\n")):
+        if row := row.lstrip("\ufeff").rstrip():
+            try:
+                value = parse_json(row, source.path)
+            except WaypostError:  # again, where the refusal names the right line
+                value = parse_json("\n" * number + row, source.path)
+            if len(row) > SURELY_FITS:
+                check_sizes(value, f"{source.path}, line {number + 1}")
+            yield f"line {number + 1}", value
+
+
+def _is_later(one: Item, other: Item) -> bool:
+    with suppress(ValueError, TypeError):
+        first, second = (scalar(peek(item.extra, "updated_at")) for item in (one, other))
+        return datetime.fromisoformat(first) > datetime.fromisoformat(second)
+    return False
+
+
+def _version(item: Item) -> dict[str, object]:
+    return {"title": item.title, "description": item.details, "state": item.state, **item.extra}
+
+
+def _link(item: Item, entry: Entry, doubts: Warnings) -> None:
+    """The dependencies stay in ``extra`` too, with their kinds, authors and times."""
+    for one in (one for _, value in entry.given("after") for one in as_list(value)):
+        target = scalar(peek(one, "depends_on_id") or peek(one, "id") or one)
+        kind = fold_word(scalar(peek(one, "type") or peek(one, "dependency_type")) or "blocks")
+        if not target or scalar(peek(one, "issue_id")) not in ("", item.id):
+            doubts.add("dependencies that could not be read were only kept as data", item.id)
+        elif kind == "blocks":
+            item.after.append(target)
+        elif kind == "parent_child" and item.parent in ("", target):
+            item.parent = target
+        elif kind == "parent_child":
+            doubts.add("second parents were only kept as data", f"{item.id} ({target})")
+        elif kind in _ORDERING:
+            doubts.add("conditional dependencies were only kept as data", f"{item.id} ({target})")
+        elif kind not in ("related", "relates_to", "discovered_from"):
+            doubts.add("other kinds of dependency were only kept as data", f"{item.id} ({kind})")
+
+
+def _take_prose(item: Item) -> None:
+    for name in ("design", "notes"):
+        if isinstance(peek(item.extra, name), str) and (text := prose(take(item.extra, name))):
+            item.details = f"{item.details}\n\n{name.capitalize()}: {text}".lstrip()
+    item.history += as_list(take(item.extra, "comments"))
+    if item.state == "done":
+        item.summary = prose(take(item.extra, "close_reason"))
+    elif item.state == "dropped":
+        item.because = prose(take(item.extra, "delete_reason")) or "It was deleted in Beads."
+
+
+BEADS = Reader(
+    (".beads/issues.jsonl", ".beads/beads.jsonl", "issues.jsonl"), _is_beads, _read_beads
+)
+
+
+def read_item(value: object, place: str, doubts: Warnings) -> tuple[Item, Entry]:
+    """An entry's id, texts and state. The item's ``extra`` is the entry's ``rest``."""
+    if not isinstance(value, dict):
+        message = f"{doubts.name}, {place} is {line(prose(value), 60)!r}, not an object."
+        raise WaypostError("bad_entry", message, "Remove it, or give it an id and a title.")
+    entry = Entry(value, place)
+    entry.refuse_twins(doubts.name)
+    name, title = entry.take_text("id"), entry.take_text("title")
+    details = [text for text in map(prose, entry.take_all("details")) if text and text != title]
+    if not name or not (title or details):
+        raise WaypostError(
+            "bad_entry",
+            f"{doubts.name}, {place} has no {'title' if name else 'id'}. "
+            f"Its fields are: {listing([key for key in value if prose(value[key])]) or 'none'}.",
+            "Give it one.",
+        )
+    item = Item(name, name, *title_and_details(title, details), extra=entry.rest)
+    item.accept = [text for one in entry.take_all("accept") for text in points(one)]
+    said = entry.given("status")
+    if len(said) == 1 and (state := _OWN_STATES.get(fold_word(prose(said[0][1])))):
+        item.state = state
+        del entry.rest[said[0][0]]
+    else:
+        item.state, item.blocked = read_state(entry, doubts)
+    return item, entry
+
+
+def points(value: object) -> list[str]:
+    """Criteria, which are often one text with a bullet on each line."""
+    if isinstance(value, str):
+        rows = [row for row in value.split("\n") if row.strip()]
+        if all(map(_BULLET.match, rows)):
+            return list(filter(None, (_BULLET.sub("", row, 1).strip() for row in rows)))
+    return criteria(value)
+
+
+def _key_for(fields: Fields, name: str) -> str | None:
+    """The key with this name, however it is spelled."""
+    if name in fields:
+        return name
+    return _spellings(tuple(fields)).get(name)
+
+
+@lru_cache(maxsize=1024)
+def _spellings(keys: tuple[str, ...]) -> dict[str, str]:
+    """Most entries of a file share their keys, hence the cache."""
+    return {fold_key(key): key for key in reversed(keys)}
+
+
+def peek(fields: object, name: str) -> object:
+    key = _key_for(fields, name) if isinstance(fields, dict) else None
+    return fields[key] if key and isinstance(fields, dict) else None
+
+
+def take(fields: Fields, name: str) -> object:
+    return fields.pop(key) if (key := _key_for(fields, name)) else None
+
+
+def as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]

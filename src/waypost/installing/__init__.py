@@ -1,1 +1,0 @@
-"""Putting Waypost into agent hosts, taking it out again, and finding what is wrong."""

@@ -1,0 +1,179 @@
+"""Templates, the dashboard's first page, and the report: one file with nothing to fetch.
+
+Every value is escaped, and has its control and reordering marks spelled out.
+"""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from waypost.briefing.sections import foremost_reminders
+from waypost.checks import receipts
+from waypost.memory import runs
+from waypost.plan import audit, leases, missions, needs, progress
+from waypost.plan.reminders import state
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Run
+from waypost.records.steering import Steering
+from waypost.reports import charts, transcript
+from waypost.reports.context import PAGE_SIZE, Card, Page, PageContext, clock, tone
+from waypost.reports.status import MissionStatus
+from waypost.store.workspace import Workspace
+from waypost.util.errors import Json
+from waypost.util.text import clip, duration, epoch, exact, inert, line, plural, tail
+
+_LISTED = 8
+_RECENT = 5
+
+_TASKS, _NOTES = 500, 100
+
+
+def _ago(instant: str, now: float) -> str:
+    """By the minute, so that a page at rest stays still."""
+    minutes = (now - epoch(instant)) // 60
+    if not 0 <= minutes < 24 * 60:
+        return "just now" if minutes == -1 else clock(instant)
+    return f"{duration(minutes * 60)} ago" if minutes else "just now"
+
+
+def _inert(value: object) -> object:
+    return inert(value) if type(value) is str else value
+
+
+def _diff_class(row: str) -> str:
+    if row.startswith(("diff ", "new file ", "+++ ", "--- ", "index ")):
+        return "file"
+    return {"+": "added", "-": "removed", "@": "hunk"}.get(row[:1], "")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("waypost.reports"),
+        autoescape=True,
+        finalize=_inert,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "ago": _ago,
+        "clip": clip,
+        "clock": clock,
+        "diff_class": _diff_class,
+        "duration": duration,
+        "exact": exact,
+        "line": line,
+        "number": "{:,}".format,
+        "plural": plural,
+        "tail": tail,
+        "tone": tone,
+        "words": lambda name: str(name).replace("_", " "),
+    }
+    return environment
+
+
+def prepare() -> None:
+    """Compile them all, so that no page is slow the first time."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
+def render(page: Page, visit: PageContext, reply: Json | None = None) -> bytes:
+    template = _environment().get_template(f"{page.template}.html")
+    html = template.render(
+        page.values, v=visit, title=page.title, template=page.template, reply=reply
+    )
+    return html.encode(errors="backslashreplace")
+
+
+def trusted(html: str) -> Markup:
+    """For markup that Waypost itself made."""
+    return Markup(html)
+
+
+def welcome() -> Page:
+    return Page("welcome", "No mission yet")
+
+
+def overview(visit: PageContext) -> Page:
+    ws, mission = visit.ws, visit.mission
+    status = MissionStatus(ws, mission, visit.tree)
+    reminders, more_reminders = foremost_reminders(ws, mission)
+    if not (mission.key or status.needs_summary or reminders):
+        return welcome()
+    wanted = tasks_wanted(ws, mission)
+    checks = [one.check for one in mission.criteria]
+    latest = [receipts.latest(ws, check) if check else None for check in checks]
+    accepted = ws.store.linked(Task, "task:accepted", mission.key, _RECENT, last=True)
+    return Page(
+        "overview",
+        "Overview",
+        status=status,
+        criteria=list(zip(audit.coverage_of(ws, mission, visit.tree), latest, strict=True)),
+        wanted=wanted,
+        spent=status.spent,
+        budget_spent=missions.budget_spent(ws, mission),
+        needs={
+            kind: [visit.card_of(one.key) for one in needs.of_kind(ws, mission.key, kind, _LISTED)]
+            for kind in needs.KINDS
+        },
+        working=_working(visit),
+        accepted=list(map(visit.card, accepted)),
+        reminders=[(visit.card(one), state(ws, one)) for one in reminders],
+        more_reminders=more_reminders,
+        steering=list(map(visit.card, visit.newest(Steering, "steering", 3)[0])),
+        charts=charts.mission_charts(visit, wanted, status.spent),
+    )
+
+
+def tasks_wanted(ws: Workspace, mission: Mission) -> int:
+    """All but those that were dropped, or rejected and replaced."""
+    return progress.unfinished(ws, mission) + progress.passed(ws, mission)
+
+
+def _working(visit: PageContext) -> list[tuple[str, str, Card]]:
+    """Who, since when, and on what: each open run, and each task that is held without one."""
+    ws, found, covered = visit.ws, [], set()
+    for run in visit.newest(Run, "run:open", PAGE_SIZE)[0]:
+        if run.role != "loop" and runs.state_of(ws, run) == "running":
+            covered.add(run.task)
+            card = visit.card_of(run.task) or visit.card(run)
+            found.append((run.actor, run.created_at, card))
+    for task in ws.store.linked(Task, "task:active", visit.mission.key, PAGE_SIZE):
+        if task.lease and task.key not in covered and not leases.why_ended(ws, task):
+            found.append((task.lease.holder, task.lease.since, visit.card(task)))
+    return found
+
+
+def render_report(ws: Workspace) -> list[bytes]:
+    mission, visit = missions.current(ws), PageContext(ws)
+    visit.arrive()
+    tasks = []
+    for task in ws.store.linked(Task, "task", mission.key, _TASKS):
+        receipt = receipts.latest(ws, task.check) if task.check else None
+        tasks.append(
+            (visit.card(task), receipt, transcript.plain(receipt.output) if receipt else "")
+        )
+    notes, note_count = visit.newest(Note, "note", _NOTES)
+    style = (files("waypost.reports") / "static" / "style.css").read_text("utf-8")
+    page = Page(
+        "report",
+        mission.id,
+        **overview(visit).values,
+        tasks=tasks,
+        notes=[visit.card(note) for note in notes],
+        note_count=note_count,
+        dependencies=charts.task_graph(visit),
+        evidence=charts.evidence_graph(visit),
+        timeline=charts.timeline(visit).values,
+        style=trusted(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+    return [render(page, visit)]

@@ -1,0 +1,50 @@
+"""What is proven, what needs a person and what it cost: one answer for terminal and page."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from waypost.briefing.resume import awaiting_trust
+from waypost.checks.fingerprint import Tree
+from waypost.memory import runs
+from waypost.plan import needs, progress, steering
+from waypost.records.base import CLASHING, REORDERED, SUSPECT, TWIN, WORKSPACE
+from waypost.records.plan import Mission
+from waypost.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from waypost.plan.approvals import Conflict
+
+_CONFLICTS = 10
+
+
+class MissionStatus:
+    def __init__(self, ws: Workspace, mission: Mission, tree: Tree) -> None:
+        self._ws, self._key = ws, mission.key
+        self.tasks = progress.counts(ws, mission)
+        self.proof = progress.proof_counts(ws, tree, mission)
+        self.lapse = progress.lapse(ws, tree, mission)
+        self.spent = runs.spent_on(ws, mission.key)
+        self.steering_state = steering.work_state(ws)
+        self.loop_stopped = needs.last_stop(ws, mission)
+        self.damage = ws.store.damage()
+        self.suspects = sum(ws.store.count(SUSPECT, key) for key in {mission.key, WORKSPACE})
+        self.trust_line, self.untrusted = awaiting_trust(ws)
+
+    @cached_property
+    def conflicts(self) -> list["Conflict"]:
+        """The first few of each sort."""
+        if not any(self._ws.store.count(rel, WORKSPACE) for rel in (CLASHING, TWIN, REORDERED)):
+            return []
+        from waypost.plan import approvals
+
+        return approvals.find_conflicts(self._ws, _CONFLICTS)
+
+    @cached_property
+    def needs_you(self) -> dict[str, int]:
+        unlisted = max(0, self._ws.store.count(CLASHING, WORKSPACE) - _CONFLICTS)
+        merged = {"conflict": len(self.conflicts) + unlisted, "untrusted": len(self.untrusted)}
+        return {"loop": int(bool(self.loop_stopped))} | needs.counts(self._ws, self._key) | merged
+
+    @property
+    def needs_summary(self) -> str:
+        return needs.summary(self.needs_you)

@@ -1,1 +1,0 @@
-"""One function for each page. It gathers a bounded amount for its template, and writes nothing."""

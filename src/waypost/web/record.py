@@ -1,0 +1,189 @@
+"""One record's page. A task shows its changes too, and any ref in it may be a stranger's."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from waypost.briefing import review_package
+from waypost.commands.base import find_any
+from waypost.commands.show import view_of
+from waypost.memory import invalidation
+from waypost.memory.runs import spent_on
+from waypost.plan import acceptance
+from waypost.records.base import RESTS_ON, Record
+from waypost.records.memory import Note
+from waypost.records.plan import Mission, Task
+from waypost.records.runs import Receipt, Run
+from waypost.reports import charts, html, transcript
+from waypost.reports.context import Card, Page, PageContext
+from waypost.util import git
+from waypost.util.masking import mask
+from waypost.util.text import clip
+
+_LISTED = 20
+_RECEIPTS = 8
+_FIELD_BYTES = 70_000
+_SAID_ELSEWHERE = "id kind status title mission suspect rests_on created_at created_by updated_at"
+
+_BYTES = 24_000
+_MOST = 3
+_COMMIT = re.compile(r"[0-9a-f]{40,64}|")
+_ATTEMPT = re.compile(r"refs/waypost/attempts/[\w-]+")
+_OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
+
+
+def show(visit: PageContext) -> Page:
+    ws = visit.ws
+    record = find_any(ws, visit.query.get("id", ""))
+    if isinstance(record, Mission):
+        ws.mission_name = ws.name_of(record)
+        visit.arrive()
+        return html.overview(visit)
+    if isinstance(record, Task):
+        page = _task(visit, record)
+    else:
+        page = _run(visit, record) if isinstance(record, Run) else _other(visit, record)
+    page.values |= {
+        "card": visit.card(record),
+        "doubt": invalidation.why_suspect(ws, record),
+        "bases": _cards(visit, record.rests_on),
+        "dependents": _linked(visit, RESTS_ON, record),
+        "relations": _linked(visit, "relation:of", record),
+        "events": ws.store.history(record.key)[::-1][:_LISTED],
+        "most_events": _LISTED,
+    }
+    return page
+
+
+def _task(visit: PageContext, task: Task) -> Page:
+    ws, store = visit.ws, visit.store
+    receipts = store.linked(Receipt, "receipt:of", task.key, _RECEIPTS, last=True)
+    reused = store.lookup(task.submission.receipt) if task.submission else None
+    if isinstance(reused, Receipt) and reused not in receipts:
+        receipts = sorted([reused, *receipts], key=lambda one: -one.clock)
+    attempts = store.linked(Run, "run:on", task.key, _LISTED, last=True)
+    then, now = task.pinned or task.terms(), task.terms()
+    return Page(
+        "task",
+        task.id,
+        receipts=[(visit.card(one), transcript.plain(one.output)) for one in receipts],
+        receipt_count=max(store.count("receipt:of", task.key), len(receipts)),
+        attempts=[charts.timeline_row(visit, run) for run in attempts],
+        attempt_count=store.count("run:on", task.key),
+        spent=spent_on(ws, task.key),
+        diffs=_task_diffs(visit, task),
+        changed_terms=[
+            (label, _text(getattr(then, name)), _text(getattr(now, name)))
+            for name, label in acceptance.changed_terms(task).items()
+        ],
+        related={
+            "Comes after": _cards(visit, task.after),
+            "Comes before": _linked(visit, "after", task),
+            "Part of": _cards(visit, [task.parent]),
+            "Parts": _linked(visit, "parent", task),
+            "Replaces": _cards(visit, [task.replaces]),
+            "Replaced by": _cards(visit, [task.replaced_by]),
+            "Reviews": _linked(visit, "review:of", task),
+            "Notes": _linked(visit, "note", task),
+            "Artifacts": _linked(visit, "artifact:standing", task),
+            "Reminders": _linked(visit, "reminder:live", task),
+        },
+    )
+
+
+def _run(visit: PageContext, run: Run) -> Page:
+    piece = transcript.read(visit.ws.paths, run, visit.number("end"))
+    entries = transcript.entries(piece.text) if piece else []
+    return Page(
+        "run", run.id, run=run, row=charts.timeline_row(visit, run), piece=piece, entries=entries
+    )
+
+
+def _other(visit: PageContext, record: Record) -> Page:
+    view = view_of(visit.ws, record)
+    piece = transcript.read(visit.ws.paths, record, visit.number("end"))
+    hidden = [*_SAID_ELSEWHERE.split(), "task", *["output"] * bool(piece)]
+    fields = {
+        name: clip(transcript.plain(_text(value)), _FIELD_BYTES)
+        for name, value in view.items()
+        if name not in hidden and _is_given(value)
+    }
+    if fields.get("text") == visit.card(record).title:
+        del fields["text"]
+    about = visit.card_of(getattr(record, "task", "") or getattr(record, "subject", ""))
+    group = record.group if isinstance(record, Note) and not record.void else ""
+    return Page("record", record.id, fields=fields, piece=piece, about=about, group=group)
+
+
+def _is_given(value: object) -> bool:
+    return bool(value) or type(value) in (int, float)
+
+
+def _text(value: object, between: str = "\n") -> str:
+    if isinstance(value, dict):
+        given = ((name, item) for name, item in value.items() if _is_given(item))
+        return between.join(f"{name}: {_text(item, ', ')}" for name, item in given)
+    if isinstance(value, list):
+        return between.join(_text(item, ", ") for item in value)
+    return "yes" if value is True else str(value)
+
+
+def _cards(visit: PageContext, keys: list[str]) -> list[Card]:
+    return list(filter(None, map(visit.card_of, keys[:_LISTED])))
+
+
+def _linked(visit: PageContext, rel: str, record: Record) -> list[Card]:
+    found = visit.store.linked(Record, rel, record.key, _LISTED, last=True)
+    return list(map(visit.card, found[::-1]))
+
+
+class Diff(Struct):
+    title: str
+    text: str
+    set_aside: bool = False
+
+
+def _task_diffs(visit: PageContext, task: Task) -> list[Diff]:
+    root = visit.ws.root
+    if not visit.ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
+        return []
+    found = []
+    if _ATTEMPT.fullmatch(task.unmerged):
+        found.append(Diff("Not merged yet", _between(root, f"HEAD...{task.unmerged}")))
+    elif task.baseline or task.submission or task.workers:
+        commits = _commits(root, visit.tree.commit, visit.mission.id, task.id, task.created_at)
+        if not (commits and task.status == "accepted") and task.status != "dropped":
+            title = "The files now, against where the work began"
+            title += ". This includes all later work" * (task.status != "active")
+            found.append(Diff(title, review_package.diff(visit.ws, task)))
+        found += [Diff(f"Commit {one[:8]}", _of_commit(root, one)) for one in commits]
+    for ref in filter(_ATTEMPT.fullmatch, task.shelved[::-1][:_MOST]):
+        found.append(Diff(f"Set aside as {ref}", _between(root, f"{ref}^..{ref}"), True))
+    return [one for one in found if one.text]
+
+
+@lru_cache(64)
+def _commits(root: str, head: str, mission: str, task: str, since: str) -> list[str]:
+    """Those that the loop made for it, newest first."""
+    trailers = f"Waypost-Mission: {mission}\nWaypost-Task: {task}"
+    pattern = re.sub(r"[^\w-]", ".", task)
+    search = ("-n20", "-z", f"--since={since[:10]} 00:00 Z", f"--grep=^Waypost-Task: {pattern}$")
+    log = git.ask(root, "log", *search, "--no-show-signature", "--format=%H %B", head, "--") or ""
+    ours = [entry for entry in log.split("\0") if f"{trailers}\n" in f"{entry}\n"]
+    return [entry.split()[0] for entry in ours[:_MOST]]
+
+
+@lru_cache(64)
+def _of_commit(root: str, commit: str) -> str:
+    return _shown(root, "show", "--format=", "--no-show-signature", *_OPTIONS, commit)
+
+
+def _between(root: str, span: str) -> str:
+    return _shown(root, "diff", *_OPTIONS, span)
+
+
+def _shown(root: str, *command: str) -> str:
+    text = git.ask(root, *command, "--", ":/", ":(exclude).waypost") or ""
+    cut = f"\n[cut; for the rest: git {command[0]} {command[-1]}]"
+    return clip(mask(text[: 2 * _BYTES].strip("\n")), _BYTES, cut)
