@@ -17,6 +17,7 @@ from waypost.commands import (
     runs,
     tasks,
     transfer,
+    verify,
     work,
 )
 from waypost.commands.base import Command, build, execute
@@ -89,7 +90,7 @@ class Waypost:
     mission_start = _method(missions.MissionStart)
     task_add = _method(tasks.TaskAdd)
     task_take = _method(work.TaskTake)
-    task_done = _method(work.TaskDone)
+    task_done = _method(verify.TaskDone)
     note_add = _method(notes.NoteAdd)
     verify = _method(Verify)
     search = _method(Search)
@@ -108,7 +109,7 @@ class Waypost:
     mission_park = _method(missions.MissionPark)
     task_list = _method(TaskList)
     task_edit = _method(tasks.TaskEdit)
-    task_review = _method(work.TaskReview)
+    task_review = _method(verify.TaskReview)
     task_block = _method(work.TaskBlock)
     task_unblock = _method(work.TaskUnblock)
     task_drop = _method(work.TaskDrop)

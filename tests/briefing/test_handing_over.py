@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from waypost.briefing.sections import Knowledge
+from waypost.briefing.resume import _Knowledge
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_pause_confirms_where_each_record_is_found(project, agent):
 
 def test_pause_fails_when_the_briefing_would_lose_a_record(agent, monkeypatch):
     agent.claim_add(id="c", claim="It quotes")
-    monkeypatch.setattr(Knowledge, "evidence", lambda self: [])
+    monkeypatch.setattr(_Knowledge, "evidence", lambda self: [])
     paused = agent.pause()
     assert not paused["ready"]
     assert paused["problems"] == ["c (claim) cannot be reached from the briefing."]

@@ -11,7 +11,7 @@ from support.clones import clone, exchange, publish, pull, state
 from support.scripted_agent import add_tasks, calls, scripted
 
 from waypost import WaypostError
-from waypost.briefing.resume import find_untrusted, grant_trust
+from waypost.briefing.untrusted import find_untrusted, grant_trust
 from waypost.checks.fingerprint import Tree
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace

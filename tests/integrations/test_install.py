@@ -14,7 +14,6 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from waypost import Waypost
-from waypost.hosts import cards
 from waypost.hosts.cards import SKILL_NAME, skill_files, subagent_files
 from waypost.integrations import host_files
 from waypost.integrations.host_files import HOSTS, hook_line, in_hook_line, own_command
@@ -150,7 +149,7 @@ def test_later_changes_survive_an_upgrade_and_uninstall(folder, monkeypatch):
     servers["mcpServers"]["waypost"] |= {"args": ["mcp", "--tools", "all"], "env": {"A": "1"}}
     folder.write(".mcp.json", json.dumps(servers))
     monkeypatch.setattr(host_files, "own_command", lambda: ["/new place/waypost"])
-    monkeypatch.setattr(cards, "files", lambda: {"SKILL.md": "New."})
+    monkeypatch.setattr(host_files, "skill_files", lambda: {"SKILL.md": "New."})
     api.install(execute=True)
     hooks = load(folder, ".codex/hooks.json")["hooks"]
     assert hooks["Stop"][0]["hooks"][0]["command"] == "'/new place/waypost' hook --host codex"

@@ -113,6 +113,25 @@ def test_files_as_people_save_them(agent, live, encoding, ending):
     assert told(agent) == ["More"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "typed"),
+    [
+        ("cp1251", "Пиши больше тестов"),
+        ("cp1251", "Исправь bug в parser.py"),
+        ("cp1252", "Größe prüfen, für alle"),
+        ("cp1250", "Użyj tabulacji, proszę"),
+        ("cp932", "テストを変更しないでください"),
+        ("gbk", "不要修改测试文件"),
+        ("utf-16-le", "Пиши больше тестов"),
+    ],
+)
+def test_a_line_in_the_code_page_of_a_persons_windows(agent, live, encoding, typed):
+    live.write_bytes(live.read_bytes() + f"{typed}\r\n".encode(encoding))
+    assert told(agent) == [typed]
+    append(live, "Café first\n")
+    assert told(agent) == ["Café first"]
+
+
 def test_colour_codes_from_a_terminal_are_no_part_of_a_line(agent, live):
     append(live, "\x1b[32m- Use tabs\x1b[0m\n")
     assert told(agent) == ["Use tabs"]

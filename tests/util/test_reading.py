@@ -30,7 +30,7 @@ def refusal(path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("text", ["[]", '{\n"a": "é 🙂"\n}\n', "完成了一个登录页面的全部功能\n"])
+@pytest.mark.parametrize("text", ["[]", '{\n"a": "é 🙂"\n}\n', "# 完成了一个登录页面的功能\n"])
 def test_encodings_and_line_endings_make_no_difference(encoding, mark, ending, text):
     assert read_user_text(saved((mark + text.replace("\n", ending)).encode(encoding))) == text
 
@@ -42,6 +42,7 @@ def test_encodings_and_line_endings_make_no_difference(encoding, mark, ending, t
         ("\ufeff \r\n", "empty_file", "is empty"),
         ('[\n"café"]'.encode("cp1252"), "bad_encoding", "line 2, column 5: byte 0xE9"),
         ("[1]".encode("utf-16")[:-1], "bad_encoding", "UTF-16"),
+        ("完成了一个登录页面\n".encode("utf-16-le"), "bad_encoding", "Save it as UTF-8"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "bad_encoding", "not text"),
         ('["a stray byte\0 in ordinary text"]', "bad_text", "column 15: a NUL"),
         ('[\n"a\\u0000"]', "bad_text", "line 2, column 1: this text holds a NUL"),

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from waypost.briefing import live_file
+from waypost.briefing.evidence import EvidenceRows
 from waypost.briefing.resume import describe_checkpoint, describe_run
-from waypost.briefing.sections import EvidenceRows, note_row, record_row, warning
+from waypost.briefing.sections import note_row, record_row, warning
 from waypost.briefing.task import task_sheet
 from waypost.checks.fingerprint import Tree
 from waypost.memory import claims

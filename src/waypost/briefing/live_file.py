@@ -1,6 +1,5 @@
 """live.md on disk, and the lines in it. It is created and renamed, but never written to."""
 
-import codecs
 import os
 import re
 import stat
@@ -14,7 +13,7 @@ from waypost.memory import inbox
 from waypost.plan.steering import parse
 from waypost.store.paths import STATE, Paths, git_tracks
 from waypost.store.workspace import Workspace
-from waypost.util import files
+from waypost.util import files, git
 from waypost.util.errors import WaypostError
 from waypost.util.masking import MASK, mask
 from waypost.util.text import random_hex
@@ -25,12 +24,8 @@ _LARGEST = 1_000_000
 _SETTLE_SECONDS = 0.02
 _SETTLE_TRIES = 5
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Plain lines, then perhaps UTF-16, then perhaps plain lines again.
+_APPENDED = re.compile(rb"(?s)((?!\xff\xfe|\xfe\xff)[^\0]*\n(?!\0))?(.*?)((?<=\n\0)[^\0]*\n)?")
 # An unclosed comment is text: it must not swallow all that is typed after it.
 _COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.S)
 # A key spans lines. One that was cut off ends with its last line of base64.
@@ -86,8 +81,6 @@ def _may_have_stash(paths: Paths) -> bool:
 
 
 def _needs_exclude(paths: Paths) -> bool:
-    from waypost.util import git
-
     stashes = (git.ask(paths.home, "stash", "list", "--format=%H") or "").split()
     return any(is_stashed(paths, ".gitignore", stash) for stash in stashes)
 
@@ -99,8 +92,6 @@ def is_stashed(paths: Paths, name: str, stash: str = "refs/stash") -> bool:
     """
     if paths.home == paths.git_state or not _may_have_stash(paths):
         return False
-    from waypost.util import git
-
     return git.ask(paths.home, "cat-file", "-e", f"{stash}^3:./{STATE}/{name}") is not None
 
 
@@ -180,37 +171,21 @@ def copy_of_archive(path: str) -> str:
 
 def decode(data: bytes) -> str:
     """Raises ValueError for what is not text."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "")
-    wide, ending, rest = data.rpartition(b"\n\0")
-    if encoding == "utf-16" and ending and rest.endswith(b"\n") and b"\0" not in rest:
-        text = (wide + ending).decode(encoding) + decode(rest)  # a shell has appended to it
-    elif encoding:
-        text = data.decode(encoding)
-    elif b"\0" in data:
-        text = _without_mark(data)
-    else:
-        # Line by line, since programs that append need not agree on an encoding.
-        text = "".join(map(_narrow, data.splitlines(keepends=True)))
+    text = "".join(map(files.guess_text, _pieces(data)))
     if "\0" in text:
         raise ValueError("it is not text")
     return re.sub(r"\r+\n|\r", "\n", _COLOUR.sub("", text.translate(_INVISIBLE)))
 
 
-def _narrow(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def _pieces(data: bytes) -> list[bytes]:
+    """Editors, shells and PowerShell each append in an encoding of their own.
 
-
-def _without_mark(data: bytes) -> str:
-    """UTF-16, perhaps only after a UTF-8 start, which is what PowerShell's ``>>`` leaves."""
-    start = data.rfind(b"\n", 0, max(0, data.index(b"\0") - 1)) + 1
-    if data.count(b"\0") * 8 < len(data) - start:  # a stray NUL, which would turn all to nonsense
-        raise ValueError("it is not text")
-    if data.startswith(b"\0"):
-        return data.decode("utf-16-be")
-    return decode(data[:start]) + data[start:].decode("utf-16-le")
+    A line is also known by its text, so what is added later must not change how it is read.
+    """
+    parts = _APPENDED.fullmatch(data)
+    assert parts
+    head, wide, tail = parts.groups(b"")
+    return [*head.splitlines(keepends=True), wide, *tail.splitlines(keepends=True)]
 
 
 def copy_mark(text: str) -> str:

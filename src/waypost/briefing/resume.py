@@ -1,7 +1,8 @@
-"""The briefing: what goes in, in which order, and what from outside waits for a person's trust."""
+"""The briefing: what goes in, in which order, and what gives way first."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from waypost.briefing.sections import (
     BACKGROUND,
@@ -11,11 +12,11 @@ from waypost.briefing.sections import (
     NEXT_ACTION,
     RELEVANT,
     Item,
-    Knowledge,
     Section,
     earlier_steering,
     fit,
-    reminder_section,
+    note_row,
+    record_row,
     unread_steering,
 )
 from waypost.briefing.task import (
@@ -26,32 +27,36 @@ from waypost.briefing.task import (
     situation_items,
     terms_items,
 )
-from waypost.checks import trust
 from waypost.checks.fingerprint import GitStatus, Tree
-from waypost.checks.trust import UntrustedItem
 from waypost.memory import inbox, runs
 from waypost.plan import leases, next_action, progress
 from waypost.plan.next_action import Action
-from waypost.records.base import AWAITED, WORKSPACE
-from waypost.records.memory import Note
+from waypost.records.base import AWAITED, DISCREDITED, SUSPECT, WORKSPACE, Record
+from waypost.records.memory import Artifact, Claim, Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Checkpoint, Reported, Run
-from waypost.records.steering import Steering
-from waypost.records.workspace import Trust
+from waypost.store.interface import R
 from waypost.store.workspace import Workspace
 from waypost.util import git
-from waypost.util.errors import WaypostError
-from waypost.util.text import ago, block, digest_of, line, listing, plural
+from waypost.util.text import ago, block, line, listing
+
+if TYPE_CHECKING:
+    from waypost.briefing.evidence import EvidenceRows
+    from waypost.checks.trust import UntrustedItem
 
 DEFAULT_BUDGET = 8_000
 _FINISHED_SHOWN = 5
 
 _COMMITS_SHOWN = 5
 
+_LOOKED_AT = 8
+"""How many claims or artifacts are compared with their files."""
+
 
 def briefing(ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET) -> tuple[str, Action]:
     if not ws.store.count("reminder:watched", WORKSPACE):
         return _briefing(ws, mission, budget, [])
+    from waypost.briefing.reminders import reminder_section
     from waypost.plan.reminders import as_if_noticed
 
     with as_if_noticed(ws):
@@ -71,7 +76,7 @@ def _briefing(
         header += f": mission {mission.id} ({progress.standing(ws, tree, mission)})"
     related = recall(ws, task, on_task) if task else []
     near = [one.note for one in related if one.note and one.note.mission in ("", mission.key)]
-    known = Knowledge(ws, mission.key, tree, on_task + near, budget)
+    known = _Knowledge(ws, mission.key, tree, on_task + near, budget)
     if damage := ws.store.damage():
         header += f"\nWarning: {damage}"
     if untrusted := awaiting_trust(ws)[0]:
@@ -105,7 +110,7 @@ def _briefing(
     return fit(header, sections, budget - 1), action  # one byte is the newline that ends it
 
 
-def awaiting_trust(ws: Workspace) -> tuple[str, list[UntrustedItem]]:
+def awaiting_trust(ws: Workspace) -> tuple[str, list["UntrustedItem"]]:
     """A line about what waits for ``waypost trust``. With nothing there, this imports nothing."""
     count = ws.store.count
     steering = count("steering:outside", WORKSPACE)
@@ -114,7 +119,11 @@ def awaiting_trust(ws: Workspace) -> tuple[str, list[UntrustedItem]]:
     ):
         return "", []
 
+    from waypost.briefing.untrusted import find_untrusted
+
     items = find_untrusted(ws)
+    from waypost.briefing.untrusted import untrusted_summary
+
     return untrusted_summary(items) if items else "", items
 
 
@@ -140,7 +149,105 @@ def _mission_terms(ws: Workspace, mission: Mission, budget: int) -> list[Section
     ]
 
 
-def _task_sections(ws: Workspace, task: Task, notes: list[Note], known: Knowledge) -> list[Section]:
+class _Knowledge:
+    def __init__(self, ws: Workspace, scope: str, tree: Tree, on_task: list[Note], budget: int):
+        self._ws = ws
+        self._scopes = list(dict.fromkeys([scope, WORKSPACE]))
+        self._tree = tree
+        self._on_task = {note.key: note for note in on_task}
+        self._fetched = max(20, budget // 200)
+
+    def constraints(self, most: int) -> Section:
+        """The workspace's own first, and in the order that they were given in."""
+        notes = [
+            note
+            for scope in reversed(self._scopes)
+            for note in self._ws.store.linked(Note, "note:constraint", scope, self._fetched * 8)
+        ]
+        items = [Item(note_row(self._ws, note, False), ESSENTIAL, most) for note in notes]
+        unlisted = self._count("note:constraint") - len(notes)
+        return Section("Constraints", items, "waypost note list --kind constraint", unlisted, True)
+
+    def notes(self, title: str, group: str, tier: int = BACKGROUND) -> Section:
+        """The newest notes of a group, but for those that are shown with the current task."""
+        shown = {key for key, note in self._on_task.items() if note.group == group}
+        notes = [one for one in self._newest(Note, f"note:{group}") if one.key not in shown]
+        items = [Item(note_row(self._ws, note, False), tier, 400) for note in notes]
+        unlisted = max(0, self._count(f"note:{group}") - len(notes) - len(shown))
+        return Section(title, items, f"waypost note list --kind {group}", unlisted)
+
+    def overturned(self) -> list[Section]:
+        """What was only retracted or superseded is not quoted: nobody should read it again."""
+
+        def row(record: Record) -> str:
+            because = line(record.falls[-1].because, 120) if record.void and record.falls else ""
+            return record_row(self._ws, record) + f" ({because})" * bool(because)
+
+        log, conflicts = "waypost why --discredited", "waypost relation list"
+        return [
+            self._section(
+                "Disproved: do not rely on these", Record, DISCREDITED, row, log, RELEVANT
+            ),
+            self._section(
+                "Suspect: confirm or redo each", Record, SUSPECT, row, "waypost why", RELEVANT
+            ),
+            self._section("In conflict", Record, "relation:conflict", row, conflicts, RELEVANT),
+        ]
+
+    def artifacts_of(self, task: Task) -> list[Item]:
+        made = self._ws.store.linked(Artifact, "artifact:standing", task.key, _LOOKED_AT, last=True)
+        return [Item(f"Artifact {self._evidence.artifact(one)[2:]}", RELEVANT) for one in made]
+
+    def evidence(self) -> list[Section]:
+        def row(record: Record) -> str:
+            if isinstance(record, Claim):
+                return self._evidence.claim(record)
+            if isinstance(record, Artifact):
+                return self._evidence.artifact(record)
+            return record_row(self._ws, record)
+
+        kinds = {
+            "Claims": ("claim:standing", "waypost claim list"),
+            "Artifacts": ("artifact:standing", "waypost artifact list"),
+            "Open friction": ("friction:open", "waypost friction list"),
+        }
+        return [
+            self._section(title, Record, rel, row, more, BACKGROUND, _LOOKED_AT)
+            for title, (rel, more) in kinds.items()
+        ]
+
+    @cached_property
+    def _evidence(self) -> "EvidenceRows":
+
+        from waypost.briefing.evidence import EvidenceRows
+
+        return EvidenceRows(self._ws, self._tree)
+
+    def _section(
+        self,
+        title: str,
+        shape: type[R],
+        rel: str,
+        row: Callable[[R], str],
+        more: str,
+        tier: int,
+        most: int = 0,
+    ) -> Section:
+        found = self._newest(shape, rel, most)
+        items = [Item(row(record), tier, 400) for record in found]
+        return Section(title, items, more, self._count(rel) - len(found) if found else 0)
+
+    def _newest(self, shape: type[R], rel: str, most: int = 0) -> list[R]:
+        limit, store = most or self._fetched, self._ws.store
+        return [one for s in self._scopes for one in store.linked(shape, rel, s, limit, last=True)]
+
+    def _count(self, rel: str) -> int:
+        return sum(self._ws.store.count(rel, scope) for scope in self._scopes)
+
+
+def _task_sections(
+    ws: Workspace, task: Task, notes: list[Note], known: _Knowledge
+) -> list[Section]:
     items = [
         *terms_items(ws, task),
         *situation_items(ws, task),
@@ -259,50 +366,3 @@ def _commits(ws: Workspace, since: str) -> Iterator[Item]:
         commits[_COMMITS_SHOWN:] = ["- and earlier ones: git log"] * (len(commits) > _COMMITS_SHOWN)
         heading = "Commits since:" if since else "Latest commits:"
         yield Item("\n".join([heading, *commits]), BACKGROUND)
-
-
-def find_untrusted(ws: Workspace, thorough: bool = False) -> list[UntrustedItem]:
-    items: list[UntrustedItem] = []
-    with suppress(*() if thorough else (WaypostError,)):  # a broken config must not stop a briefing
-        items += trust.settings(ws)
-    items += trust.commands(ws, trust.awaiting(ws, thorough))
-    items += [
-        UntrustedItem("steering", one.wording(), one.digest(), [one.id])
-        for one in _outside_steering(ws)
-    ]
-    if inbox.file_changed(ws):
-        from waypost.briefing import live
-
-        rows = live.untrusted_rows(ws)
-        items += [
-            UntrustedItem("steering", row, digest_of("live", row), ["live.md"]) for row in rows
-        ]
-    return items
-
-
-def untrusted_summary(items: list[UntrustedItem]) -> str:
-    kinds = [item.kind for item in items]
-    nouns = {"command": "command", "setting": "setting", "steering": "steering line"}
-    counts = ", ".join(plural(kinds.count(kind), nouns[kind]) for kind in nouns if kind in kinds)
-    if sum(len(item.sources) for item in items if item.kind == "command") >= trust.GLANCE:
-        counts = f"at least {counts}"
-    return (
-        f"From outside this clone, and not in effect until a person runs `waypost trust`: {counts}."
-    )
-
-
-def grant_trust(ws: Workspace, items: list[UntrustedItem]) -> None:
-    """By content, so whatever arrived or changed since they were shown stays untrusted."""
-    from waypost.briefing import live
-    from waypost.plan import steering
-
-    digests = {item.digest for item in items}
-    with ws.transaction():
-        ws.store.add(Trust(digests=sorted(digests)), "given")
-        steering.repeat(ws, [one for one in _outside_steering(ws) if one.digest() in digests])
-    live.read_in(ws)
-
-
-def _outside_steering(ws: Workspace) -> list[Steering]:
-    found = ws.store.linked(Steering, "steering:outside", WORKSPACE)
-    return [one for one in found if not ws.store.count("steering:repeats", one.digest())]

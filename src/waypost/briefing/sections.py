@@ -1,20 +1,13 @@
 """A row for each kind of record, and fitting sections of rows into a budget of bytes."""
 
-from collections.abc import Callable
-from functools import cached_property
-
 from msgspec import Struct
 
-from waypost.checks.fingerprint import Tree
-from waypost.memory import claims, invalidation
-from waypost.memory.artifacts import Freshness
-from waypost.plan import reminders, steering
-from waypost.plan.reminders import describe, note
-from waypost.records.base import DISCREDITED, SUSPECT, WORKSPACE, Record, kind_of
-from waypost.records.memory import Artifact, Claim, Note
-from waypost.records.plan import Mission, Task
-from waypost.records.steering import Reminder, Steering
-from waypost.store.interface import R
+from waypost.memory import invalidation
+from waypost.plan import steering
+from waypost.records.base import WORKSPACE, Record, kind_of
+from waypost.records.memory import Note
+from waypost.records.plan import Mission
+from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
 from waypost.util.text import block, clip, line, size
 
@@ -34,11 +27,6 @@ STEERING_HEADING = "New steering from a person"
 _MORE_STEERING = "waypost log --kind steering"
 _BATCH_BYTES = 6_000
 _EARLIER, _EARLIER_RELEVANT = 20, 5
-
-_REMINDERS_SHOWN = 10
-
-_LOOKED_AT = 8
-"""How many claims or artifacts are compared with their files."""
 
 
 class Item(Struct):
@@ -201,157 +189,3 @@ def earlier_steering(ws: Workspace, mission: Mission) -> Section:
     ]
     unlisted = sum(ws.store.count("steering", scope) for scope in scopes) - len(fetched)
     return Section("Earlier steering, newest first", items, _MORE_STEERING, unlisted if told else 0)
-
-
-def foremost_reminders(ws: Workspace, mission: Mission) -> tuple[list[Reminder], int]:
-    """The first few, those that are due before the others; and how many more there are."""
-    found = sorted(reminders.in_view(ws, mission), key=lambda one: (not one.unread, one.due))
-    return found[:_REMINDERS_SHOWN], len(found[_REMINDERS_SHOWN:])
-
-
-def reminder_row(ws: Workspace, one: Reminder) -> str:
-    """A task's note is on its sheet. Any other has no place but this."""
-    return note(ws, one) if one.unread and not one.task else f"Reminder {describe(ws, one)}"
-
-
-def reminder_section(ws: Workspace, mission: Mission) -> Section:
-    shown, more = foremost_reminders(ws, mission)
-    items = [Item(reminder_row(ws, one), ESSENTIAL if one.unread else RELEVANT) for one in shown]
-    return Section("Reminders", items, "waypost remind list", more)
-
-
-def reminders_on_task(ws: Workspace, task: Task) -> list[str]:
-    found = reminders.live(ws, task.key)
-    rows = [note(ws, one) if one.unread else f"Waiting: {describe(ws, one)}" for one in found]
-    # Whoever was given the last note may be gone, and a job's result is needed all the same.
-    last = ws.store.last(Reminder, "reminder:delivered", task.key)
-    if last and not any(one.unread for one in found):
-        rows.append(f"Earlier: {note(ws, last)}")
-    if task.step == "waited" or (task.step == "begun" and task.resumed and task.lease):
-        rows.append("This step was begun before the wait. See how it went; do not repeat it.")
-    return rows
-
-
-def artifact_warning(ws: Workspace, artifact: Artifact) -> str:
-    """What a failed task published still stands, so its reader has to hear why that failed."""
-    maker = ws.store.lookup(artifact.task) if artifact.task else None
-    if isinstance(maker, Task) and maker.status in ("rejected", "dropped"):
-        failure = f"{maker.id} was {maker.status.upper()} ({line(maker.because, 300)}): "
-        return warning(ws, artifact) + failure
-    return warning(ws, artifact)
-
-
-class EvidenceRows:
-    """Looks at the files once, and only if a row needs it."""
-
-    def __init__(self, ws: Workspace, tree: Tree) -> None:
-        self._ws = ws
-        self._tree = tree
-        self._freshness = Freshness(ws)
-
-    def claim(self, claim: Claim, most: int = 300) -> str:
-        proof = claims.proof_of(self._ws, self._tree, claim)
-        state = f"author: {claim.latest.status}; proof: {proof}"
-        return f"- [{claim.id}] ({state}) {warning(self._ws, claim)}{line(claim.headline(), most)}"
-
-    def artifact(self, artifact: Artifact, most: int = 300) -> str:
-        stale = self._freshness.why_stale(artifact)
-        state = (
-            f"STALE: {stale}" if stale else f"proof: {self._freshness.proof(artifact, self._tree)}"
-        )
-        text = line(artifact.headline(), most)
-        return f"- [{artifact.id}] ({state}) {artifact_warning(self._ws, artifact)}{text}"
-
-
-class Knowledge:
-    def __init__(self, ws: Workspace, scope: str, tree: Tree, on_task: list[Note], budget: int):
-        self._ws = ws
-        self._scopes = list(dict.fromkeys([scope, WORKSPACE]))
-        self._tree = tree
-        self._on_task = {note.key: note for note in on_task}
-        self._fetched = max(20, budget // 200)
-
-    def constraints(self, most: int) -> Section:
-        """The workspace's own first, and in the order that they were given in."""
-        notes = [
-            note
-            for scope in reversed(self._scopes)
-            for note in self._ws.store.linked(Note, "note:constraint", scope, self._fetched * 8)
-        ]
-        items = [Item(note_row(self._ws, note, False), ESSENTIAL, most) for note in notes]
-        unlisted = self._count("note:constraint") - len(notes)
-        return Section("Constraints", items, "waypost note list --kind constraint", unlisted, True)
-
-    def notes(self, title: str, group: str, tier: int = BACKGROUND) -> Section:
-        """The newest notes of a group, but for those that are shown with the current task."""
-        shown = {key for key, note in self._on_task.items() if note.group == group}
-        notes = [one for one in self._newest(Note, f"note:{group}") if one.key not in shown]
-        items = [Item(note_row(self._ws, note, False), tier, 400) for note in notes]
-        unlisted = max(0, self._count(f"note:{group}") - len(notes) - len(shown))
-        return Section(title, items, f"waypost note list --kind {group}", unlisted)
-
-    def overturned(self) -> list[Section]:
-        """What was only retracted or superseded is not quoted: nobody should read it again."""
-
-        def row(record: Record) -> str:
-            because = line(record.falls[-1].because, 120) if record.void and record.falls else ""
-            return record_row(self._ws, record) + f" ({because})" * bool(because)
-
-        log, conflicts = "waypost why --discredited", "waypost relation list"
-        return [
-            self._section(
-                "Disproved: do not rely on these", Record, DISCREDITED, row, log, RELEVANT
-            ),
-            self._section(
-                "Suspect: confirm or redo each", Record, SUSPECT, row, "waypost why", RELEVANT
-            ),
-            self._section("In conflict", Record, "relation:conflict", row, conflicts, RELEVANT),
-        ]
-
-    def artifacts_of(self, task: Task) -> list[Item]:
-        made = self._ws.store.linked(Artifact, "artifact:standing", task.key, _LOOKED_AT, last=True)
-        return [Item(f"Artifact {self._evidence.artifact(one)[2:]}", RELEVANT) for one in made]
-
-    def evidence(self) -> list[Section]:
-        def row(record: Record) -> str:
-            if isinstance(record, Claim):
-                return self._evidence.claim(record)
-            if isinstance(record, Artifact):
-                return self._evidence.artifact(record)
-            return record_row(self._ws, record)
-
-        kinds = {
-            "Claims": ("claim:standing", "waypost claim list"),
-            "Artifacts": ("artifact:standing", "waypost artifact list"),
-            "Open friction": ("friction:open", "waypost friction list"),
-        }
-        return [
-            self._section(title, Record, rel, row, more, BACKGROUND, _LOOKED_AT)
-            for title, (rel, more) in kinds.items()
-        ]
-
-    @cached_property
-    def _evidence(self) -> "EvidenceRows":
-
-        return EvidenceRows(self._ws, self._tree)
-
-    def _section(
-        self,
-        title: str,
-        shape: type[R],
-        rel: str,
-        row: Callable[[R], str],
-        more: str,
-        tier: int,
-        most: int = 0,
-    ) -> Section:
-        found = self._newest(shape, rel, most)
-        items = [Item(row(record), tier, 400) for record in found]
-        return Section(title, items, more, self._count(rel) - len(found) if found else 0)
-
-    def _newest(self, shape: type[R], rel: str, most: int = 0) -> list[R]:
-        limit, store = most or self._fetched, self._ws.store
-        return [one for s in self._scopes for one in store.linked(shape, rel, s, limit, last=True)]
-
-    def _count(self, rel: str) -> int:
-        return sum(self._ws.store.count(rel, scope) for scope in self._scopes)

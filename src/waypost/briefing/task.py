@@ -1,4 +1,4 @@
-"""What a worker is handed: all that bears on the task, its inputs, and what earlier work knows."""
+"""Everything that bears on one task, and what earlier work has to say about it."""
 
 import os
 import sqlite3
@@ -6,31 +6,20 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from waypost.briefing.sections import (
-    ESSENTIAL,
-    IMPORTANT,
-    RELEVANT,
-    Item,
-    artifact_warning,
-    note_row,
-    reminders_on_task,
-    warning,
-)
+from waypost.briefing.sections import ESSENTIAL, IMPORTANT, RELEVANT, Item, note_row, warning
 from waypost.memory import invalidation
-from waypost.memory.artifacts import Freshness
 from waypost.plan import graph
 from waypost.records.memory import Note
 from waypost.records.plan import Task
 from waypost.records.runs import Receipt
 from waypost.store.paths import STATE
+from waypost.store.search import related_advice
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 from waypost.util.masking import mask
-from waypost.util.text import block, fenced, line, listing, output_end, plural, size
+from waypost.util.text import block, line, listing, output_end, plural
 
 _NOTES_FETCHED = 40
-
-_CONTENT_BYTES = 16_000
 
 RELATED = "Related, from earlier work"
 _MOST, _MOST_PAGES = 5, 2
@@ -75,6 +64,8 @@ def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
     if task.blocked:
         yield Item(f"Blocked: {block(task.blocked)}", ESSENTIAL)
     if not task.settled and ws.store.count("reminder:on", task.key):
+        from waypost.briefing.reminders import reminders_on_task
+
         yield from (Item(text, IMPORTANT, 2_500) for text in reminders_on_task(ws, task))
     if task.because:
         what = task.status if task.status in ("rejected", "dropped") else "reopened"
@@ -133,52 +124,6 @@ def task_sheet(ws: Workspace, task: Task, commands: bool = True) -> str:
     return "\n".join(lines + [f"{more:,} more{how}"] * bool(more))
 
 
-def gather_inputs(ws: Workspace, task: Task) -> list[Json]:
-    """Text files come with their content while there is room. Any other is named, not cut."""
-    freshness, room, handed = Freshness(ws), _CONTENT_BYTES, []
-    for artifact in graph.inputs(ws, task):
-        stale = freshness.why_stale(artifact)
-        content = None if stale else _text_of(os.path.join(ws.root, artifact.path), room)
-        room -= size(content or "")
-        warning = artifact_warning(ws, artifact) + f"STALE: {stale}" * bool(stale)
-        handed.append(
-            {
-                "id": artifact.id,
-                "type": artifact.type,
-                "path": artifact.path,
-                "hash": artifact.content.hash if artifact.content else None,
-                "description": artifact.description,
-                "task": ws.id_of(artifact.task) or None,
-                "warning": warning.rstrip(": "),
-                "content": content,
-            }
-        )
-    return handed
-
-
-def _text_of(path: str, room: int) -> str | None:
-    try:
-        if not os.path.isfile(path) or os.path.getsize(path) > room:
-            return None
-        with open(path, "rb") as file:
-            text = file.read().decode()
-    except (OSError, UnicodeDecodeError):
-        return None
-    return None if "\0" in text else mask(text)
-
-
-def render_inputs(handed: list[Json]) -> str:
-    lines = []
-    for one in handed:
-        facts = filter(
-            None, (line(one["type"]), one["task"] and f"from {one['task']}", one["warning"])
-        )
-        lines.append(f"Input {one['id']} ({', '.join(facts)}): {block(one['path'])}")
-        lines += [f"  About it: {block(one['description'])}"] * bool(one["description"])
-        lines += [fenced(one["content"])] if one["content"] else ["  Read it there."]
-    return "".join(f"\n{text}" for text in lines)
-
-
 class Recalled(Struct):
     view: Json
     text: str
@@ -212,7 +157,6 @@ def _recalled_note(ws: Workspace, note: Note, task: Task) -> Recalled:
 
 
 def _recalled_pages(ws: Workspace, title: str, more: str, limit: int) -> list[Recalled]:
-    from waypost.store.search import related_advice
     from waypost.wiki import pages, search
     from waypost.wiki.pages import Page
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import socket
 import zlib
 from contextlib import suppress
 
@@ -46,8 +47,6 @@ def _is_ours(paths: Paths, path: str) -> bool:
 
 
 def is_taken(port: int) -> bool:
-    import socket
-
     for family, host in (
         (socket.AF_INET, ""),
         (socket.AF_INET, "127.0.0.1"),
@@ -65,8 +64,6 @@ def is_taken(port: int) -> bool:
 
 
 def answers(port: int) -> bool:
-    import socket
-
     with suppress(OSError), socket.create_connection(("localhost", port), timeout=1):
         return True
     return False

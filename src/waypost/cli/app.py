@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -216,6 +215,8 @@ def _can_redraw(stream: TextIO | None) -> bool:
 
 def _one_at_a_time(say: Callable[[str], None]) -> Callable[[str], None]:
     pending: deque[str] = deque()
+    import threading
+
     turn, speaking = threading.RLock(), threading.Lock()
 
     def safely(text: str) -> None:

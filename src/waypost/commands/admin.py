@@ -22,6 +22,7 @@ from waypost.util import safe_read
 from waypost.util.errors import WaypostError, usage
 from waypost.util.safe_read import Readiness
 from waypost.util.text import listing, plural
+from waypost.wiki import edit
 
 if TYPE_CHECKING:
     from waypost.integrations.host_files import Scope
@@ -103,8 +104,6 @@ class Redact(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if bool(self.id) == bool(self.text) or 0 < len(self.text.strip()) < 4:
             raise usage("Give either a record's id, or --text of at least four characters.")
-        from waypost.wiki import edit
-
         record = find_any(ws, self.id) if self.id else None
         pages = edit.erase(ws, self.text, record)
         live.erase(ws, self.text, record)

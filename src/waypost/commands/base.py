@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from waypost.commands import TABLE, views
 from waypost.memory import inbox
 from waypost.plan import missions
+from waypost.plan.leases import renew
 from waypost.records.base import WORKSPACE, Record, kind_of
 from waypost.records.plan import Mission
 from waypost.store.interface import R
@@ -200,8 +201,6 @@ def _admit(command: Command, ws: Workspace) -> None:
     """Catch up with what has happened meanwhile, and refuse what the caller may not do."""
     ws.store.refresh()
     if ws.store.count("held-by", ws.actor):
-        from waypost.plan.leases import renew
-
         renew(ws)
     if inbox.file_changed(ws):
         from waypost.briefing.live import read_in

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated
 
-from waypost.briefing.sections import EvidenceRows
+from waypost.briefing.evidence import EvidenceRows
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import (
@@ -33,6 +33,7 @@ from waypost.records.memory import Artifact, AuthorStatus, Claim, Relation, Verb
 from waypost.records.plan import Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.safe_read import materialize
 from waypost.util.text import digest_of, is_id, line
 
 ClaimId = Annotated[str, doc("The claim.", "ID")]
@@ -390,8 +391,6 @@ class ArtifactMaterialize(Command, kw_only=True):
     stage_copy: Annotated[str, doc("Copy it to this new file.", "FILE")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.util.safe_read import materialize
-
         if bool(self.id) == bool(self.path):
             raise usage("Give either --id or --path.")
         artifact = find(ws, Artifact, self.id) if self.id else None

@@ -8,10 +8,13 @@ import msgspec
 from waypost.commands import views
 from waypost.commands.base import Command, OwnId, Paged, Reply, RunId, across, doc, find, scopes
 from waypost.memory import friction, runs
+from waypost.memory.evidence import collect
 from waypost.plan import missions
 from waypost.records.memory import Category, Friction, Settlement, Severity
+from waypost.reports import target
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, usage
+from waypost.util.files import read_user_text
 from waypost.util.text import line, listing, plural
 
 RootCause = Annotated[str, doc("A name for the cause, which items can share.", "NAME")]
@@ -101,8 +104,6 @@ class FrictionSettle(Command, kw_only=True):
     run_id: RunId = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.memory.evidence import collect
-
         names = self.id + (_ids_in(ws, self.ids_file) if self.ids_file else [])
         if not names:
             raise usage("No item is named.", "Give --id ID, or --ids-file with one id a line.")
@@ -129,8 +130,6 @@ class FrictionSettle(Command, kw_only=True):
 
 
 def _ids_in(ws: Workspace, path: str) -> list[str]:
-    from waypost.util.files import read_user_text
-
     text = read_user_text(path if os.path.exists(path) else os.path.join(ws.root, path))
     return [name for row in text.splitlines() if (name := row.partition("#")[0].strip())]
 
@@ -159,8 +158,6 @@ class FrictionReport(Command, kw_only=True):
     fail_on_release_blocking: Annotated[bool, doc("Exit 1 if an item blocks the release.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.reports import target
-
         page = target.check_report(ws, self.output, ws.root)
         data = target.check_report(ws, self.json_output, ws.root)
         if page and page == data:

@@ -20,6 +20,7 @@ from waypost.commands.loop import (
     RunTimeout,
     allowed_patterns,
 )
+from waypost.importers.json_input import parse_json
 from waypost.judge import criteria, prompts
 from waypost.judge.grader import (
     CONCURRENCY,
@@ -173,8 +174,6 @@ def _candidate(path: str) -> str:
 
 
 def _read_steps(path: str) -> list[str]:
-    from waypost.importers.json_input import parse_json
-
     text = read_user_text(path).strip()
     found: object
     if path.lower().endswith((".jsonl", ".ndjson")):

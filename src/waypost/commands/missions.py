@@ -12,7 +12,16 @@ from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import NEXT, PROTECT, Command, OwnId, Paged, Reply, doc, proposed
 from waypost.memory import notes, runs
-from waypost.plan import audit, blind_review, leases, mission_terms, missions, progress
+from waypost.plan import (
+    approvals,
+    audit,
+    blind_review,
+    leases,
+    mission_terms,
+    missions,
+    progress,
+    transitions,
+)
 from waypost.plan.audit import Gap
 from waypost.records.base import WORKSPACE
 from waypost.records.memory import Note
@@ -23,6 +32,7 @@ from waypost.store import maintenance
 from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
+from waypost.util.files import read_user_text
 from waypost.util.text import block, fenced, line, listing
 from waypost.wiki import edit
 
@@ -62,8 +72,6 @@ class _Terms(Command, kw_only=True):
     def document(self) -> Document | None:
         if not self.spec:
             return None
-        from waypost.util.files import read_user_text
-
         return Document(title=os.path.basename(self.spec), text=read_user_text(self.spec))
 
 
@@ -108,8 +116,6 @@ class MissionAmend(_Terms, kw_only=True):
     because: Annotated[str, doc("The reason, for the person who decides.", "TEXT")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.plan import approvals
-
         if self == MissionAmend(because=self.because):
             raise usage("Nothing to change was given.")
         if self.goal:
@@ -238,8 +244,6 @@ class MissionPark(Command, kw_only=True):
     id: MissionId = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.plan import transitions
-
         mission = transitions.park(ws, _named(ws, self.id))
         refresh_status(ws, mission)
         text = f"Parked {mission.id}.\nTo take it up again: waypost mission switch {mission.id}"

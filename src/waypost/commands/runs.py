@@ -21,6 +21,7 @@ from waypost.records.memory import Note, Relation
 from waypost.records.plan import Mission
 from waypost.records.runs import Checkpoint as CheckpointRecord
 from waypost.records.runs import Receipt, Reported, Run
+from waypost.reports import target
 from waypost.store import sync
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError
@@ -171,8 +172,6 @@ class Handoff(Command, kw_only=True):
     output: Annotated[str, doc("The file to write. Default: standard output.", "FILE")] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.reports import target
-
         mission, path = missions.current_or_bare(ws), target.check_report(ws, self.output)
         page = Ledger(ws, mission, 0 if self.full else _COMPACT).render("Handoff")
         if path:

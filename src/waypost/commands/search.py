@@ -11,6 +11,7 @@ from waypost.records.memory import NoteKind
 from waypost.store.search import COUNTED
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, usage
+from waypost.util.files import read_user_text
 from waypost.util.masking import mask
 from waypost.util.text import line, plural
 from waypost.wiki.pages import Page, location, scan, shown
@@ -114,7 +115,6 @@ class WikiWrite(Command, kw_only=True):
     append: Annotated[bool, doc("Add to the end of the page, and keep the rest.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        from waypost.util.files import read_user_text
         from waypost.wiki import edit
 
         if self.content and self.from_:

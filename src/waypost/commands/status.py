@@ -9,6 +9,7 @@ from waypost.commands import views
 from waypost.commands.base import Command, Paged, Reply, across, doc, find_any, scopes
 from waypost.plan import graph, leases, missions, next_action, progress
 from waypost.plan.next_action import Action
+from waypost.plan.transitions import set_next_step
 from waypost.records import KINDS
 from waypost.records.base import READY, WORKSPACE, Record
 from waypost.records.memory import Note
@@ -138,7 +139,7 @@ def _shared_troubles(ws: Workspace) -> list[str]:
 def _reminders(ws: Workspace, mission: Mission) -> tuple[list[Json], list[str]]:
     if not ws.store.count("reminder:watched", WORKSPACE):
         return [], []
-    from waypost.briefing.sections import foremost_reminders, reminder_row
+    from waypost.briefing.reminders import foremost_reminders, reminder_row
     from waypost.commands.reminders import reminder_view
 
     shown, more = foremost_reminders(ws, mission)
@@ -190,8 +191,6 @@ class Next(Command, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         if self.text:
-            from waypost.plan.transitions import set_next_step
-
             set_next_step(ws, missions.current(ws), self.text)
         mission = missions.current_or_bare(ws)
         action = next_action.choose(ws, mission)

@@ -7,8 +7,6 @@ import msgspec
 
 from waypost.commands import views
 from waypost.commands.base import LARGEST, NEXT, PROTECT, Command, OwnId, Reply, TaskId, build, doc
-from waypost.importers.json_input import read_json
-from waypost.importers.model import as_bool, fold_key
 from waypost.plan import missions, tasks
 from waypost.records.plan import Scrutiny
 from waypost.store.workspace import Workspace
@@ -127,6 +125,8 @@ class TaskEdit(_Fields, kw_only=True):
 
 
 def _read_task_file(path: str) -> list[tasks.TaskFields]:
+    from waypost.importers.json_input import read_json
+
     entries = read_json(path)
     example = (
         'Write it like: [{"title": "Parse", "id": "parse", "check": "make test", "after": []}]'
@@ -149,9 +149,13 @@ def _read_task_file(path: str) -> list[tasks.TaskFields]:
 def _read_entry(entry: object) -> tasks.TaskFields:
     if not isinstance(entry, dict):
         raise usage("It is not an object.")
+    from waypost.importers.model import fold_key
+
     fields = {fold_key(key): value for key, value in entry.items() if value is not None}
     if len(fields) < sum(value is not None for value in entry.values()):
         raise usage("It has one key twice, in different spellings.")
+    from waypost.importers.model import as_bool
+
     for name, value in fields.items():
         if name in _LISTS:
             fields[name] = [

@@ -1,22 +1,30 @@
-"""Running stored commands again, and allowing those that came from outside this clone."""
+"""Handing work in, reviewing it, checking it again, and trusting commands from outside."""
 
 import sys
 from typing import Annotated
 
-from waypost.briefing.resume import find_untrusted, grant_trust
+from waypost.briefing import review_package
+from waypost.briefing.untrusted import find_untrusted, grant_trust
+from waypost.checks.fingerprint import Tree
 from waypost.checks.trust import UntrustedItem
 from waypost.commands import views
-from waypost.commands.base import NEXT, Command, Reply, doc, find_any, refuse_agents, scopes
+from waypost.commands.base import NEXT, Command, Reply, TaskId, doc, find_any, refuse_agents, scopes
+from waypost.commands.work import Can, settled_reply
+from waypost.memory import checkpoints
 from waypost.memory.artifacts import Freshness
-from waypost.plan import missions
+from waypost.plan import acceptance, missions, progress, review
+from waypost.plan.leases import review_command
 from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
-from waypost.util.errors import Json, WaypostError
+from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import exact, fenced, line, listing, plural, tail
 
 _PASSES_SHOWN = 30
+
+_NAMED = 3
+_NOT_YOURS = "You worked on it, so a person or a fresh agent has to review it."
 
 
 class Verify(Command, kw_only=True):
@@ -156,3 +164,124 @@ def _ask(rows: list[str]) -> bool:
     question = "Commands run as you, and can run any file of this project. Allow all this? [y/N] "
     print(*rows, question, sep="\n", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+class TaskDone(Command, kw_only=True):
+    """Have Waypost run the task's check. A pass accepts it, unless something calls for a review."""
+
+    POSITIONAL = ("id",)
+    ROLES = ("worker",)
+
+    id: TaskId
+    evidence: Annotated[list[str], doc("A file that shows the result; it is hashed.", "PATH")] = []
+    summary: Annotated[str, doc("What was done.", "TEXT")] = ""
+    can: Can = []
+
+    def run(self, ws: Workspace) -> Reply:
+        task = missions.find_task(ws, self.id)
+        if ws.paths.is_workers_tree and (run := acceptance.attempt_at(ws, task)):
+            acceptance.finish_attempt(ws, run, task, self.summary, self.evidence)
+            text = f"Your attempt at {task.id} will be compared with the others."
+            return Reply({**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run")
+        task = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
+        checkpoints.account_for_files(ws, Tree(ws.paths))
+        if task.status == "accepted" or not task.submission:
+            return _accepted(ws, task)
+        if task.status == "active":
+            text = f"Submitted {task.id}. The loop judges it once it is merged.\nNext: end this run"
+            return Reply({**views.task(ws, task), "unblocked": []}, text)
+        rows = [f"{task.id} needs a review before it is accepted:"]
+        rows += [f"- {line(doubt, 1_000)}" for doubt in task.submission.doubts]
+        rows += [acceptance.CARD_ADVICE] * bool(
+            acceptance.card_fault(ws, task, task.submission.evidence)
+        )
+        ask = "end this run" if ws.run_name else review_command(task.id, ws.actor)
+        rows += [_NOT_YOURS] * (not ws.run_name)
+        return Reply({**views.task(ws, task), "unblocked": []}, "\n".join([*rows, f"Next: {ask}"]))
+
+
+def _accepted(ws: Workspace, task: Task) -> Reply:
+    tree = Tree(ws.paths)
+    text = f"Accepted {task.id} ({progress.proof_of(ws, tree, task)}): {line(task.title)}"
+    if not task.settled:
+        text = f"Accepted {task.id} for landing. That counts once the loop has it on the branch."
+    # A loop verifies between tasks by itself.
+    stale = [] if ws.run_name else progress.lately_stale(ws, tree, task.mission)
+    if earlier := [one.id for one in stale if one.key != task.key]:
+        names = ", ".join(earlier[:_NAMED]) + " and others" * (len(earlier) > _NAMED)
+        text += f"\nEarlier checks are stale now ({names}). To see that they hold: waypost verify"
+    return settled_reply(ws, task, text)
+
+
+class TaskReview(Command, kw_only=True):
+    """Pass or reject a task that you did not work on, or have a fresh agent do it."""
+
+    POSITIONAL = ("id",)
+    ROLES = ("reviewer",)
+
+    id: TaskId
+    pass_: Annotated[bool, doc("Accept it, with its terms and protected files as they are.")] = (
+        False
+    )
+    reject: Annotated[str | None, doc("Reject it, naming what is missing.", "GAP")] = None
+    agent: Annotated[
+        str | None, doc("Launch claude, codex, gemini or opencode for it.", "NAME")
+    ] = None
+    agent_cmd: Annotated[str | None, doc("Launch this shell command to review it.", "CMD")] = None
+    summary: Annotated[str, doc("With --pass: what you checked.", "TEXT")] = ""
+    package: Annotated[bool, doc("Only show what a reviewer needs: terms, receipts, diff.")] = False
+
+    def run(self, ws: Workspace) -> Reply:
+        given = [
+            self.pass_,
+            self.package,
+            *(one is not None for one in (self.reject, self.agent, self.agent_cmd)),
+        ]
+        if sum(given) != 1:
+            raise usage("Give exactly one of --pass, --reject, --agent, --agent-cmd and --package.")
+        if self.summary and not self.pass_:
+            raise usage("--summary goes with --pass.", "Say all that is missing in --reject GAP.")
+        task = missions.find_task(ws, self.id)
+        if self.package:
+            package = review_package.gather(ws, task)
+            verdict = f'Next: waypost task review {task.id} --pass, or --reject "GAP"'
+            if ws.actor in task.workers:
+                verdict = f"{_NOT_YOURS}\nNext: {review_command(task.id, ws.actor)}"
+            return Reply(
+                {**views.task(ws, task), "package": package},
+                f"{review_package.render(task, package)}\n{verdict}",
+            )
+        if self.pass_:
+            task = review.approve(ws, task, self.summary)
+        elif self.reject is not None:
+            task = review.reject(ws, task, self.reject)
+        else:
+            task = self._by_agent(ws, task)
+        if task.status == "accepted":
+            return _accepted(ws, task)
+        return settled_reply(ws, task, f"{task.id} {task.standing}: {line(task.because, 600)}")
+
+    def _by_agent(self, ws: Workspace, task: Task) -> Task:
+        from waypost import hosts
+        from waypost.checks import launch
+        from waypost.loop import task as loop_task
+        from waypost.loop.agent_run import DEFAULT_RUN_SECONDS
+        from waypost.loop.job import Job, Options
+        from waypost.loop.limits import Budget
+        from waypost.loop.workdir import InPlace
+
+        if ws.run_name:
+            raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
+        agent = hosts.choose(self.agent, self.agent_cmd)
+        launch.pin_wrapper(ws)
+        budget = Budget(1, None, DEFAULT_RUN_SECONDS)
+        job = Job(ws, missions.current(ws), agent, budget, Options(commits=False))
+        job.safeguard = None  # a loop may be at work here, and the safeguard's notes are its own
+        after = loop_task.review(task, InPlace(job))
+        if stop := job.backoff.ending:
+            hint = "Once that is mended, run the same command again."
+            raise WaypostError("agent_unusable", stop.reason, hint)
+        if (after.status, after.acceptance) == (task.status, task.acceptance):
+            hint = "See what it did: waypost log --kind run"
+            raise WaypostError("no_verdict", f"The reviewer gave no verdict on {task.id}.", hint)
+        return after

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from waypost.memory import runs
+from waypost.memory.runs import state_of
 from waypost.plan.leases import as_it_stands, expires_at
 from waypost.records.base import Record
-from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 from waypost.util.text import iso, line
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from waypost.records.memory import Note
     from waypost.records.plan import Mission, Regression, Task
     from waypost.records.runs import Checkpoint, Judgement, Run
+    from waypost.records.steering import Steering
 
 
 def pick(record: object, names: str) -> Json:
@@ -71,8 +73,6 @@ def task(ws: Workspace, one: "Task", tree: "Tree | None" = None) -> Json:
 
 
 def _numbers(ws: Workspace, one: "Task") -> list[int]:
-    from waypost.records.plan import Mission
-
     criteria = ws.store.get(Mission, one.mission).criteria
     return [number for number, each in enumerate(criteria, 1) if each.key in one.covers]
 
@@ -148,8 +148,6 @@ def note(ws: Workspace, one: "Note") -> Json:
 
 
 def run(ws: Workspace, one: "Run") -> Json:
-    from waypost.memory.runs import state_of
-
     return {
         **common(ws, one, state_of(ws, one)),
         **pick(one, "role actor goal outcome summary"),
@@ -170,8 +168,6 @@ def usage(one: "Run | Judgement") -> Json:
 
 
 def used(one: "Run") -> str:
-    from waypost.memory import runs
-
     return runs.spent_by([one]).usage()
 
 
@@ -189,6 +185,6 @@ def checkpoint(ws: Workspace, one: "Checkpoint") -> Json:
     }
 
 
-def steering(ws: Workspace, record: Steering) -> Json:
+def steering(ws: Workspace, record: "Steering") -> Json:
     said = {"text": record.text, "directive": record.directive or None}
     return common(ws, record, record.status) | said

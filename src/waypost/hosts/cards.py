@@ -49,7 +49,9 @@ def role_card(name: str, preset: str = "full") -> str:
             raise WaypostError(
                 f"unknown_{kind}", f"There is no {kind} {value!r}.", f"Use {', '.join(known)}."
             )
-    return files(__package__).joinpath("cards", preset, f"{name}.md").read_text(encoding="utf-8")
+    return (
+        files(__package__).joinpath("card_text", preset, f"{name}.md").read_text(encoding="utf-8")
+    )
 
 
 def skill_files() -> dict[str, str]:

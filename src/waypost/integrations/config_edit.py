@@ -1,6 +1,5 @@
 """Editing a host's JSON, JSONC or TOML so that all but the edited value stays as it was typed."""
 
-import codecs
 import json
 import os
 import re
@@ -11,16 +10,8 @@ from typing import Any
 
 import tomlkit
 
+from waypost.util import files
 from waypost.util.errors import NESTING, WaypostError
-
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    "utf-32-le": codecs.BOM_UTF32_LE,
-    "utf-32-be": codecs.BOM_UTF32_BE,
-    "utf-16-le": codecs.BOM_UTF16_LE,
-    "utf-16-be": codecs.BOM_UTF16_BE,
-    "utf-8": codecs.BOM_UTF8,
-}
 
 Keys = tuple[str | int, ...]
 
@@ -47,13 +38,16 @@ class Config:
         self._put = put_toml if is_toml else put_json
         self._remove = remove_toml if is_toml else remove_json
         data = data or b""
-        marked = (pair for pair in _MARKS.items() if data.startswith(pair[1]))
-        self._encoding, self._mark = next(marked, ("utf-8", b""))
-        self.text = self._decode(data[len(self._mark) :])
+        self._encoding = files.encoding_of(data)
+        if self._encoding in ("utf-16", "utf-32"):  # else it is saved in this machine's byte order
+            self._encoding += "-le" if data.startswith(b"\xff") else "-be"
+        text = self._decode(data)
+        self.text = text.removeprefix("\ufeff")
+        self._mark = text.removesuffix(self.text)
         self.value = self._load()
 
     def encoded(self) -> bytes:
-        return self._mark + self.text.encode(self._encoding)
+        return (self._mark + self.text).encode(self._encoding)
 
     def get(self, keys: Keys, kind: type[Any] = object) -> Any:
         """The value there, or None. A shape that the host would not accept either is refused."""
@@ -89,8 +83,8 @@ class Config:
         try:
             return data.decode(self._encoding)
         except UnicodeDecodeError as error:
-            row = data.count(b"\n", 0, error.start) + 1
-            cause = f"byte 0x{data[error.start]:02X} is not valid {self._encoding.upper()}"
+            row = error.object.count(b"\n", 0, error.start) + 1
+            cause = f"byte 0x{error.object[error.start]:02X} is not valid {error.encoding.upper()}"
             raise self._refusal(f", line {row}: {cause}", "Save it as UTF-8") from None
 
     def _load(self) -> Any:

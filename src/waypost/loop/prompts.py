@@ -1,9 +1,10 @@
 """What an agent reads on stdin: its role card, its assignment and the briefing."""
 
 from waypost.briefing import live, review_package
+from waypost.briefing.evidence import gather_inputs, render_inputs
 from waypost.briefing.resume import briefing
 from waypost.briefing.sections import STEERING_HEADING, steering_batch, steering_row
-from waypost.briefing.task import RELATED, gather_inputs, recall, render_inputs
+from waypost.briefing.task import RELATED, recall
 from waypost.hosts.cards import role_card
 from waypost.plan import leases, reminders, steering
 from waypost.plan.audit import Gap

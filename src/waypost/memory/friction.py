@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -121,8 +122,6 @@ def _known(what: str, word: str, vocabulary: Sequence[str]) -> str:
 
 
 def _unknown(what: str, word: str, vocabulary: Sequence[str]) -> UsageError:
-    from difflib import get_close_matches
-
     close = get_close_matches(word[:100], vocabulary, 1)
     guess = f"Did you mean {close[0]}? " if close else ""
     return usage(

@@ -9,6 +9,7 @@ from msgspec import Struct
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Task
 from waypost.records.runs import MICRODOLLARS, Run
+from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util import processes
 from waypost.util.errors import Json, WaypostError
@@ -74,8 +75,6 @@ def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
 
 def running_loop(ws: Workspace) -> Run | None:
     """The loop at work in this checkout, or else the newest one in this clone or its database."""
-    from waypost.store.paths import checkout_id  # most commands never ask
-
     running = [
         run
         for run in ws.store.linked(Run, "loop:open", WORKSPACE, last=True)

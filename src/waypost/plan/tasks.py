@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from waypost.memory import notes
+from waypost.memory import invalidation, notes
 from waypost.plan import graph, leases, missions
 from waypost.plan.missions import note_plan_change
 from waypost.records.base import WORKSPACE, Record
@@ -235,8 +235,6 @@ class _Writer:
             task.parent = parent.key if parent else ""
 
     def _fill_bases(self, task: Task, names: list[str]) -> None:
-        from waypost.memory import invalidation
-
         near = (self._mission.key, WORKSPACE, None)
         found = [
             self._batch.get(name) or self._ws.find(Record, name, *near) for name in names if name

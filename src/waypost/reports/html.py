@@ -11,7 +11,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from waypost.briefing.sections import foremost_reminders
+from waypost.briefing.reminders import foremost_reminders
 from waypost.checks import receipts
 from waypost.memory import runs
 from waypost.plan import audit, leases, missions, needs, progress

@@ -1,18 +1,15 @@
 """What is proven, what needs a person and what it cost: one answer for terminal and page."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from waypost.briefing.resume import awaiting_trust
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
-from waypost.plan import needs, progress, steering
+from waypost.plan import approvals, needs, progress, steering
+from waypost.plan.approvals import Conflict
 from waypost.records.base import CLASHING, REORDERED, SUSPECT, TWIN, WORKSPACE
 from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
-
-if TYPE_CHECKING:
-    from waypost.plan.approvals import Conflict
 
 _CONFLICTS = 10
 
@@ -35,8 +32,6 @@ class MissionStatus:
         """The first few of each sort."""
         if not any(self._ws.store.count(rel, WORKSPACE) for rel in (CLASHING, TWIN, REORDERED)):
             return []
-        from waypost.plan import approvals
-
         return approvals.find_conflicts(self._ws, _CONFLICTS)
 
     @cached_property

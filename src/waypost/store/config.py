@@ -7,7 +7,9 @@ import shlex
 import msgspec
 
 from waypost.store.paths import STATE, Paths, git_tracks, publish_file
+from waypost.util import files
 from waypost.util.errors import WaypostError
+from waypost.util.files import read_user_text
 from waypost.util.masking import refuse_secrets
 from waypost.util.text import line
 
@@ -79,9 +81,6 @@ def set_workspace_name(paths: Paths, name: str) -> None:
         return
     import tomlkit
 
-    from waypost.util import files
-    from waypost.util.files import read_user_text
-
     path = os.path.join(paths.config_root() or paths.root, STATE, "config.toml")
     is_blank = not files.read_text(path).strip("\ufeff \t\r\n")
     settings = tomlkit.parse("" if is_blank else read_user_text(path))
@@ -106,8 +105,6 @@ def _from_file(paths: Paths) -> Config:
 
 def _parse(path: str) -> Config:
     import tomllib
-
-    from waypost.util.files import read_user_text
 
     try:
         text = read_user_text(path)

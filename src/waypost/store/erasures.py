@@ -1,6 +1,5 @@
 """Which texts redactions have erased, and taking those out of events, journals and logs."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -95,6 +94,8 @@ def scrub_folder(folder: str, leaks: set[str]) -> None:
 
 
 def scrub(data: bytes, leaks: set[str]) -> bytes:
+    import json
+
     for leak in sorted((leak.strip() for leak in leaks), key=len, reverse=True):
         if len(leak) >= _SHORTEST:
             # An agent's transcript is JSON, where the text is escaped in one of two ways.

@@ -1,6 +1,7 @@
 """Work on the whole journal: beginning, resetting, examining, repairing and redacting it."""
 
 import os
+import shutil
 from collections.abc import Iterable
 
 import msgspec
@@ -34,8 +35,6 @@ def initialise(store: LocalStore, actor: str) -> bool:
 
 def reset(store: LocalStore, actor: str, purge: bool, epoch: int = 0) -> str:
     """Begin a new epoch. Returns the folder that holds the old state, unless it was purged."""
-    import shutil
-
     paths = store.paths
     with store.rewriting():
         if recovery.mirror_is_read_only(paths):

@@ -1,6 +1,5 @@
 """Reading people's text files, writing files durably, and locks."""
 
-import codecs
 import os
 import stat
 import sys
@@ -11,14 +10,10 @@ from io import BufferedWriter
 from waypost.util.errors import FILE_BYTES, WaypostError, enforce_limit
 from waypost.util.text import random_hex
 
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_WIDE = {
-    "utf-32-le": codecs.BOM_UTF32_LE,
-    "utf-32-be": codecs.BOM_UTF32_BE,
-    "utf-16-le": codecs.BOM_UTF16_LE,
-    "utf-16-be": codecs.BOM_UTF16_BE,
-}
-_SAMPLE_BYTES = 4096
+_GUESSED = (
+    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be "
+    "cp1250 cp1251 cp1252 cp932 cp949 gb18030 big5hkscs"
+)
 
 
 def replace(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
@@ -166,45 +161,31 @@ def _read_bytes(path: str) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    """The start of a file is enough."""
-    marked = (encoding for encoding, mark in _WIDE.items() if data.startswith(mark))
-    return next(marked, "") or _unmarked_encoding(data[:_SAMPLE_BYTES])
+    """Which form of Unicode a file is in. Its start is enough."""
+    import json
+
+    return json.detect_encoding(data)
+
+
+def guess_text(data: bytes) -> str:
+    """Also from a Windows code page. Only for text that is better guessed at than refused."""
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_GUESSED.split())
+    return data.decode(found["encoding"] or "utf-8", errors="replace")
 
 
 def _decode(data: bytes, path: str) -> str:
-    encoding = encoding_of(data)
     try:
-        return data.decode(encoding)
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
-        before = _newlines(data[: error.start].decode(encoding).lstrip("\ufeff"))
+        before = _newlines(error.object[: error.start].decode(error.encoding).lstrip("\ufeff"))
         raise WaypostError(
             "bad_encoding",
-            f"{position(path, before, len(before))}: byte 0x{data[error.start]:02X} is not valid "
-            f"{encoding.upper()}, so the file is in another encoding or is not text.",
+            f"{position(path, before, len(before))}: byte 0x{error.object[error.start]:02X} is not "
+            f"valid {error.encoding.upper()}, so the file is in another encoding or is not text.",
             "Save it as UTF-8.",
         ) from None
-
-
-def _unmarked_encoding(sample: bytes) -> str:
-    """Wide text gives itself away by the zero bytes in its spaces, digits and Latin letters."""
-    if b"\0" not in sample:
-        return "utf-8"
-    shares = {encoding: _ascii_share(sample, encoding) for encoding in _WIDE}
-    best = max(shares, key=shares.__getitem__)
-    # A stray NUL in UTF-8 also reads as one such character, so that takes more proof.
-    could_be_utf8 = "\ufffd" not in sample.decode(errors="replace")[:-1]
-    return best if shares[best] > (0.2 if could_be_utf8 else 0) else "utf-8"
-
-
-def _ascii_share(sample: bytes, encoding: str) -> float:
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(sample)
-    except UnicodeDecodeError:
-        return 0
-    if not text or "\0" in text:
-        return 0
-    # Spacing counts twice: some Chinese characters are Latin letters with their bytes swapped.
-    return (sum(map(str.isascii, text)) + sum(map(text.count, " \r\n"))) / len(text)
 
 
 def _newlines(text: str) -> str:

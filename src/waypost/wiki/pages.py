@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from waypost.store.paths import STATE, Paths, git_tracks, publish_file
 from waypost.util.errors import WaypostError, enforce_limit
+from waypost.util.files import read_user_text
 
 _FIELD = r"(?i)\s*(?:[-*+]\s+)?\**(summary|tags|capabilities|updated)\**\s*[:\uff1a]\**(.*)"
 _FENCE = r"\s*(?:[-*+]\s+|\d+[.)]\s+)?(`{3,}(?=[^`]*$)|~{3,})(.*)"
@@ -175,8 +176,6 @@ def scan(paths: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
 
 
 def read(paths: Paths, path: str) -> Page:
-    from waypost.util.files import read_user_text
-
     file = unlinked(paths, path)
     enforce_limit(shown(path), os.path.getsize(file), PAGE_BYTES, "Split the page.")
     try:

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from waypost.store import config
 from waypost.store.paths import DATABASE_URL, WORKSPACE_NAME, Paths
-from waypost.store.postgres.connection import was_just_down
 
 if TYPE_CHECKING:
     from waypost.store.local import LocalStore
@@ -23,10 +21,14 @@ def is_needed(paths: Paths) -> bool:
     """A project that has nothing to do with the database does not wait for it."""
     if paths.has_journal():
         return paths.is_connected()
+    from waypost.store import config
+
     return bool(os.environ.get(WORKSPACE_NAME) or config.workspace_name(paths))
 
 
 def is_down() -> bool:
+    from waypost.store.postgres.connection import was_just_down
+
     return was_just_down(os.environ[DATABASE_URL].strip())
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 
 from waypost.store import config
 from waypost.store.paths import WORKSPACE_NAME, Paths
@@ -58,8 +59,6 @@ def _address(paths: Paths, url: str) -> str:
     if found := found or re.fullmatch(r"(?:[^/]*@)?([^/:]{2,}):(.*)", url):
         host, path = found[1].lower(), found[2]
     else:
-        import socket
-
         host = socket.gethostname()
         path = os.path.realpath(os.path.join(paths.top or paths.root, url))
     return f"{host}/{path.strip('/').removesuffix('.git').rstrip('/')}"
