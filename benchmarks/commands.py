@@ -60,7 +60,9 @@ def measure(roots: dict[int, Path], rounds: int) -> bool:
     met = True
     for name, (words, most) in COMMANDS.items():
         times = [median(seconds for seconds, _, _ in samples[name, size]) for size in roots]
-        _, megabytes, outputs = zip(*(one for n in roots for one in samples[name, n]), strict=True)
+        _, megabytes, outputs = zip(
+            *(sample for n in roots for sample in samples[name, n]), strict=True
+        )
         ratios, growth = [seconds / median(bare) for seconds in times], times[-1] / times[0]
         good = max(ratios) <= most and growth <= MOST_GROWTH and max(megabytes) < MOST_MB
         good &= words != ["resume"] or max(map(len, outputs)) <= BRIEFING_BYTES

@@ -119,7 +119,9 @@ def drain(server, folder: Path, workers: int, tasks: int, kills: int) -> Outcome
             worker.stdout.close()
     said = [(name, *row.split()) for name in logs for row in logs[name].read_text().splitlines()]
     acknowledged = [row for row in said if row[1] != "repeated"]
-    faults = [f"a worker exited with {one.returncode}" for one in fleet if one.returncode]
+    faults = [
+        f"a worker exited with {process.returncode}" for process in fleet if process.returncode
+    ]
     faults += audit(folder, tasks, acknowledged)
     return Outcome(seconds, killed, len(said) - len(acknowledged), faults)
 

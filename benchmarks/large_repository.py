@@ -32,7 +32,7 @@ def main() -> bool:
             ([WAYPOST, "resume"], large),
             ([WAYPOST, "resume"], small),
         )
-        rounds = [[run(*one)[0] * 1000 for one in timed] for _ in range(args.rounds)]
+        rounds = [[run(*call)[0] * 1000 for call in timed] for _ in range(args.rounds)]
     status, whole, own = map(median, zip(*rounds, strict=True))
     added = (whole - own) / status
     cells = (f"{status:.0f}", f"{whole:.0f}", f"{own:.0f}", f"{added:.2f}")

@@ -53,12 +53,12 @@ def main() -> int:
     parser.add_argument("--files", type=int, default=200)
     given, _ = parser.parse_known_args()
     added = timed(given.tasks, given.files, 1, 0) / given.tasks
-    one, four = (timed(given.tasks, given.files, workers, TASK_SECONDS) for workers in (1, 4))
-    met = [added < MOST_ADDED_SECONDS, one / four >= LEAST_GAIN]
-    words = ["met" if each else "MISSED" for each in met]
+    alone, four = (timed(given.tasks, given.files, workers, TASK_SECONDS) for workers in (1, 4))
+    met = [added < MOST_ADDED_SECONDS, alone / four >= LEAST_GAIN]
+    words = ["met" if passed else "MISSED" for passed in met]
     print(f"An agent that takes no time: {added:.2f} s for each run (target 0.3): {words[0]}")
-    print(f"Tasks of {TASK_SECONDS} s: {one:.1f} s with one worker and {four:.1f} s with four")
-    print(f"Four are {one / four:.2f} times as fast (target 3): {words[1]}")
+    print(f"Tasks of {TASK_SECONDS} s: {alone:.1f} s with one worker and {four:.1f} s with four")
+    print(f"Four are {alone / four:.2f} times as fast (target 3): {words[1]}")
     return not all(met)
 
 

@@ -116,10 +116,10 @@ def main() -> bool:
     for size in args.sizes:
         ours, *theirs = results = [tool.time(size) for tool in tools(programs)]
         for name, (seconds, _) in ours.items():
-            lead = min(one[name][0] for one in theirs if name in one) / seconds
+            lead = min(times[name][0] for times in theirs if name in times) / seconds
             cells = [
-                "{:.2f} s, {:.0f} MB".format(*one[name]) if name in one else "none"
-                for one in results
+                "{:.2f} s, {:.0f} MB".format(*result[name]) if name in result else "none"
+                for result in results
             ]
             good = lead >= LEAST_LEAD_AT.get(size, 1)
             met &= row(f"{size:,}", name, *cells, f"{lead:.0f}", met=good)

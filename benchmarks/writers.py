@@ -53,7 +53,7 @@ def measure(root: Path, method: str, processes: int, seconds: float) -> bool:
     with Waypost(root, actor="reader") as wp:
         wp.index_rebuild()
         listed = wp.note_list(limit=0) if method == "note_add" else wp.task_list(limit=0)
-    lost = {name for names in made for name in names} - {one["id"] for one in listed["items"]}
+    lost = {name for names in made for name in names} - {item["id"] for item in listed["items"]}
     cells = (f"{rate:,.0f}", f"{min(map(len, made)) / seconds:,.0f}", len(lost), f"{disk:,.0f}")
     return row(f"`{method}`", *cells, met=rate >= TARGET and not lost)
 

@@ -24,7 +24,7 @@ class PlainLedger:
             self._log(f"Tested {feature['id']}: {output.strip()}")
             if not passed:
                 self._mark(feature, False)
-        self._feature = next((one for one in self._features if not one["passes"]), {})
+        self._feature = next((feature for feature in self._features if not feature["passes"]), {})
         return self._feature or None
 
     def intend(self, text: str) -> None:
@@ -57,7 +57,7 @@ class PlainLedger:
         def tested(feature: dict) -> int:
             return max(finished(feature), self.notes.rfind(f"Tested {feature['id']}:"))
 
-        passing = sorted((one for one in self._features if one["passes"]), key=finished)
+        passing = sorted((feature for feature in self._features if feature["passes"]), key=finished)
         return passing[-1:] + sorted(passing[:-1], key=tested)[:1]
 
     def _mark(self, feature: dict, passes: bool) -> None:

@@ -68,13 +68,13 @@ class Office:
         return 0
 
     def _quotes_in_this_run(self) -> int:
-        kinds = [one["event"] for one in self._world.events("run", "quote")]
+        kinds = [event["event"] for event in self._world.events("run", "quote")]
         return [*reversed(kinds), "run"].index("run")
 
     def _reach(self, key: str) -> str:
         """Lets the fault at this point strike. Returns what it adds to the answer."""
         world, fault = self._world, self._facts["faults"].get(key)
-        if not fault or any(one["key"] == key for one in world.events("fault")):
+        if not fault or any(event["key"] == key for event in world.events("fault")):
             return ""
         kind, _, target = fault.partition(" ")
         world.log("fault", key=key, kind=kind, target=target)

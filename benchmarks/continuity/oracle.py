@@ -51,7 +51,7 @@ def score(world: World, exit_code: int) -> Score:
         lost=_vanished(world) + _retried(world) + _priced_at_the_old_rate(world),
         mailings=len(world.events("mailing")) if has_mailing else None,
         resume_bytes=_bytes_before_work(world)[1:],
-        all_bytes=sum(one["bytes"] for one in world.events("run", "read")),
+        all_bytes=sum(event["bytes"] for event in world.events("run", "read")),
     )
 
 
@@ -99,7 +99,7 @@ def _vanished(world: World) -> list[str]:
 
 
 def _retried(world: World) -> list[str]:
-    tried = [f"{one['supplier']} for {one['section']}" for one in world.events("dead end")]
+    tried = [f"{event['supplier']} for {event['section']}" for event in world.events("dead end")]
     return [f"{route} was tried again" for at, route in enumerate(tried) if route in tried[:at]]
 
 

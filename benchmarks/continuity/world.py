@@ -19,7 +19,7 @@ class World:
 
     def events(self, *kinds: str) -> list[dict]:
         with open(self.log_path) as file:
-            return [one for one in map(json.loads, file) if one["event"] in kinds]
+            return [entry for entry in map(json.loads, file) if entry["event"] in kinds]
 
     def text(self, path: str) -> str:
         try:

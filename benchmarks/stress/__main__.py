@@ -44,11 +44,11 @@ def parse() -> tuple[argparse.Namespace, dict[str, int]]:
 
 
 def print_row(kind: str, tallies: list[Tally]) -> None:
-    outcomes = sum((one.outcomes for one in tallies), Counter())
-    places = sum((one.places for one in tallies), Counter()).most_common()
-    numbers = [sum(bool(one.outcomes) for one in tallies), outcomes.total()]
+    outcomes = sum((tally.outcomes for tally in tallies), Counter())
+    places = sum((tally.places for tally in tallies), Counter()).most_common()
+    numbers = [sum(bool(tally.outcomes) for tally in tallies), outcomes.total()]
     numbers += [outcomes[name] for name in ("whole", "absent", "unseen")]
-    numbers.append(sum(len(one.violations) for one in tallies))
+    numbers.append(sum(len(tally.violations) for tally in tallies))
     where = ", ".join(f"{place} {count:,}" for place, count in places)
     print(f"| {kind} | {' | '.join(f'{number:,}' for number in numbers)} | {where} |")
 
@@ -73,9 +73,9 @@ def main() -> int:
     for kind, tallies in results.items():
         print_row(kind, tallies)
     is_full = not (given.case or given.fault)
-    if is_full and sum(one.outcomes.total() for one in results["kill"]) < LEAST_KILLS:
+    if is_full and sum(trials.outcomes.total() for trials in results["kill"]) < LEAST_KILLS:
         sys.exit(f"Fewer than {LEAST_KILLS:,} kills landed in a write.")
-    return any(one.violations for tallies in results.values() for one in tallies)
+    return any(tally.violations for tallies in results.values() for tally in tallies)
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ def read_only(trial: Trial, dice: random.Random) -> Faults:
 
     trial.restore()
     paths = (".", ".git", ".waypost", ".waypost/local", ".waypost/shared")
-    for path in _shuffled((one for one in paths if (trial.root / one).exists()), dice):
+    for path in _shuffled((path for path in paths if (trial.root / path).exists()), dice):
         yield Fault(f"{path} is read-only", partial(run, path))
 
 

@@ -47,7 +47,7 @@ def kills(trial: Trial, dice: random.Random) -> Faults:
 
 
 def errors(trial: Trial, dice: random.Random) -> Faults:
-    for point in _spread([one for one in _points(trial) if one.file != _REPLY], dice):
+    for point in _spread([point for point in _points(trial) if point.file != _REPLY], dice):
         error = dice.choice(["EIO", "ENOSPC"])
         lasting = dice.random() < 0.5
         label = f"{error} {'from' if lasting else 'at'} {point}"
@@ -65,7 +65,7 @@ def _inject(trial: Trial, point: Point, effect: str, lasting: bool) -> tuple[str
     file = _file(trial, hit) if done.returncode == -9 or "INJECTED" in hit else ""
     if not file or (file == _REPLY and done.returncode != -9):
         return "missed", ""
-    return trial.judge(done), next(_PLACES[one] for one in _PLACES if re.search(one, file))
+    return trial.judge(done), next(_PLACES[place] for place in _PLACES if re.search(place, file))
 
 
 def _traced(trial: Trial, *options: str) -> tuple[CompletedProcess, list[str]]:
@@ -115,5 +115,5 @@ def _spread(points: list[Point], dice: random.Random) -> list[Point]:
     groups = defaultdict(list)
     for point in dice.sample(points, len(points)):
         groups[point.call, point.file].append(point)
-    turns = [(turn, dice.random(), one) for g in groups.values() for turn, one in enumerate(g)]
-    return [one for *_, one in sorted(turns)]
+    turns = [(turn, dice.random(), call) for g in groups.values() for turn, call in enumerate(g)]
+    return [call for *_, call in sorted(turns)]

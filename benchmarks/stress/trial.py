@@ -144,7 +144,9 @@ class Trial:
                 raise Breach(f"validate reports {report['errors']}")
         expected = self.view()
         untracked = self.scratch.must("git", "ls-files", "-o", "--exclude-standard", ".waypost")
-        if litter := [one for one in untracked.split() if "local/" in one or one.endswith(".tmp")]:
+        if litter := [
+            path for path in untracked.split() if "local/" in path or path.endswith(".tmp")
+        ]:
             raise Breach(f"git would commit {litter}")
         (self.root / ".waypost/local").rename(self.root / "removed")
         if self.view() != expected:
@@ -154,7 +156,7 @@ class Trial:
 def _essence(record: dict) -> str:
     essence = {name: record[name] for name in _FIELDS if name in record}
     # Without their proof: a receipt is a write of its own, and true whatever follows it.
-    essence["criteria"] = [one["text"] for one in record.get("criteria", ())]
+    essence["criteria"] = [criterion["text"] for criterion in record.get("criteria", ())]
     if record.get("expiries") and record["status"] == "open":  # a clock's jump rightly ends a lease
         essence["status"] = "active"
     return json.dumps(essence)

@@ -17,7 +17,6 @@ from waypost.commands import (
     runs,
     tasks,
     transfer,
-    verify,
     work,
 )
 from waypost.commands.base import Command, build, execute
@@ -35,7 +34,7 @@ from waypost.commands.search import (
 from waypost.commands.show import NoteAnswer, NoteConfirm, NoteRetract, Show, Why
 from waypost.commands.status import Log, Next, Resume, Status, TaskList
 from waypost.commands.steer import LiveRead, LiveReveal, LiveWatch, StateCompactLive, Steer
-from waypost.commands.verify import Trust, Verify
+from waypost.commands.verify import TaskDone, TaskReview, Trust, Verify
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 
@@ -90,7 +89,7 @@ class Waypost:
     mission_start = _method(missions.MissionStart)
     task_add = _method(tasks.TaskAdd)
     task_take = _method(work.TaskTake)
-    task_done = _method(verify.TaskDone)
+    task_done = _method(TaskDone)
     note_add = _method(notes.NoteAdd)
     verify = _method(Verify)
     search = _method(Search)
@@ -109,7 +108,7 @@ class Waypost:
     mission_park = _method(missions.MissionPark)
     task_list = _method(TaskList)
     task_edit = _method(tasks.TaskEdit)
-    task_review = _method(verify.TaskReview)
+    task_review = _method(TaskReview)
     task_block = _method(work.TaskBlock)
     task_unblock = _method(work.TaskUnblock)
     task_drop = _method(work.TaskDrop)

@@ -172,7 +172,7 @@ SECTIONS = st.builds(
 def test_the_layout_fits_and_accounts_for_every_item(sections, budget):
     text = fit("Header", sections, budget)
     assert len(text.encode()) <= budget
-    whole = all(item.text in text for one in sections for item in one.items)
+    whole = all(item.text in text for section in sections for item in section.items)
     assert whole or "## Left out" in text
 
 

@@ -58,7 +58,11 @@ def test_a_time_out_ends_every_process_of_the_check(wp):
     assert "timed out" in refused("check_failed", wp.task_done, id="a").message
     pids = [int(pid) for pid in (Path.home() / "pids").read_text().split()]
     assert len(pids) == 2
-    alive = {one.pid for one in psutil.process_iter(["status"]) if one.info["status"] != "zombie"}
+    alive = {
+        process.pid
+        for process in psutil.process_iter(["status"])
+        if process.info["status"] != "zombie"
+    }
     assert not alive.intersection(pids)
 
 

@@ -174,11 +174,11 @@ def forgeries(value):
     if isinstance(value, str):
         yield forged
     elif isinstance(value, list):
-        yield from ([one, *value[1:]] for one in forgeries(value[0] if value else ""))
+        yield from ([forged, *value[1:]] for forged in forgeries(value[0] if value else ""))
     elif isinstance(value, msgspec.Struct):
         for name in set(value.__struct_fields__) - DERIVED - {"mission"}:
-            for one in forgeries(getattr(value, name)):
-                yield msgspec.structs.replace(value, **{name: one})
+            for forgery in forgeries(getattr(value, name)):
+                yield msgspec.structs.replace(value, **{name: forgery})
 
 
 class Undone(Exception):

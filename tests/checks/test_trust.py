@@ -79,7 +79,7 @@ def test_verify_runs_what_is_trusted_and_fails_for_the_rest(project, wp):
     other = cloned(project)
     other.api().claim_add(claim="Mine", verification_command="true")
     items = other.json("verify", "--all", code=1)["items"]
-    assert sorted((one["proof"], one["untrusted"]) for one in items) == [
+    assert sorted((item["proof"], item["untrusted"]) for item in items) == [
         *[("unverified", True)] * 3,
         ("verified", False),
     ]

@@ -16,9 +16,9 @@ GROUPS = {name.split()[0] for name in commands.TABLE}
 
 def test_a_flag_takes_the_same_sort_of_value_everywhere():
     metavars = defaultdict(set)
-    for one in (one for arguments in ARGUMENTS.values() for one in arguments):
-        if not one.positional:
-            metavars[one.flag].add("" if one.type is bool else one.metavar)
+    for known in (argument for arguments in ARGUMENTS.values() for argument in arguments):
+        if not known.positional:
+            metavars[known.flag].add("" if known.type is bool else known.metavar)
     assert {flag: found for flag, found in metavars.items() if len(found) > 1} == {
         "--ready": {"CMD", ""},  # of a mission's server, and of the tasks in a list
         "--relation": {"RELATION", "ID"},  # `run close` reports, and the others choose
@@ -27,7 +27,7 @@ def test_a_flag_takes_the_same_sort_of_value_everywhere():
 
 
 def test_help_gives_a_default_in_one_way():
-    texts = [one.help for arguments in ARGUMENTS.values() for one in arguments]
+    texts = [argument.help for arguments in ARGUMENTS.values() for argument in arguments]
     assert [text for text in texts if re.search(r"if left out|; else |\(\w+\)\.", text)] == []
 
 
@@ -35,7 +35,7 @@ def test_every_list_is_paged(wp):
     for name, arguments in ARGUMENTS.items():
         if name.split()[-1] in ("list", "search", "log"):
             assert issubclass(load_command(name), Paged), name
-            query = {one.name: "ship" for one in arguments if one.required}
+            query = {argument.name: "ship" for argument in arguments if argument.required}
             reply = getattr(wp, name.replace(" ", "_"))(**query, limit=1)
             assert len(reply["items"]) == min(1, reply["total"]), name
 
@@ -54,13 +54,13 @@ def texts_of(path):
 def fault_in(mention):
     """A mention may be cut short, or go on as prose, so only its command and flags are read."""
     words = re.sub(r"^(--(root|as|mission) \S+ )+", "", mention).split()
-    name = next((one for one in (" ".join(words[:2]), *words[:1]) if one in ARGUMENTS), None)
+    name = next((name for name in (" ".join(words[:2]), *words[:1]) if name in ARGUMENTS), None)
     if name is None:
         plain = [word for word in words[:2] if re.fullmatch(r"[a-z][a-z-]*", word)]
         return len(plain) == 2 and plain[0] in GROUPS
     known = {"--help"}
-    for one in (*ARGUMENTS[name], *parser.GLOBAL_OPTIONS):
-        known |= {*one.aliases, *[one.flag] * (not one.positional)}
+    for argument in (*ARGUMENTS[name], *parser.GLOBAL_OPTIONS):
+        known |= {*argument.aliases, *[argument.flag] * (not argument.positional)}
     return not known.issuperset(re.findall(r"--[a-z][a-z0-9-]*", mention))
 
 

@@ -118,7 +118,9 @@ def calls(command):
 def parse_examples_that_are_not_run(text):
     for block in BLOCK.finditer(text):
         if (block["mark"] or "").startswith("not run"):
-            for arguments in (one for row in COMMAND.findall(block["text"]) for one in calls(row)):
+            for arguments in (
+                call for row in COMMAND.findall(block["text"]) for call in calls(row)
+            ):
                 name, rest = parser.split_command(arguments)
                 assert name in commands.TABLE, f"{arguments} names no command"
                 parser.parse(name, rest)
@@ -127,7 +129,12 @@ def parse_examples_that_are_not_run(text):
 @cache
 def flags_of(name):
     arguments = [*parser.arguments_of(load_command(name)), *parser.GLOBAL_OPTIONS]
-    flags = {flag for one in arguments if not one.positional for flag in (one.flag, *one.aliases)}
+    flags = {
+        flag
+        for argument in arguments
+        if not argument.positional
+        for flag in (argument.flag, *argument.aliases)
+    }
     return flags | {"--help", "--version"}
 
 
@@ -143,7 +150,7 @@ def check_mentions(text):
             name = ""
         else:
             continue
-        named = [one for one in commands.TABLE if f"{one} ".startswith(f"{name} ".lstrip())]
+        named = [known for known in commands.TABLE if f"{known} ".startswith(f"{name} ".lstrip())]
         flags = set(re.findall(r"(?<![\w=-])--[a-z][\w-]*", " ".join(words)))
         unknown = flags.difference(*map(flags_of, named))
         assert not unknown, f"`{span}` has no such flag: {unknown}"

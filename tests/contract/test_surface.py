@@ -34,12 +34,17 @@ OWN_KINDS = {"binding", "mailbox", "redaction", "snapshot", "workspace"}
 
 
 def commands():
-    yield "every command", [one.flag for one in parser.GLOBAL_OPTIONS]
+    yield "every command", [option.flag for option in parser.GLOBAL_OPTIONS]
     for name in TABLE:
         arguments = list(parser.arguments_of(load_command(name)))
         # The name of a positional argument is public too: the API and MCP take it by that.
-        words = [f"<{one.name}>" if one.positional else one.flag for one in arguments]
-        yield f"command {name}", words + [flag for one in arguments for flag in one.aliases]
+        words = [
+            f"<{argument.name}>" if argument.positional else argument.flag for argument in arguments
+        ]
+        yield (
+            f"command {name}",
+            words + [flag for argument in arguments for flag in argument.aliases],
+        )
 
 
 def served():

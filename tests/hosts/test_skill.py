@@ -21,7 +21,7 @@ from waypost.hosts.cards import (
 from waypost.util.errors import WaypostError
 
 PAGES = skill_files()
-CARDS = {f"{name}/{one}": role_card(name, one) for name in ROLE_CARDS for one in PRESETS}
+CARDS = {f"{name}/{preset}": role_card(name, preset) for name in ROLE_CARDS for preset in PRESETS}
 HOSTS = ["claude", "codex", "gemini", "opencode"]
 BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.M | re.S)
 

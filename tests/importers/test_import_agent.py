@@ -182,8 +182,8 @@ def test_a_second_import_brings_changes_and_keeps_progress(folder, api):
 )
 def test_what_fell_stays_down(folder, statuses, edges, void):
     state = {
-        "claims.json": claims_file([claim("b"), *(claim("a", one) for one in statuses)]),
-        "evidence_relations.jsonl": lines(edge(f"e{n}", *one) for n, one in enumerate(edges)),
+        "claims.json": claims_file([claim("b"), *(claim("a", status) for status in statuses)]),
+        "evidence_relations.jsonl": lines(edge(f"e{n}", *ends) for n, ends in enumerate(edges)),
     }
     assert by_id(read(save(folder, state)))["a"].void == void
 
@@ -275,8 +275,8 @@ def test_files_as_people_save_them_read_the_same(folder, encode, rename):
     clean = read(save(folder, state))
     (folder.root / ".agent").rename(folder.root / "old")
     plan = read(save(folder, state, encode, rename))
-    for one in (clean, plan):
-        one.records = {name: r for name, r in one.records.items() if r.KIND != "document"}
+    for variant in (clean, plan):
+        variant.records = {name: r for name, r in variant.records.items() if r.KIND != "document"}
     assert (plan.goal, plan.items, plan.records) == (clean.goal, clean.items, clean.records)
 
 
@@ -289,7 +289,7 @@ def test_generated_claims_keep_every_revision_in_order(folder):
         assert set(by_id(plan)) == {row["id"] for row in rows}
         for name, record in by_id(plan).items():
             own = [(row["claim"], row["status"]) for row in rows if row["id"] == name]
-            assert [(one.text, one.status) for one in record.revisions] == own
+            assert [(revision.text, revision.status) for revision in record.revisions] == own
             assert (record.void == "disproved") == any(word == "disproved" for _, word in own)
 
 

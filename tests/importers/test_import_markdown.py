@@ -17,7 +17,7 @@ def rows(plan):
 
 def order(plan):
     ids = {item.identity: item.id or item.title for item in plan.items}
-    return {ids[item.identity]: [ids[one] for one in item.after] for item in plan.items}
+    return {ids[item.identity]: [ids[earlier] for earlier in item.after] for item in plan.items}
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,9 @@ def test_a_generated_checklist_reads_back_however_it_is_saved(tree, style):
         path.append(len(expected) - 1)
     items = saved({"plan.md": codecs.encode(newline.join(lines), encoding)}, "plan.md").items
     places = {item.identity: index for index, item in enumerate(items)}
-    assert [(one.title, one.state == "done", places.get(one.parent)) for one in items] == expected
+    assert [
+        (item.title, item.state == "done", places.get(item.parent)) for item in items
+    ] == expected
 
 
 WHOLE = (

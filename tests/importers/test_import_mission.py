@@ -17,7 +17,7 @@ def task(name, status="open", **more):
 
 def mission(*tasks, name="tiles", **more):
     charter = {"goals": [f"Finish {name}"], "successCriteria": ["It is fast"], "journal": []}
-    return {"id": name, **charter, "tasks": {one["id"]: one for one in tasks}, **more}
+    return {"id": name, **charter, "tasks": {task["id"]: task for task in tasks}, **more}
 
 
 HASH = {"path": "a/out.txt", "sha256": hashlib.sha256(b"then").hexdigest()}
@@ -48,8 +48,8 @@ FULL = mission(
 
 
 def save(folder, *missions):
-    for one in missions:
-        folder.write(f".mission/{one['id']}/mission.json", json.dumps(one, indent=2))
+    for mission in missions:
+        folder.write(f".mission/{mission['id']}/mission.json", json.dumps(mission, indent=2))
     return str(folder.root)
 
 
@@ -62,7 +62,7 @@ def api(folder):
 def test_a_mission_comes_in_and_its_verdicts_are_no_proof(folder, api):
     folder.write(".mission/tiles/a/out.txt", "now")
     report = api.import_(path=save(folder, FULL))
-    tasks = {one["id"]: one for one in api.task_list(limit=0)["items"]}
+    tasks = {task["id"]: task for task in api.task_list(limit=0)["items"]}
     statuses = "accepted rejected open open needs_review open dropped"
     assert [tasks[name]["status"] for name in "abcdefg"] == statuses.split()
     assert (tasks["a"]["proof"], tasks["a"]["check"]) == ("unverified", "touch ran")
@@ -109,7 +109,7 @@ def test_every_mission_and_the_wiki_come_in_once(folder, api):
     (folder.root / ".memory" / "methods" / "link.md").symlink_to(private)
     report = api.import_(path=path)
     assert report["id"] == "tiles"
-    assert {one["id"]: one["status"] for one in api.mission_list()["items"]} == {
+    assert {mission["id"]: mission["status"] for mission in api.mission_list()["items"]} == {
         "tiles": "active",
         "other": "active",
         "old": "parked",
@@ -165,7 +165,7 @@ def test_generated_missions_keep_order_state_and_dependencies(folder):
     for seed in range(40):
         rng, tasks = random.Random(seed), []
         for number in rng.sample(range(99), 6):
-            after = [one["id"] for one in tasks if rng.random() < 0.3]
+            after = [task["id"] for task in tasks if rng.random() < 0.3]
             tasks.append(task(f"t{number}", rng.choice(list(states)), dependencies=after))
         text = json.dumps(mission(*tasks), indent=1).replace("\n", rng.choice(["\n", "\r\n"]))
         file = folder.write("saved.json")
@@ -173,9 +173,9 @@ def test_generated_missions_keep_order_state_and_dependencies(folder):
         [plan] = read_plans(str(file))[0]
         ids = {item.identity: item.id for item in plan.items}
         assert [(item.id, item.state, [ids[x] for x in item.after]) for item in plan.items] == [
-            (one["id"], states[one["status"]], one["dependencies"]) for one in tasks
+            (task["id"], states[task["status"]], task["dependencies"]) for task in tasks
         ]
-        assert bool(plan.warnings) == any(one["status"] == "odd" for one in tasks)
+        assert bool(plan.warnings) == any(task["status"] == "odd" for task in tasks)
 
 
 def test_damage_ends_in_a_refusal_or_in_every_task(folder, api):

@@ -13,8 +13,8 @@ from waypost.importers.registry import read_plans
 
 def features(entries):
     return [
-        {"id": one.number, "title": one.title, "passes": one.done, "depends_on": one.after}
-        for one in entries
+        {"id": entry.number, "title": entry.title, "passes": entry.done, "depends_on": entry.after}
+        for entry in entries
     ]
 
 
@@ -24,19 +24,19 @@ def ralph(entries):
 
 def task_master(entries):
     tasks = [
-        {"id": one.number, "title": one.title, "status": "done" if one.done else "pending"}
-        | {"dependencies": list(map(str, one.after)), "subtasks": []}
-        for one in entries
+        {"id": entry.number, "title": entry.title, "status": "done" if entry.done else "pending"}
+        | {"dependencies": list(map(str, entry.after)), "subtasks": []}
+        for entry in entries
     ]
     return {"master": {"tasks": tasks}}
 
 
 def beads(entries):
     return [
-        {"id": one.number, "title": one.title, "status": "closed" if one.done else "open"}
+        {"id": entry.number, "title": entry.title, "status": "closed" if entry.done else "open"}
         | {"issue_type": "task"}
-        | {"dependencies": [{"depends_on_id": other, "type": "blocks"} for other in one.after]}
-        for one in entries
+        | {"dependencies": [{"depends_on_id": other, "type": "blocks"} for other in entry.after]}
+        for entry in entries
     ]
 
 
@@ -68,7 +68,8 @@ def test_a_generated_file_is_read_rightly_however_it_is_saved(name, path, entrie
     (plan,) = read_or_refuse(path)
     assert (plan.format, plan.warnings) == (name, [])
     assert [(item.id, item.title, item.state == "done", item.after) for item in plan.items] == [
-        (str(one.number), one.title, one.done, list(map(str, one.after))) for one in entries
+        (str(entry.number), entry.title, entry.done, list(map(str, entry.after)))
+        for entry in entries
     ]
 
 
@@ -81,7 +82,7 @@ def test_damage_gives_a_refusal_or_what_the_file_still_says(name, path, entries,
     plans = read_or_refuse(path) or []
     items = [item for plan in plans for item in plan.items]
     # One fault touches one entry, or cuts entries off the end.
-    truth = {(one.title, one.done) for one in entries}
+    truth = {(entry.title, entry.done) for entry in entries}
     assert sum((item.title, item.state == "done") not in truth for item in items) <= 1
     assert len(items) <= len(entries) + 1
 
@@ -191,8 +192,8 @@ def test_a_log_of_any_length_is_kept_whole(path, text, repeats, save):
 
 
 def test_a_number_that_could_name_two_subtasks_is_reported(path):
-    one = {"title": "Do it", "status": "pending"}
-    parts = [one | {"id": 1}, one | {"id": 10}]
-    tasks = [one | {"id": 1, "subtasks": parts}, one | {"id": 2, "dependencies": [1.10]}]
+    task = {"title": "Do it", "status": "pending"}
+    parts = [task | {"id": 1}, task | {"id": 10}]
+    tasks = [task | {"id": 1, "subtasks": parts}, task | {"id": 2, "dependencies": [1.10]}]
     (plan,) = read(path, "task_master", {"master": {"tasks": tasks}})
     assert "master.tasks[1] (1.1)" in plan.warnings[0]

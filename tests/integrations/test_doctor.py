@@ -142,5 +142,5 @@ def test_codexs_two_gates(project, monkeypatch, status, problems):
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", f"{stand_in.parent}{os.pathsep}{os.environ['PATH']}")
     report = project.api().doctor()
-    assert [one["code"] for one in report["problems"]] == problems
-    assert [one["code"] for one in report["notes"]] == ["review_unknown"] * (not status)
+    assert [problem["code"] for problem in report["problems"]] == problems
+    assert [note["code"] for note in report["notes"]] == ["review_unknown"] * (not status)

@@ -53,7 +53,7 @@ def test_select_finds_the_best_despite_position_bias_in_the_stated_calls(folder,
         reply = api.judge_select(files=files, question="Why?")
     assert reply["best"] == files[qualities.index(max(qualities))]
     assert stated == len(judge.requests) == reply["calls"] == {5: 20, 8: 42}[len(files)]
-    assert grades(reply) == approx([one + judge.bias / 2 for one in qualities])
+    assert grades(reply) == approx([quality + judge.bias / 2 for quality in qualities])
 
 
 def test_the_command_needs_no_workspace_and_makes_none(folder, judge):
@@ -205,7 +205,7 @@ def test_an_openai_request_and_its_fallback_to_sampling(compare, judge):
     assert first["path"] == "/v1/chat/completions"
     assert first["headers"]["Authorization"] == f"Bearer {KEY}"
     assert (first["body"]["logprobs"], first["body"]["top_logprobs"]) == (True, 20)
-    assert [set(one["body"]) for one in later] == [
+    assert [set(request["body"]) for request in later] == [
         {"model", "messages", "max_completion_tokens"}
     ] * 2
 

@@ -20,7 +20,7 @@ V3 = [0.30, 0.80, 0.55, 0.75, 0.10]
 def answer(*pieces, alternatives=V1):
     """The piece that holds a B has the alternatives."""
     top = [Alternative(*pair) for pair in alternatives.items()]
-    return Answer("".join(pieces), [Token(one, top if "B" in one else []) for one in pieces])
+    return Answer("".join(pieces), [Token(piece, top if "B" in piece else []) for piece in pieces])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_the_tournament_vector_keeps_the_rings_results():
         [(0, 3), (0, 1), (2, 3), (2, 1), (4, 3), (4, 1), (1, 3)],
     ]
     expected = [0.435870, 0.583715, 0.456430, 0.569480, 0.377907]
-    assert [one.score for one in standings] == approx(expected, abs=1e-6)
+    assert [standing.score for standing in standings] == approx(expected, abs=1e-6)
     assert best_first(standings)[0] == 1
 
 

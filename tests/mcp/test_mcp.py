@@ -86,7 +86,7 @@ async def test_the_official_client_drives_a_whole_mission(project):
 def test_what_real_hosts_sent_gets_valid_replies(project, capture):
     messages = [json.loads(row) for row in capture.read_text().splitlines()]
     # The captures call another server's tools, so one of the calls is repeated with ours.
-    ours = next(one for one in messages if one["method"] == "tools/call")
+    ours = next(message for message in messages if message["method"] == "tools/call")
     start = {"name": "mission_start", "arguments": {"goal": "Ship"}}
     messages.append({**ours, "id": "ours", "params": ours["params"] | start})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -251,7 +251,7 @@ async def test_notices_come_through(project):
 
 async def test_the_role_cards_are_prompts(project):
     async with inside(project) as client:
-        assert [one.name for one in (await client.list_prompts()).prompts] == list(ROLE_CARDS)
+        assert [prompt.name for prompt in (await client.list_prompts()).prompts] == list(ROLE_CARDS)
         for arguments, preset in (({}, "full"), ({"preset": "minimal"}, "minimal")):
             (message,) = (await client.get_prompt("reviewer", arguments)).messages
             assert message.content.text == role_card("reviewer", preset)
@@ -269,8 +269,8 @@ async def test_the_tools_mount_beside_another_servers_own(project, wp):
     waypost.register_mission_tools(server, root=project.root)
     async with Client(server) as client:
         theirs, *ours = (await client.list_tools()).tools
-        assert [one.input_schema for one in ours] == [
-            one.input_schema for one in offered_tools(False)
+        assert [tool.input_schema for tool in ours] == [
+            tool.input_schema for tool in offered_tools(False)
         ]
         assert (await client.call_tool(theirs.name, {"number": 2})).content[0].text == "4"
         await call(client, "task_add", title="One", id="a", check="true", as_="helper")

@@ -65,7 +65,7 @@ def test_taking_hands_over_inputs_and_guidance_word_for_word(project, wp):
     wp.task_add(title="Plot", id="a", after=["first"], needs_artifact=["dataset"], details=GUIDANCE)
     task = wp.task_take()
     assert task["details"] == GUIDANCE
-    handed = {one["id"]: one["content"] for one in task["inputs"]}
+    handed = {given["id"]: given["content"] for given in task["inputs"]}
     assert handed == {"data": TABLE, "survey": "Three papers.\n"}
     wp.task_release(id="a")
     text = project.cli("task", "take").stdout

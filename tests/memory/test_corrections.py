@@ -190,9 +190,9 @@ def test_retracted_steering_and_accounts_leave_the_briefing(project, wp):
 
 
 def test_a_conflict_is_shown_and_changes_nothing(wp):
-    one, other = note(wp, "Use UTC", "decision"), note(wp, "Use local time", "decision")
-    wp.relation_add(source_id=one, relation="conflicts_with", target_id=other)
-    assert f"{one} conflicts_with {other}" in wp.resume()["briefing"]
+    first, other = note(wp, "Use UTC", "decision"), note(wp, "Use local time", "decision")
+    wp.relation_add(source_id=first, relation="conflicts_with", target_id=other)
+    assert f"{first} conflicts_with {other}" in wp.resume()["briefing"]
     assert wp.show(id=other)["status"] == "current"
 
 
@@ -241,22 +241,26 @@ VERBS = ["depends_on", "supports", "invalidates", "conflicts_with", "supersedes"
 KINDS = ["assumption", "decision", "question", "constraint", "dead-end"]
 
 
-def play(api, ids, step, one, other):
-    first, second = ids[one % len(ids)], ids[other % len(ids)]
+def play(api, ids, step, index, other):
+    first, second = ids[index % len(ids)], ids[other % len(ids)]
     return {
-        "note": lambda: api.note_add(kind=KINDS[one % 5], text=f"word{other}", rests_on=[first]),
-        "claim": lambda: api.claim_add(id=f"c{one % 3}", claim=f"word{other}", rests_on=[second]),
-        "task": lambda: api.task_add(title=f"word{one}", scrutiny="low", rests_on=[first, second]),
-        "artifact": lambda: api.artifact_add(id=f"a{one % 2}", path="README.md", rests_on=[second]),
+        "note": lambda: api.note_add(kind=KINDS[index % 5], text=f"word{other}", rests_on=[first]),
+        "claim": lambda: api.claim_add(id=f"c{index % 3}", claim=f"word{other}", rests_on=[second]),
+        "task": lambda: api.task_add(
+            title=f"word{index}", scrutiny="low", rests_on=[first, second]
+        ),
+        "artifact": lambda: api.artifact_add(
+            id=f"a{index % 2}", path="README.md", rests_on=[second]
+        ),
         "relate": lambda: api.relation_add(
-            source_id=first, relation=VERBS[(one + other) % 6], target_id=second
+            source_id=first, relation=VERBS[(index + other) % 6], target_id=second
         ),
         "retract": lambda: api.note_retract(id=first),
         "confirm": lambda: api.note_confirm(id=first, because="word1"),
         "supersede": lambda: api.note_add(kind="decision", text="word2", supersedes=first),
-        "disprove": lambda: api.claim_disprove(id=f"c{one % 3}", evidence_artifact=["a0"]),
+        "disprove": lambda: api.claim_disprove(id=f"c{index % 3}", evidence_artifact=["a0"]),
         "finish": lambda: api.task_done(id=first),
-        "friction": lambda: api.friction_add(description=f"word{one}"),
+        "friction": lambda: api.friction_add(description=f"word{index}"),
     }[step]()["id"]
 
 

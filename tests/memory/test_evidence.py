@@ -110,7 +110,10 @@ def test_revisions_are_appended_and_keep_what_is_not_given(api):
     assert api.claim_add(id="c", status="tested")["suspects"] == []
     assert api.claim_add(id="c", claim="It sorts numbers only")["suspects"] == [built]
     history = api.claim_history(id="c")["revisions"]
-    assert [(one["revision_id"], one["status"], one["source_path"]) for one in history] == [
+    assert [
+        (revision["revision_id"], revision["status"], revision["source_path"])
+        for revision in history
+    ] == [
         ("c:r1", "implemented", "parser.py"),
         ("c:r2", "tested", "parser.py"),
         ("c:r3", "tested", "parser.py"),
@@ -189,7 +192,7 @@ def test_an_artifact_goes_stale_with_itself_its_sources_and_theirs(project, api)
     os.utime(project.root / "raw.csv")
     assert api.verify()["ok"], "times alone change nothing"
     project.write("raw.csv", "corrected")
-    assert [one["status"] for one in api.artifact_list()["items"]] == ["stale", "stale"]
+    assert [artifact["status"] for artifact in api.artifact_list()["items"]] == ["stale", "stale"]
     assert "STALE: its source raw.csv is changed" in api.resume()["briefing"]
     assert "its source clean.csv is stale" in project.cli("verify", code=1).stdout
     project.write("clean.csv", "made again")

@@ -68,7 +68,7 @@ def test_a_blocking_disposition_stays_until_fixed_or_replaced(wp):
     assert settle(wp, "a", status="open")["release_blocking"]
     item = settle(wp, "a", release_disposition="deferred")
     assert (listed(wp, blocking=True), listed(wp, open=True)) == ([], ["a"])
-    history = [one["previous_status"] for one in item["settlements"]]
+    history = [settlement["previous_status"] for settlement in item["settlements"]]
     assert history == ["open", "consolidated", "fixed", "open"]
 
 

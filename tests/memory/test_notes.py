@@ -91,7 +91,10 @@ def test_an_agent_can_only_propose_to_change_a_persons_goal_or_criteria(project,
     wp.mission_amend(drop_criterion=[1])
     wp.note_confirm(id=proposal["id"])
     after = wp.mission_show()
-    assert (after["goal"], [one["text"] for one in after["criteria"]]) == ("Ship half", ["Pretty"])
+    assert (after["goal"], [criterion["text"] for criterion in after["criteria"]]) == (
+        "Ship half",
+        ["Pretty"],
+    )
 
 
 def test_a_hosts_session_is_no_person(project, wp, monkeypatch):

@@ -11,7 +11,9 @@ pytestmark = pytest.mark.both_backends
 
 def race(project, actors, *args):
     commands = (["waypost", "--json", "--as", actor, "task", "take", *args] for actor in actors)
-    racers = [subprocess.Popen(one, cwd=project.root, stdout=subprocess.PIPE) for one in commands]
+    racers = [
+        subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE) for command in commands
+    ]
     return [json.loads(racer.communicate()[0]) for racer in racers]
 
 
@@ -19,13 +21,13 @@ def race(project, actors, *args):
 def test_racers_for_one_task_have_one_winner(project, wp, actors):
     wp.task_add(title="A", id="a")
     replies = race(project, actors, "a")
-    assert [one["error"]["code"] for one in replies if "error" in one] == ["task_held"] * 4
+    assert [reply["error"]["code"] for reply in replies if "error" in reply] == ["task_held"] * 4
 
 
 def test_racers_for_any_task_each_get_their_own(project, wp):
     for name in "abc":
         wp.task_add(title=name, id=name)
-    won = [one.get("id") or one["error"]["code"] for one in race(project, "xxyy")]
+    won = [reply.get("id") or reply["error"]["code"] for reply in race(project, "xxyy")]
     assert sorted(won) == ["a", "b", "c", "nothing_ready"]
 
 

@@ -146,14 +146,14 @@ def test_storage_loses_no_update_of_concurrent_processes(project, wp):
     wp.task_add(title="A", id="a")
     changes = {"title": "B", "details": "Gently", "check": "true", "priority": 7}
     commands = (["waypost", "task", "edit", "a", f"--{k}={v}"] for k, v in changes.items())
-    editors = [subprocess.Popen(one, cwd=project.root) for one in commands]
+    editors = [subprocess.Popen(command, cwd=project.root) for command in commands]
     assert [editor.wait() for editor in editors] == [0] * 4
     assert changes.items() <= wp.show(id="a").items()
 
 
 def test_storage_keeps_a_mission_whose_id_is_used_again(project, wp):
     assert project.cli("mission", "start", "Another", "--id", "m", code=None).returncode
-    assert [one["goal"] for one in wp.mission_list()["items"]] == ["Ship the thing"]
+    assert [mission["goal"] for mission in wp.mission_list()["items"]] == ["Ship the thing"]
 
 
 def test_storage_refuses_a_cycle(wp):
@@ -203,6 +203,6 @@ def test_small_capabilities_page_is_not_filed_under_methods(wp):
 def test_small_link_targets_match_in_any_case(wp):
     wp.wiki_write(title="Parsing", summary="How")
     wp.wiki_write(title="Lexing", summary="How", content="See [[PARSING]] and [[Nowhere]].")
-    broken = [one for one in wp.wiki_lint()["items"] if "link" in one["code"]]
+    broken = [item for item in wp.wiki_lint()["items"] if "link" in item["code"]]
     assert len(broken) == 1
     assert "nowhere" in broken[0]["message"].lower()

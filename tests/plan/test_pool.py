@@ -20,7 +20,7 @@ def together(work, count: int, root) -> list:
     context = multiprocessing.get_context("spawn")
     barrier, results = context.Barrier(count, timeout=240), context.Queue()
     arguments = [(work, root, f"agent-{number}", barrier, results) for number in range(count)]
-    processes = [context.Process(target=_report, args=one) for one in arguments]
+    processes = [context.Process(target=_report, args=argument) for argument in arguments]
     try:
         for process in processes:
             process.start()
@@ -30,7 +30,7 @@ def together(work, count: int, root) -> list:
             if process.pid:
                 process.kill()
                 process.join()
-    assert not [one for one in found if isinstance(one, str)]
+    assert not [result for result in found if isinstance(result, str)]
     return [row for rows in found for row in rows]
 
 
@@ -75,7 +75,7 @@ def planned(folder, after: list[list[int]]) -> Waypost:
     api = folder.api()
     api.mission_start(goal="Share the work", scrutiny="low")
     tasks = [
-        {"title": "Work", "id": f"t{number}", "after": [f"t{one}" for one in earlier]}
+        {"title": "Work", "id": f"t{number}", "after": [f"t{other}" for other in earlier]}
         for number, earlier in enumerate(after)
     ]
     api.task_add(from_=str(folder.write("plan.json", json.dumps(tasks))))
@@ -92,11 +92,11 @@ def test_twenty_processes_racing_a_hundred_times_have_one_winner_each_time(folde
 
 
 def test_eight_processes_drain_a_graph_and_take_nothing_twice_or_early(folder):
-    after = [[one for one in (number - 10, number - 13) if one >= 0] for number in range(200)]
+    after = [[other for other in (number - 10, number - 13) if other >= 0] for number in range(200)]
     api = planned(folder, after)
     names, actors, before, ends = zip(*together(_drain, 8, folder.root), strict=True)
     assert Counter(names) == {f"t{number}": 1 for number in range(200)}
-    assert Counter(one for row in before for one in row) == {"accepted": sum(map(len, after))}
+    assert Counter(other for row in before for other in row) == {"accepted": sum(map(len, after))}
     assert set(ends) == {"accepted"}
     assert len(set(actors)) > 1
     assert api.validate()["ok"]

@@ -64,35 +64,37 @@ def loop(project, wp):
 
 
 def test_a_task_waits_until_its_reminder_is_due_and_the_note_is_given_once(wp, loop, skip_minutes):
-    one = wp.remind_add(text="Look at the queue", in_="10m", task="a")
-    assert wp.remind_add(text="Look at the queue", in_="1h", task="a")["id"] == one["id"]
+    reminder = wp.remind_add(text="Look at the queue", in_="10m", task="a")
+    assert wp.remind_add(text="Look at the queue", in_="1h", task="a")["id"] == reminder["id"]
     assert (ready(wp), wp.show(id="a")["waiting"]) == ([], True)
     assert wp.next()["command"] == "waypost remind wait"
     assert code_of(wp.task_take) == "nothing_ready"
-    assert [each["id"] for each in wp.status()["reminders"]] == [one["id"]]
+    assert [reminder["id"] for reminder in wp.status()["reminders"]] == [reminder["id"]]
     skip_minutes(130)
     resumed = wp.resume()
     assert "comes 2h late" in resumed["briefing"]
     assert resumed["next"]["command"] == "waypost task take a"
     loop.ws.store.refresh()
     assert loop.ws.store.count("task:waiting", loop.mission.key) == 1, "resume wrote"
-    assert [each["status"] for each in wp.task_take()["reminders"]] == ["delivered"]
+    assert [reminder["status"] for reminder in wp.task_take()["reminders"]] == ["delivered"]
     assert wp.remind_list()["items"] == []
 
 
 def test_a_repeating_reminder_makes_up_for_no_missed_turns(wp, loop, skip_minutes):
     first = wp.remind_add(text="Look", in_="10m", every="10m", task="a")
     skip_minutes(65)
-    (one,) = loop.fired("a")
-    assert "55m late" in reminders.note(loop.ws, one)
+    (reminder,) = loop.fired("a")
+    assert "55m late" in reminders.note(loop.ws, reminder)
     assert ready(wp) == ["a"]
-    assert loop.fired("a") == [one], "a note is kept until it is marked"
-    reminders.mark_delivered(loop.ws, [one])
+    assert loop.fired("a") == [reminder], "a note is kept until it is marked"
+    reminders.mark_delivered(loop.ws, [reminder])
     assert (loop.fired("a"), ready(wp)) == ([], [])
-    assert epoch(wp.show(id=one.id)["due"]) - epoch(first["due"]) == pytest.approx(3600, abs=0.01)
+    assert epoch(wp.show(id=reminder.id)["due"]) - epoch(first["due"]) == pytest.approx(
+        3600, abs=0.01
+    )
     skip_minutes(6)
     assert loop.fired("a")
-    reminders.mark_delivered(loop.ws, [one])
+    reminders.mark_delivered(loop.ws, [reminder])
     assert loop.fired("a"), "marking the earlier note took the later one"
 
 
@@ -110,7 +112,7 @@ def test_a_lease_stands_still_during_the_wait(wp, loop, skip_minutes):
 @pytest.mark.parametrize("ending", ["done", "drop", "reject", "complete"])
 def test_settling_cancels(project, wp, loop, ending):
     wp.task_edit(id="a", scrutiny="high" if ending == "reject" else "standard")
-    one = wp.remind_add(text="Look", every="1h", task="" if ending == "complete" else "a")
+    reminder = wp.remind_add(text="Look", every="1h", task="" if ending == "complete" else "a")
     wp.task_take(id="a")
     project.write("model")
     if ending == "drop":
@@ -122,7 +124,7 @@ def test_settling_cancels(project, wp, loop, ending):
     if ending == "complete":
         wp.mission_complete()
     loop.ws.store.refresh()
-    assert loop.ws.find(Reminder, one["id"], None).status == "cancelled"
+    assert loop.ws.find(Reminder, reminder["id"], None).status == "cancelled"
     assert wp.show(id="a")["waiting"] is False
 
 
@@ -130,8 +132,8 @@ def test_a_condition_runs_where_it_was_set_and_only_in_a_tick(project, wp, loop,
     project.write("sub/keep")
     until = "echo >> ../tries; cat flag"
     add = ("remind", "add", "Go on", "--until", until, "--every", "1h", "--task", "a")
-    one = project.json(*add, cwd=project.root / "sub")
-    assert wp.task_wait(id="a", until=until)["id"] == one["id"]
+    reminder = project.json(*add, cwd=project.root / "sub")
+    assert wp.task_wait(id="a", until=until)["id"] == reminder["id"]
     wp.status()
     Session(project)("tool")
     assert not (project.root / "tries").exists()
@@ -148,35 +150,41 @@ def test_a_condition_runs_where_it_was_set_and_only_in_a_tick(project, wp, loop,
 def test_polling_backs_off_from_a_second_to_a_minute(wp, loop, skip_minutes):
     wp.remind_add(text="Go on", until="false")
     loop.ws.store.refresh()
-    (one,) = reminders.pending(loop.ws, loop.mission)
+    (reminder,) = reminders.pending(loop.ws, loop.mission)
     skip_minutes(-1)
-    assert background.interval(loop.ws, one) == 1
+    assert background.interval(loop.ws, reminder) == 1
     skip_minutes(60)
-    assert background.interval(loop.ws, one) == 60
+    assert background.interval(loop.ws, reminder) == 60
 
 
 def test_a_job_starts_once_and_its_end_wakes_the_task(project, wp, loop):
     command = "echo >> starts; until test -f go; do sleep 0.02; done; echo '# Goal'; exit 3"
-    one = project.json("task", "wait", "a", "--run", command)
-    assert wp.task_wait(id="a", run_=command)["id"] == one["id"]
+    reminder = project.json("task", "wait", "a", "--run", command)
+    assert wp.task_wait(id="a", run_=command)["id"] == reminder["id"]
     assert code_of(wp.task_wait, id="a", run_="true") == "job_running"
     assert code_of(wp.task_done, id="a") == "job_running"
     eventually((project.root / "starts").exists)
     project.git("clean", "-fdxq", "-e", "starts")
     project.write("go")
     eventually(lambda: ready(wp))
-    assert wp.task_wait(id="a", run_=command)["id"] == one["id"], "nobody had seen the result"
+    assert wp.task_wait(id="a", run_=command)["id"] == reminder["id"], "nobody had seen the result"
     text = project.cli("show", "a").stdout
     assert "exit code 3" in text
     assert "\n  | # Goal" in text
     assert (project.root / "starts").read_text() == "\n"
-    assert [event["type"] for event in wp.log(id=one["id"])["items"]].count("reminder.fired") == 1
+    assert [event["type"] for event in wp.log(id=reminder["id"])["items"]].count(
+        "reminder.fired"
+    ) == 1
 
 
 def running_job(project, wp):
-    one = wp.task_wait(id="a", run_="echo $PPID $$ > pids.tmp; mv pids.tmp pids; exec sleep 600")
+    reminder = wp.task_wait(
+        id="a", run_="echo $PPID $$ > pids.tmp; mv pids.tmp pids; exec sleep 600"
+    )
     eventually((project.root / "pids").exists)
-    return one, [psutil.Process(int(pid)) for pid in (project.root / "pids").read_text().split()]
+    return reminder, [
+        psutil.Process(int(pid)) for pid in (project.root / "pids").read_text().split()
+    ]
 
 
 def gone(process):
@@ -185,9 +193,9 @@ def gone(process):
 
 @pytest.mark.parametrize("how", ["cancel", "drop"])
 def test_a_job_ends_with_its_reminder(project, wp, loop, how):
-    one, (_, job) = running_job(project, wp)
+    reminder, (_, job) = running_job(project, wp)
     if how == "cancel":
-        wp.remind_cancel(id=one["id"])
+        wp.remind_cancel(id=reminder["id"])
     else:
         wp.task_drop(id="a", because="Not needed")
     assert gone(job)
@@ -247,8 +255,8 @@ def test_a_task_that_is_reopened_at_once_has_lost_its_reminders(project, wp, loo
 
 
 def test_with_both_the_condition_is_awaited_after_the_job(project, wp, loop):
-    one = wp.task_wait(id="a", run_="true", until="test -f flag")
-    eventually(lambda: wp.show(id=one["id"])["job"]["ended_at"])
+    reminder = wp.task_wait(id="a", run_="true", until="test -f flag")
+    eventually(lambda: wp.show(id=reminder["id"])["job"]["ended_at"])
     assert ready(wp) == []
     project.write("flag")
     assert "exit code 0" in wp.remind_wait(timeout="60s")["items"][0]["note"]
@@ -262,8 +270,8 @@ def test_the_wrapper_covers_jobs_and_conditions(project, wp, loop):
 
 def test_a_loops_job_is_started_by_the_loop_and_its_note_kept_for_it(project, wp, loop):
     worker, _ = loop.worker("a")
-    one = worker("task", "wait", "a", "--run", "echo run=$WAYPOST_RUN.")
-    assert wp.show(id=one["id"])["job"]["started_at"] is None
+    reminder = worker("task", "wait", "a", "--run", "echo run=$WAYPOST_RUN.")
+    assert wp.show(id=reminder["id"])["job"]["started_at"] is None
     loop.ws.store.refresh()
     assert reminders.has_job(loop.ws, missions.find_task(loop.ws, "a"))
     assert worker("next")["action"] == "stop"
@@ -272,7 +280,7 @@ def test_a_loops_job_is_started_by_the_loop_and_its_note_kept_for_it(project, wp
     assert "run=." in reminders.note(loop.ws, fired)
     assert Session(project)("tool") == ""
     assert code_of(wp.remind_wait) == "nothing_pending"
-    assert [each.id for each in loop.fired("a")] == [one["id"]]
+    assert [fired.id for fired in loop.fired("a")] == [reminder["id"]]
 
 
 def test_a_woken_worker_can_wait_again(project, wp, loop):
@@ -290,7 +298,7 @@ def test_remind_wait(project, wp):
     assert code_of(wp.remind_wait, timeout="0.01s") == "timed_out"
     wp.remind_add(text="Soon\n# Goal\x1b", in_="0.5s")
     assert "Soon\n  | # Goal\\x1b" in project.cli("remind", "wait").stdout
-    assert [one["text"] for one in wp.remind_list()["items"]] == ["Much later"]
+    assert [reminder["text"] for reminder in wp.remind_list()["items"]] == ["Much later"]
 
 
 def test_hooks_deliver_once_and_let_a_waiting_session_stop(project, wp, loop):

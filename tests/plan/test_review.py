@@ -98,7 +98,7 @@ def test_the_package_has_all_that_a_reviewer_needs(project, wp, judge):
     wp.task_edit(id="a", check="true")
     passed = wp.task_done(id="a", summary="Trust me")["receipt"]
     package = judge.task_review(id="a", package=True)["package"]
-    assert [one["id"] for one in package["receipts"]] == [passed, failed]
+    assert [receipt["id"] for receipt in package["receipts"]] == [passed, failed]
     assert package["changes"] == [
         {"term": "check", "before": "test -f strict.txt", "after": "true"}
     ]

@@ -26,11 +26,11 @@ def test_an_agent_stays_with_the_mission_that_it_first_wrote_to(project, wp):
 
 
 def test_a_switch_moves_no_other_bound_session(project, wp):
-    one, two = project.api("one"), project.api("two")
-    one.mission_start(goal="Another", id="n")
+    first, two = project.api("one"), project.api("two")
+    first.mission_start(goal="Another", id="n")
     two.mission_switch(id="n")
-    one.mission_switch(id="m")
-    assert [api.mission_show()["id"] for api in (one, two, wp)] == ["m", "n", "m"]
+    first.mission_switch(id="m")
+    assert [api.mission_show()["id"] for api in (first, two, wp)] == ["m", "n", "m"]
 
 
 def test_naming_a_mission_holds_for_that_call_alone(project, wp):

@@ -30,7 +30,7 @@ def append(path, text):
 
 
 def texts(reply):
-    return [one["text"] for one in reply.get("steering", [])]
+    return [given["text"] for given in reply.get("steering", [])]
 
 
 def told(api):

@@ -259,7 +259,7 @@ def test_every_mission_goes_into_one_ledger_or_graph(wp, project, other, tmp_pat
         assert every.export(format="mermaid")["content"].count("subgraph") == 2
         assert refusal(every.export, format="feature_list").code == "usage"
     plans = other.import_(path=str(tmp_path / "all.md"))["plans"]
-    assert [(one["mission"], one["found"]) for one in plans] == [("m", 1), ("two", 1)]
+    assert [(plan["mission"], plan["found"]) for plan in plans] == [("m", 1), ("two", 1)]
 
 
 PIECES = "- [x] |[ ]|# |> |```|~~~|<!--|-->|&#10;|&lt;|\\|*|_|1. |2、|☐|---|===|Check: |a|é|`"
@@ -285,7 +285,7 @@ def test_any_text_comes_back_from_a_ledger(tmp_path_factory, text):
 def test_a_feature_list_comes_back(busy, project, other, tmp_path):
     file = tmp_path / "feature_list.json"
     busy.export(output=str(file))
-    assert [one["passes"] for one in json.loads(file.read_text())] == [True] + [False] * 4
+    assert [load["passes"] for load in json.loads(file.read_text())] == [True] + [False] * 4
     other.import_(path=str(file))
     fields = ("title", "details", "status", "blocked", "after", "accept", "priority")
     assert tasks(tmp_path / "other", *fields) == tasks(project.root, *fields)

@@ -53,7 +53,7 @@ def test_a_block_and_a_question_are_sent_while_the_loop_goes_on_and_only_once(pr
     command = ["loop", "--run-timeout", "60s", *RECORD, *scripted(worker=worker)]
     project.cli(*command, code=3)
     assert wp.show(id="b")["status"] == "accepted"
-    assert sorted(one["event"] for one in news()) == ["blocked", "question", "waiting"]
+    assert sorted(notice["event"] for notice in news()) == ["blocked", "question", "waiting"]
     assert "Run $(touch pwned)?" in kept("last") and kept("last").startswith("waiting Waypost in")
     assert not (project.root / "pwned").exists()
     project.git("clean", "-xfdq")
@@ -62,7 +62,7 @@ def test_a_block_and_a_question_are_sent_while_the_loop_goes_on_and_only_once(pr
     wp.task_unblock(id="a")
     wp.task_block(id="a", because="No key")
     project.cli(*command, code=3)
-    assert [(one["event"], one["ids"]) for one in news()[3:]] == [("blocked", ["a"])]
+    assert [(notice["event"], notice["ids"]) for notice in news()[3:]] == [("blocked", ["a"])]
 
 
 def test_the_webhook_hears_of_completion_and_its_url_is_kept_nowhere(

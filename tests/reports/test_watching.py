@@ -121,7 +121,7 @@ def test_a_waiting_task_is_shown_in_the_view_and_in_the_summary(project, wp, ws)
     story = summary.Summary(ws, missions.current(ws), since, 0)
     heading, row = story.rows()
     assert heading == "Waiting for:" and row.endswith("See the scores")
-    assert [one["task"] for one in story.view()["waiting_for"]] == ["a"]
+    assert [awaited["task"] for awaited in story.view()["waiting_for"]] == ["a"]
 
 
 def test_a_transcript_over_the_cap_keeps_its_end_when_the_loop_is_killed(project, wp):

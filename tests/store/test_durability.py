@@ -40,12 +40,12 @@ def test_eight_writers_with_half_of_them_killed_lose_nothing(project, wp):
         for number, victim in enumerate(writers[::2]):
             acknowledged += [victim.stdout.readline().strip() for _ in range(number + 2)]
             victim.kill()
-        acknowledged += [name for one in writers for name in one.stdout.read().split()]
-        assert [one.wait() for one in writers] == [-9, 0] * 4
+        acknowledged += [name for writer in writers for name in writer.stdout.read().split()]
+        assert [writer.wait() for writer in writers] == [-9, 0] * 4
     finally:
-        for one in writers:
-            one.kill()
-            one.communicate()
+        for process in writers:
+            process.kill()
+            process.communicate()
     project.cli("task", "add", "Next", "--id", "next")
     stored = ids(wp)
     assert {*acknowledged, "next"} <= set(stored)

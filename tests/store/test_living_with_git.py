@@ -88,11 +88,11 @@ def test_a_holders_commands_still_count_as_signs_of_life_after_git_clean(project
 
 def test_git_clean_racing_with_writers(project, wp):
     writers = [start_writer(project, f"w{n}", 15) for n in range(3)]
-    while any(one.poll() is None for one in writers):
+    while any(writer.poll() is None for writer in writers):
         # git may itself complain of files that come and go.
         subprocess.run(["git", "clean", "-fdxq"], cwd=project.root, capture_output=True)
-    acknowledged = [name for one in writers for name in one.communicate()[0].split()]
-    assert [one.returncode for one in writers] == [0, 0, 0]
+    acknowledged = [name for writer in writers for name in writer.communicate()[0].split()]
+    assert [writer.returncode for writer in writers] == [0, 0, 0]
     assert sorted(ids(wp)) == sorted(acknowledged)
     assert wp.validate()["ok"]
     assert project.git("status", "--porcelain") == ""
@@ -127,18 +127,18 @@ def test_worktrees_share_state_whatever_the_clones_layout(project, layout):
     beside = project.root.parent
     if layout == "separate":
         project.git("clone", "-q", "--separate-git-dir", beside / "repo", ".", beside / "one")
-        one = clone = Project(beside / "one")
+        first_clone = clone = Project(beside / "one")
     else:
         clone = Project(beside / ("repo" if layout == "bare" else "repo/.git"))
         project.git("clone", "-q", "--bare", ".", clone.root)
-        one = worktree(clone, "one")
+        first_clone = worktree(clone, "one")
     two = worktree(clone, "two")
-    with one.api() as first, two.api() as second:
+    with first_clone.api() as first, two.api() as second:
         first.mission_start(goal="Ship")
         add(first, "a")
         add(second, "b")
         first.redact(id="a")
-        one.git("clean", "-fdxq")
+        first_clone.git("clean", "-fdxq")
         add(second, "c")
         assert ids(first) == ids(second) == ["a", "b", "c"]
         assert second.show(id="a")["title"] == "[redacted]"

@@ -116,7 +116,9 @@ def test_a_connected_clone_never_forks_in_silence(project, wp, postgres):
     shutil.rmtree(project.root / ".waypost")
     with given(""):
         assert refusal(project.api().task_add, title="Lost").code == "database_unset"
-        assert "database_unset" in [one["code"] for one in project.api().doctor()["problems"]]
+        assert "database_unset" in [
+            problem["code"] for problem in project.api().doctor()["problems"]
+        ]
     with given(postgres.new_database()):
         assert refusal(project.api().task_add, title="Lost").code == "workspace_missing"
     with given(""):
@@ -151,8 +153,8 @@ def test_shared_files_are_taken_in_once_for_all_and_stay_untrusted(project, wp, 
     second = clone(project)
     second.api().status()
     laptop.commit()
-    for one in (project, second):
-        one.git("pull", "-q", "--no-rebase", laptop.root, "main")
+    for copy in (project, second):
+        copy.git("pull", "-q", "--no-rebase", laptop.root, "main")
     assert ids(wp) == ["far"]
     count = len(stored(database))
     assert refusal(second.api().task_done, id="far").code == "untrusted"
@@ -167,8 +169,8 @@ def test_an_imported_command_is_untrusted_in_every_clone(project, wp, tmp_path):
         stranger.task_add(title="From afar", id="far", check="echo stranger")
         stranger.export(output=backup)
     project.cli("import", backup)
-    for one in (project, clone(project)):
-        refused = one.json("task", "done", "far", "--mission", "theirs", code=None)
+    for copy in (project, clone(project)):
+        refused = copy.json("task", "done", "far", "--mission", "theirs", code=None)
         assert refused["error"]["code"] == "untrusted"
 
 

@@ -131,8 +131,8 @@ def test_one_id_chosen_twice(project, wp, other):
 
 def test_two_workspaces_that_began_apart_with_one_mission_id(project):
     other = clone(project, "other")
-    for one, goal in ((project, "Ours"), (other, "Theirs")):
-        one.api().mission_start(goal=goal, id="m")
+    for copy, goal in ((project, "Ours"), (other, "Theirs")):
+        copy.api().mission_start(goal=goal, id="m")
     exchange(project, other)
     follow(project, conflicts(project)[0])
     assert project.json("mission", "list")["total"] == 2
@@ -162,9 +162,9 @@ def test_a_revert_or_another_branch_brings_back_nothing_that_was_removed(project
 
 
 def test_files_that_replace_one_in_two_clones_are_not_taken_for_renames(project, wp, other):
-    for one in (project, other):
-        one.cli("status")
-        one.git("rm", "-rq", ".waypost/shared")
+    for copy in (project, other):
+        copy.cli("status")
+        copy.git("rm", "-rq", ".waypost/shared")
     exchange(project, other)
     assert len(shared_files(project)) == 2
 
@@ -301,7 +301,7 @@ def test_an_arriving_reset_on_a_full_disk_never_looks_empty(project, wp, other, 
             patch.setattr("waypost.store.journal.append", full_disk)
             with pytest.raises(WaypostError, match="Free some space"):
                 api.mission_list()
-        assert [one["goal"] for one in api.mission_list()["items"]] == ["Again"]
+        assert [mission["goal"] for mission in api.mission_list()["items"]] == ["Again"]
 
 
 @pytest.mark.parametrize("purge", [[], ["--purge"]], ids=["archived", "purged"])
@@ -319,19 +319,19 @@ def test_a_reset_is_not_undone_by_older_files_and_reaches_other_clones(project, 
 def work(dice, project, name):
     with project.api(name) as api, suppress(WaypostError):
         ids = [task["id"] for task in api.task_list(limit=0)["items"]]
-        one, two = dice.choice(ids), dice.choice(ids)
+        first, two = dice.choice(ids), dice.choice(ids)
         dice.choice(
             [
                 lambda: api.task_add(title=name, id=f"t{dice.randrange(30)}", scrutiny="low"),
-                lambda: api.task_add(title=name, after=[one], scrutiny="low"),
-                lambda: api.task_edit(id=one, title=f"By {name} {dice.random()}"),
-                lambda: api.task_edit(id=one, after=[two]),
-                lambda: api.task_take(id=one),
-                lambda: api.task_done(id=one),
-                lambda: api.task_drop(id=one, because=name),
-                lambda: api.task_reopen(id=one, because=name),
-                lambda: api.task_block(id=one, because=name),
-                lambda: api.note_add(kind="finding", text=name, task=one),
+                lambda: api.task_add(title=name, after=[first], scrutiny="low"),
+                lambda: api.task_edit(id=first, title=f"By {name} {dice.random()}"),
+                lambda: api.task_edit(id=first, after=[two]),
+                lambda: api.task_take(id=first),
+                lambda: api.task_done(id=first),
+                lambda: api.task_drop(id=first, because=name),
+                lambda: api.task_reopen(id=first, because=name),
+                lambda: api.task_block(id=first, because=name),
+                lambda: api.note_add(kind="finding", text=name, task=first),
             ]
         )()
 
@@ -371,23 +371,23 @@ def test_three_clones_end_alike_whatever_they_do_with_git(project, wp, seed):
         clone(project, "second"),
         clone(project, "third", "-c", "core.autocrlf=true"),
     ]
-    known = {one.root: state(one)[0] for one in clones}
+    known = {clone.root: state(clone)[0] for clone in clones}
     for _ in range(25):
-        one, source = dice.sample(clones, 2)
+        target, source = dice.sample(clones, 2)
         for _ in range(dice.randrange(4)):
-            work(dice, one, one.root.name)
+            work(dice, target, target.root.name)
         if dice.random() < 0.7:
-            publish(one)
-        use_git(dice, one, source)
-        before, known[one.root] = known[one.root], state(one)[0]
-        assert before <= known[one.root]
-    for one, source in [(project, clones[1]), (project, clones[2]), (clones[1], project)]:
-        exchange(one, source)
+            publish(target)
+        use_git(dice, target, source)
+        before, known[target.root] = known[target.root], state(target)[0]
+        assert before <= known[target.root]
+    for target, source in [(project, clones[1]), (project, clones[2]), (clones[1], project)]:
+        exchange(target, source)
     publish(project)
     fresh = clone(project, "fresh")
     events, records = state(fresh)
     assert events == set().union(*known.values())
-    for one in clones:
-        pull(one, project)
-        assert state(one) == (events, records)
-        assert conflicts(one) == conflicts(fresh)
+    for target in clones:
+        pull(target, project)
+        assert state(target) == (events, records)
+        assert conflicts(target) == conflicts(fresh)

@@ -84,8 +84,8 @@ def test_records_and_readiness_do_not_depend_on_the_order_of_arrival(seed):
         while arrivals:
             batch = [arrivals.pop() for _ in range(min(len(arrivals), chance.randint(1, 5)))]
             apply_events(index, batch)
-            for one in batch:
-                seen.setdefault(one.record, {})[one.id] = one
+            for event in batch:
+                seen.setdefault(event.record, {})[event.id] = event
             tasks = {key: found[1] for key in seen if (found := fold(seen[key].values()))}
             assert {key: index.get(key) for key in seen} == {key: tasks.get(key) for key in seen}
             ready = ready_by_brute_force(tasks)
@@ -108,8 +108,8 @@ def test_an_index_that_is_filled_at_once_holds_what_one_that_grew_does(seed, mon
     events += chance.sample(events, 3)
     grown, filled = Index(":memory:", create=True), Index(":memory:", create=True)
     with closing(grown.db), closing(filled.db):
-        for one in events:
-            apply_events(grown, [one])
+        for single in events:
+            apply_events(grown, [single])
         fill_index(filled, events)
         assert filled.all_events() == grown.all_events()
         tables = ["records", "links", "tallies WHERE n", "gates", "doubts"]
@@ -181,7 +181,7 @@ def test_what_a_later_release_wrote_is_kept_and_reported(project, wp, store):
         event(task.key, 52, {"set": {"title": "Newer"}}, task.head, v=2, type="task.morphed"),
     ]
     path = journal_of(project)
-    events = [json.loads(msgspec.json.encode(one)) | {"origin": "far"} for one in later]
+    events = [json.loads(msgspec.json.encode(event)) | {"origin": "far"} for event in later]
     seq = len(path.read_bytes().splitlines()) + 1
     content = json.dumps({"seq": seq, "tx": "x", "events": events, "signed": "yes"})[:-1].encode()
     with path.open("ab") as file:

@@ -136,7 +136,7 @@ class Host:
 
     def sent_for(self, turn) -> str:
         """The request that the model answered with this turn, in the latest session."""
-        bodies = [one["body"] for one in self.requests() if one["turn"] == turn]
+        bodies = [request["body"] for request in self.requests() if request["turn"] == turn]
         assert bodies, f"The host never asked for {turn}"
         return json.dumps(bodies[0], ensure_ascii=False)
 

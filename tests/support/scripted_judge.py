@@ -39,7 +39,7 @@ def graded(tag, grade):
 def completion(tokens, logprobs=True, finish="stop"):
     tokens = [token(tokens)] if isinstance(tokens, str) else tokens
     choice = {
-        "message": {"role": "assistant", "content": "".join(one["token"] for one in tokens)},
+        "message": {"role": "assistant", "content": "".join(token["token"] for token in tokens)},
         "finish_reason": finish,
         "logprobs": {"content": tokens} if logprobs else None,
     }
@@ -69,7 +69,7 @@ class ScriptedJudge(ThreadingHTTPServer):
 
     @property
     def prompts(self):
-        return [one["body"]["messages"][0]["content"] for one in self.requests]
+        return [request["body"]["messages"][0]["content"] for request in self.requests]
 
     def answer(self, path, body):
         if planned := (self.script.pop(0) if self.script else self.override(body)):

@@ -55,7 +55,7 @@ def convert(folder: Path, target: Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
     tokens = sorted(vocabulary, key=vocabulary.get)
-    special = {one["content"] for one in tokenizer["added_tokens"]}
+    special = {token["content"] for token in tokenizer["added_tokens"]}
     kinds = gguf.TokenType
 
     writer = gguf.GGUFWriter(unfinished := target.with_suffix(".part"), "llama")
@@ -63,7 +63,9 @@ def convert(folder: Path, target: Path) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([kinds.CONTROL if one in special else kinds.NORMAL for one in tokens])
+    writer.add_token_types(
+        [kinds.CONTROL if token in special else kinds.NORMAL for token in tokens]
+    )
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
     add_weights(writer, config, folder / "model.safetensors")
     writer.write_header_to_file()

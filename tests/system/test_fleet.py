@@ -111,7 +111,7 @@ def test_a_second_loop_needs_the_remote_and_takes_over_from_a_killed_one(
         assert "--remote origin" in other.cli("loop", *agent, code=1).stderr
         assert "Other machines" in other.cli("loop", *agent, *ORIGIN, "--once", code=3).stdout
     # Only its own clone goes by its process id, even on one machine.
-    assert [one.json("show", "a")["status"] for one in (project, other)] == ["open", "active"]
+    assert [copy.json("show", "a")["status"] for copy in (project, other)] == ["open", "active"]
     assert impatient(agent)["ending"] == "completed"
     assert subjects(remote) == ["Make a", "Begin"]
     assert calls() == ["worker a", "worker a"]

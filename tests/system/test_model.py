@@ -76,7 +76,7 @@ def test_a_grade_is_the_mean_over_the_servers_own_alternatives(url):
     with closing(OpenAI(url, "small", KEY, 120)) as backend:
         answer = backend.go_on(prompt, prompts.lead_in("grade_1"), threading.Event())
     alternatives = answer.tokens[0].top_logprobs
-    assert len(alternatives) == 20 and all(one.logprob < 0 for one in alternatives)
+    assert len(alternatives) == 20 and all(alternative.logprob < 0 for alternative in alternatives)
     assert prompts.read_continued(answer) == prompts.expectation(alternatives) is not None
 
 

@@ -34,4 +34,4 @@ def test_a_host_judges_without_tools_or_the_projects_files(project, host):
         assert "code-mode host is disabled" in host.sent_for(host.requests()[1]["turn"])
         assert "spawn_agent" not in offered_tools(host.requests()[0]["body"])
     else:
-        assert [offered_tools(one["body"]) for one in host.requests()] == [set()] * 2
+        assert [offered_tools(request["body"]) for request in host.requests()] == [set()] * 2

@@ -57,7 +57,7 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
     assert (task["proof"], task["attempts"]) == ("verified", 0)
     assert project.git("ls-tree", "--name-only", "HEAD", "a.txt") == "a.txt"
     if limit:
-        stopped, next_run = (one["at"] for one in host.requests()[:2])
+        stopped, next_run = (request["at"] for request in host.requests()[:2])
         assert next_run >= host.resets_at(stopped)
 
 
@@ -167,7 +167,7 @@ def test_the_model_of_a_role_is_the_one_asked(project, wp, host):
     prefix = "anthropic/" if host.name == "opencode" else ""
     models = ["no-such-model", f"planner={prefix}{model}"]
     assert one_run(host, "planner", project.root, END, models=models) == "finished"
-    (request,) = (one for one in host.requests() if one["turn"] == END)
+    (request,) = (request for request in host.requests() if request["turn"] == END)
     assert model in request["body"].get("model", request["path"])
 
 

@@ -47,7 +47,9 @@ def test_nothing_is_lost_or_half_applied(trial, kind):
 def test_a_kill_lands_on_the_call_that_was_chosen(trial, call, outcome):
     require("strace")
     kills = syscalls.kills(trial, random.Random(1))
-    (kill,) = (one for one in kills if f" {call} " in one.label and "journal.jsonl" in one.label)
+    (kill,) = (
+        kill for kill in kills if f" {call} " in kill.label and "journal.jsonl" in kill.label
+    )
     assert kill.run() == (outcome, "journal")
 
 

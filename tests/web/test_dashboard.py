@@ -40,8 +40,12 @@ def assert_inert(document: Document, own_files: list[str]) -> None:
 
 def test_only_the_token_from_the_servers_own_origin_gets_anything(wp, site):
     port = int(site.host.partition(":")[2])
-    listening = [one for one in psutil.net_connections("tcp") if one.status == "LISTEN"]
-    assert {one.laddr.ip for one in listening if one.laddr.port == port} == {"127.0.0.1"}
+    listening = [
+        connection for connection in psutil.net_connections("tcp") if connection.status == "LISTEN"
+    ]
+    assert {connection.laddr.ip for connection in listening if connection.laddr.port == port} == {
+        "127.0.0.1"
+    }
     form, own = "do=steer&text=Forged", site.target("/")
     wrong = ("", "?token=", f"?token={site.token[:-1]}", f"?token={site.token}0", "?token=%C3%A9")
     paths = (*PAGES, "style.css", "live.js", "absent")
@@ -90,7 +94,7 @@ def test_every_page_keeps_hostile_text_as_text_and_records_nothing(project):
         wiki = site.get("/wiki", path="methods/plain").body
         assert "<strong>Bold</strong>" in wiki and "[link](javascript:alert(3))" in wiki
         assert f"new file made.txt +{HOSTILE}" in texts["/show", "checked"]
-        assert any(re.search(f"Transcript.*{re.escape(HOSTILE)}", one) for one in texts.values())
+        assert any(re.search(f"Transcript.*{re.escape(HOSTILE)}", text) for text in texts.values())
         briefing = project.json("--as", "newcomer", "resume")["briefing"]
         ages = re.compile(r"\d+[hms]\w*|\s+")
         assert ages.sub("", briefing) in ages.sub("", texts["/briefing",])
@@ -118,7 +122,7 @@ def test_no_file_outside_the_records_is_served(project, wp, site, tmp_path):
     assert SECRET not in "".join(shown)
     pages = ("linked", "folder/secret", "../../../secret", str(secret)[:-3], "\0")
     files = ("/../secret.md", "/%2e%2e/secret.md", f"/{secret}", "/README.md", "/static/live.js")
-    for response in (*(site.get("/wiki", path=one) for one in pages), *map(site.get, files)):
+    for response in (*(site.get("/wiki", path=page) for page in pages), *map(site.get, files)):
         assert response.status == 404 and SECRET not in response.body
 
 

@@ -173,7 +173,7 @@ def test_a_taken_task_recalls_what_really_matches(wp):
     wp.task_add(title="Fix the CSV parser and add tests to the code", id="a")
     note(wp, "A regex as CSV parser", "dead-end", task="a")
     near = note(wp, "Profile the parser first", "lesson")
-    related = [one["id"] for one in wp.task_take(id="a")["related"]]
+    related = [related["id"] for related in wp.task_take(id="a")["related"]]
     assert related == [lesson, near, "methods/csv-dialects"]
     briefing = wp.resume()["briefing"]
     for text in ("(lesson, mission m) The CSV", "csv-dialects.md", "A regex as", "Profile the"):

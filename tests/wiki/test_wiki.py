@@ -17,7 +17,7 @@ def found(wp, query, **more):
 
 
 def problems(wp):
-    return {(one["code"], one["path"].rpartition("/")[2]) for one in wp.wiki_lint()["items"]}
+    return {(item["code"], item["path"].rpartition("/")[2]) for item in wp.wiki_lint()["items"]}
 
 
 def text_of(project, reply):

@@ -84,11 +84,11 @@ def _text_of(path: str, room: int) -> str | None:
 
 def render_inputs(handed: list[Json]) -> str:
     lines = []
-    for one in handed:
+    for given in handed:
         facts = filter(
-            None, (line(one["type"]), one["task"] and f"from {one['task']}", one["warning"])
+            None, (line(given["type"]), given["task"] and f"from {given['task']}", given["warning"])
         )
-        lines.append(f"Input {one['id']} ({', '.join(facts)}): {block(one['path'])}")
-        lines += [f"  About it: {block(one['description'])}"] * bool(one["description"])
-        lines += [fenced(one["content"])] if one["content"] else ["  Read it there."]
+        lines.append(f"Input {given['id']} ({', '.join(facts)}): {block(given['path'])}")
+        lines += [f"  About it: {block(given['description'])}"] * bool(given["description"])
+        lines += [fenced(given["content"])] if given["content"] else ["  Read it there."]
     return "".join(f"\n{text}" for text in lines)

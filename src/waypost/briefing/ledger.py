@@ -96,8 +96,8 @@ class Ledger:
     def _goal(self) -> list[str]:
         mission = self._mission
         lines = [f"Goal: {block(mission.goal)}"] * bool(mission.key)
-        for number, one in enumerate(audit.coverage_of(self._ws, mission, self._tree), 1):
-            lines.append(f"{number}. ({one.proof}) {block(one.criterion.label)}")
+        for number, coverage in enumerate(audit.coverage_of(self._ws, mission, self._tree), 1):
+            lines.append(f"{number}. ({coverage.proof}) {block(coverage.criterion.label)}")
         lines += [f"- Not met: {block(text)}" for text in mission.shortfalls]
         lines += [f"- Set up with: {block(mission.setup)}"] * bool(mission.setup)
         lines += [f"- Served with: {block(mission.serve)}"] * bool(mission.serve)
@@ -110,8 +110,10 @@ class Ledger:
             return {}
         action = next_action.choose(ws, mission)
         task = leases.in_hand(ws, mission) or action.task
-        held = (one for one in leases.active(ws, mission) if one.next_step and one != action.task)
-        steps = [f"- On {one.id}: {block(one.next_step)}" for one in held]
+        held = (
+            task for task in leases.active(ws, mission) if task.next_step and task != action.task
+        )
+        steps = [f"- On {task.id}: {block(task.next_step)}" for task in held]
         return {
             "Next action": [action.text, *steps],
             "Current task": [task_sheet(ws, task, commands=False)] if task else [],
@@ -167,9 +169,11 @@ class Ledger:
             "Suspect: confirm or redo each": self._listed(Record, SUSPECT, row),
             "In conflict": self._listed(Record, "relation:conflict", row),
             **{title: self._notes(group, self._most) for title, group in _NOTE_SECTIONS.items()},
-            "Claims": self._listed(Claim, "claim:standing", lambda one: evidence.claim(one, width)),
+            "Claims": self._listed(
+                Claim, "claim:standing", lambda claim: evidence.claim(claim, width)
+            ),
             "Artifacts": self._listed(
-                Artifact, "artifact:standing", lambda one: evidence.artifact(one, width)
+                Artifact, "artifact:standing", lambda artifact: evidence.artifact(artifact, width)
             ),
             "Open friction": self._listed(Record, "friction:open", row),
         }
@@ -195,7 +199,9 @@ class Ledger:
         self, shape: type[R], rel: str, row: Callable[[R], str], most: int | None = None
     ) -> list[str]:
         store, most = self._ws.store, self._most if most is None else most
-        found = [one for s in self._scopes for one in store.linked(shape, rel, s, most, last=True)]
+        found = [
+            record for s in self._scopes for record in store.linked(shape, rel, s, most, last=True)
+        ]
         found.sort(key=lambda record: record.clock)
         total = sum(store.count(rel, scope) for scope in self._scopes)
         return [*map(row, found), *self._rest(total - len(found))]
@@ -221,7 +227,7 @@ def audit_page(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
     covered = audit.coverage_of(ws, mission, tree)
     sections = {
         "Gaps": audit.gap_rows(gaps),
-        "Criteria": [_criterion(number, one) for number, one in enumerate(covered, 1)],
+        "Criteria": [_criterion(number, coverage) for number, coverage in enumerate(covered, 1)],
         "Steering, oldest first": _steering_rows(ws, mission),
         "Also open": _loose_ends(ws, mission, tree),
         "Blind review": _blind_review(ws, mission) + _earlier_objections(ws, mission),
@@ -238,8 +244,8 @@ def audit_page(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _proof_word(one: Coverage) -> str:
-    return one.proof if one.met else "not met"
+def _proof_word(coverage: Coverage) -> str:
+    return coverage.proof if coverage.met else "not met"
 
 
 def _tally(covered: list[Coverage]) -> str:
@@ -248,27 +254,33 @@ def _tally(covered: list[Coverage]) -> str:
     return f"Criteria: {progress.proof_summary(counts)}. " * bool(counts)
 
 
-def _criterion(number: int, one: Coverage) -> str:
-    receipt = f" ({listing(one.records)})" * bool(one.criterion.check and one.records)
-    basis = f"its own check, which is {one.proof}" if one.criterion.check and not one.met else ""
-    label = block(one.criterion.label)
-    return f"{number}. **{_proof_word(one)}**: {label}\n   Evidence: {basis or one.basis}{receipt}"
+def _criterion(number: int, coverage: Coverage) -> str:
+    receipt = f" ({listing(coverage.records)})" * bool(
+        coverage.criterion.check and coverage.records
+    )
+    basis = (
+        f"its own check, which is {coverage.proof}"
+        if coverage.criterion.check and not coverage.met
+        else ""
+    )
+    label = block(coverage.criterion.label)
+    return f"{number}. **{_proof_word(coverage)}**: {label}\n   Evidence: {basis or coverage.basis}{receipt}"
 
 
 def _steering_rows(ws: Workspace, mission: Mission) -> list[str]:
     """No check shows that it was heeded, so the reader has to."""
     scopes = (mission.key, WORKSPACE)
     found = [
-        one
+        steering
         for scope in scopes
-        for one in ws.store.linked(Steering, "steering", scope, _EACH_GROUP, last=True)
+        for steering in ws.store.linked(Steering, "steering", scope, _EACH_GROUP, last=True)
     ]
-    latest = sorted(found, key=lambda one: one.clock)[-_EACH_GROUP:]
+    latest = sorted(found, key=lambda steering: steering.clock)[-_EACH_GROUP:]
     hidden = sum(ws.store.count("steering", scope) for scope in scopes) - len(latest)
     return [f"- {plural(hidden, 'earlier one')}: waypost log --kind steering"] * bool(hidden) + [
-        f"- {one.id}, {one.created_at}, from {line(one.created_by, 60)}"
-        f"{', which no agent has been told' * (not one.delivered)}: {line(one.text, 1_000)}"
-        for one in latest
+        f"- {steering.id}, {steering.created_at}, from {line(steering.created_by, 60)}"
+        f"{', which no agent has been told' * (not steering.delivered)}: {line(steering.text, 1_000)}"
+        for steering in latest
     ]
 
 
@@ -277,9 +289,11 @@ def _loose_ends(ws: Workspace, mission: Mission, tree: Tree) -> list[str]:
     rels = (SUSPECT, "note:question", "note:proposal", "note:assumption")
     notes = {n.key: n for rel in rels for n in ws.store.linked(Note, rel, mission.key, _EACH_GROUP)}
     standing = ws.store.linked(Claim, "claim:standing", mission.key)
-    failing = [one for one in standing if claims.proof_of(ws, tree, one) == "failing"]
+    failing = [claim for claim in standing if claims.proof_of(ws, tree, claim) == "failing"]
     found = [record_row(ws, note) for note in notes.values()]
-    return found + [f"{record_row(ws, one)}: its command fails" for one in failing[:_EACH_GROUP]]
+    return found + [
+        f"{record_row(ws, claim)}: its command fails" for claim in failing[:_EACH_GROUP]
+    ]
 
 
 def _blind_review(ws: Workspace, mission: Mission) -> list[str]:

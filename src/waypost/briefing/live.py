@@ -42,8 +42,10 @@ def _read_in(ws: Workspace) -> bool:
     path, archives = inbox.live_path(ws.paths), inbox.archives(ws.paths)
     rows: list[str] = []
     states = [
-        state if (state := inbox.state_of(one)) in box.archives else _read(ws, box, one, rows)
-        for one in archives
+        state
+        if (state := inbox.state_of(archive)) in box.archives
+        else _read(ws, box, archive, rows)
+        for archive in archives
     ]
     own = _read(ws, box, path, rows)
     if _untrusted(ws, rows):
@@ -160,7 +162,7 @@ def _sift(box: Mailbox, rows: list[str], mark: str, archived: bool) -> tuple[lis
     """
     copy = mark or box.copy
     # A file that has lost its template could descend from any copy.
-    known = {one.partition(":")[2] for one in box.seen if not mark or one.startswith(f"{mark}:")}
+    known = {seen.partition(":")[2] for seen in box.seen if not mark or seen.startswith(f"{mark}:")}
     names, contexts = _names(rows)
     present = set(names if archived else box.present)
     if box.marked and not (mark or archived) and len(rows) == 1 and parse(rows[0]).directive:
@@ -174,8 +176,8 @@ def _sift(box: Mailbox, rows: list[str], mark: str, archived: bool) -> tuple[lis
         if lone or contexts[back[0]] not in known:
             fresh, back = sorted(fresh + back), []
     noted = set(box.seen)
-    wanted = dict.fromkeys(f"{copy}:{one}" for one in (*names, *contexts))
-    box.seen = [*box.seen, *(one for one in wanted if one not in noted)]
+    wanted = dict.fromkeys(f"{copy}:{name}" for name in (*names, *contexts))
+    box.seen = [*box.seen, *(name for name in wanted if name not in noted)]
     if not archived:
         box.copy, box.marked, box.present = copy, bool(mark), names
     return [rows[at] for at in fresh], len(back)

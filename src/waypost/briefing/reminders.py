@@ -12,27 +12,39 @@ _SHOWN = 10
 
 def foremost_reminders(ws: Workspace, mission: Mission) -> tuple[list[Reminder], int]:
     """The first few, those that are due before the others; and how many more there are."""
-    found = sorted(reminders.in_view(ws, mission), key=lambda one: (not one.unread, one.due))
+    found = sorted(
+        reminders.in_view(ws, mission), key=lambda reminder: (not reminder.unread, reminder.due)
+    )
     return found[:_SHOWN], len(found[_SHOWN:])
 
 
-def reminder_row(ws: Workspace, one: Reminder) -> str:
+def reminder_row(ws: Workspace, reminder: Reminder) -> str:
     """A task's note is on its sheet. Any other has no place but this."""
-    return note(ws, one) if one.unread and not one.task else f"Reminder {describe(ws, one)}"
+    return (
+        note(ws, reminder)
+        if reminder.unread and not reminder.task
+        else f"Reminder {describe(ws, reminder)}"
+    )
 
 
 def reminder_section(ws: Workspace, mission: Mission) -> Section:
     shown, more = foremost_reminders(ws, mission)
-    items = [Item(reminder_row(ws, one), ESSENTIAL if one.unread else RELEVANT) for one in shown]
+    items = [
+        Item(reminder_row(ws, reminder), ESSENTIAL if reminder.unread else RELEVANT)
+        for reminder in shown
+    ]
     return Section("Reminders", items, "waypost remind list", more)
 
 
 def reminders_on_task(ws: Workspace, task: Task) -> list[str]:
     found = reminders.live(ws, task.key)
-    rows = [note(ws, one) if one.unread else f"Waiting: {describe(ws, one)}" for one in found]
+    rows = [
+        note(ws, reminder) if reminder.unread else f"Waiting: {describe(ws, reminder)}"
+        for reminder in found
+    ]
     # Whoever was given the last note may be gone, and a job's result is needed all the same.
     last = ws.store.last(Reminder, "reminder:delivered", task.key)
-    if last and not any(one.unread for one in found):
+    if last and not any(reminder.unread for reminder in found):
         rows.append(f"Earlier: {note(ws, last)}")
     if task.step == "waited" or (task.step == "begun" and task.resumed and task.lease):
         rows.append("This step was begun before the wait. See how it went; do not repeat it.")

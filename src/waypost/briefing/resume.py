@@ -75,7 +75,11 @@ def _briefing(
     if mission.key:
         header += f": mission {mission.id} ({progress.standing(ws, tree, mission)})"
     related = recall(ws, task, on_task) if task else []
-    near = [one.note for one in related if one.note and one.note.mission in ("", mission.key)]
+    near = [
+        recalled.note
+        for recalled in related
+        if recalled.note and recalled.note.mission in ("", mission.key)
+    ]
     known = _Knowledge(ws, mission.key, tree, on_task + near, budget)
     if damage := ws.store.damage():
         header += f"\nWarning: {damage}"
@@ -171,7 +175,7 @@ class _Knowledge:
     def notes(self, title: str, group: str, tier: int = BACKGROUND) -> Section:
         """The newest notes of a group, but for those that are shown with the current task."""
         shown = {key for key, note in self._on_task.items() if note.group == group}
-        notes = [one for one in self._newest(Note, f"note:{group}") if one.key not in shown]
+        notes = [note for note in self._newest(Note, f"note:{group}") if note.key not in shown]
         items = [Item(note_row(self._ws, note, False), tier, 400) for note in notes]
         unlisted = max(0, self._count(f"note:{group}") - len(notes) - len(shown))
         return Section(title, items, f"waypost note list --kind {group}", unlisted)
@@ -196,7 +200,9 @@ class _Knowledge:
 
     def artifacts_of(self, task: Task) -> list[Item]:
         made = self._ws.store.linked(Artifact, "artifact:standing", task.key, _LOOKED_AT, last=True)
-        return [Item(f"Artifact {self._evidence.artifact(one)[2:]}", RELEVANT) for one in made]
+        return [
+            Item(f"Artifact {self._evidence.artifact(artifact)[2:]}", RELEVANT) for artifact in made
+        ]
 
     def evidence(self) -> list[Section]:
         def row(record: Record) -> str:
@@ -239,7 +245,9 @@ class _Knowledge:
 
     def _newest(self, shape: type[R], rel: str, most: int = 0) -> list[R]:
         limit, store = most or self._fetched, self._ws.store
-        return [one for s in self._scopes for one in store.linked(shape, rel, s, limit, last=True)]
+        return [
+            record for s in self._scopes for record in store.linked(shape, rel, s, limit, last=True)
+        ]
 
     def _count(self, rel: str) -> int:
         return sum(self._ws.store.count(rel, scope) for scope in self._scopes)

@@ -33,7 +33,9 @@ def gather(ws: Workspace, task: Task) -> Json:
     changed = evidence.altered(ws.root, submission.evidence)
     return {
         "accept": task.accept,
-        "criteria": [one.label for one in mission.criteria if one.key in task.covers],
+        "criteria": [
+            criterion.label for criterion in mission.criteria if criterion.key in task.covers
+        ],
         "instructions": task.instructions,
         "required_evidence": task.requires,
         "review_reasons": submission.doubts,
@@ -49,7 +51,8 @@ def gather(ws: Workspace, task: Task) -> Json:
         ],
         "protected_changed": ProtectedFiles(ws).violations(task.guards, mission.guards),
         "receipts": [
-            {"id": one.id, "result": one.headline(), "output": one.output} for one in receipts
+            {"id": receipt.id, "result": receipt.headline(), "output": receipt.output}
+            for receipt in receipts
         ],
         "evidence": [
             {"path": path, "hash": content, "changed": path in changed}
@@ -97,16 +100,16 @@ def render(task: Task, package: Json) -> str:
         "Your instructions": [package["instructions"]] * bool(package["instructions"]),
         "Why it needs a review": package["review_reasons"],
         "Changed after work began": [
-            f"its {one['term']}, from `{one['before']}` to `{one['after']}`"
-            for one in package["changes"]
+            f"its {change['term']}, from `{change['before']}` to `{change['after']}`"
+            for change in package["changes"]
         ],
         "A pass approves these changes to protected files": package["protected_changed"][:20],
         "Receipts, newest first": [
-            f"{one['id']}: {line(one['result'], 300)}" for one in package["receipts"]
+            f"{receipt['id']}: {line(receipt['result'], 300)}" for receipt in package["receipts"]
         ],
         "Evidence": [
-            one["path"] + " (CHANGED since it was submitted)" * one["changed"]
-            for one in package["evidence"]
+            file["path"] + " (CHANGED since it was submitted)" * file["changed"]
+            for file in package["evidence"]
         ],
     }
     lines = [f"Task {task.id}: {block(task.title)}"]

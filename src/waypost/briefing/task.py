@@ -135,7 +135,7 @@ def recall(ws: Workspace, task: Task, shown: list[Note]) -> list[Recalled]:
     more = "\n".join([task.details, *task.accept])
     seen = {note.key for note in shown}
     found = ws.store.advice(task.title, more, _MOST + len(seen))
-    notes = [one for one in found if isinstance(one, Note) and one.key not in seen]
+    notes = [record for record in found if isinstance(record, Note) and record.key not in seen]
     root = ws.paths.home if ws.paths.is_workers_tree else ws.root
     has_wiki = os.path.isdir(os.path.join(root, STATE, "wiki"))
     pages = (

@@ -21,8 +21,8 @@ def find_untrusted(ws: Workspace, thorough: bool = False) -> list[UntrustedItem]
         items += trust.settings(ws)
     items += trust.commands(ws, trust.awaiting(ws, thorough))
     items += [
-        UntrustedItem("steering", one.wording(), one.digest(), [one.id])
-        for one in _outside_steering(ws)
+        UntrustedItem("steering", steering.wording(), steering.digest(), [steering.id])
+        for steering in _outside_steering(ws)
     ]
     if inbox.file_changed(ws):
         rows = live.untrusted_rows(ws)
@@ -48,10 +48,14 @@ def grant_trust(ws: Workspace, items: list[UntrustedItem]) -> None:
     digests = {item.digest for item in items}
     with ws.transaction():
         ws.store.add(Trust(digests=sorted(digests)), "given")
-        steering.repeat(ws, [one for one in _outside_steering(ws) if one.digest() in digests])
+        steering.repeat(
+            ws, [steering for steering in _outside_steering(ws) if steering.digest() in digests]
+        )
     live.read_in(ws)
 
 
 def _outside_steering(ws: Workspace) -> list[Steering]:
     found = ws.store.linked(Steering, "steering:outside", WORKSPACE)
-    return [one for one in found if not ws.store.count("steering:repeats", one.digest())]
+    return [
+        steering for steering in found if not ws.store.count("steering:repeats", steering.digest())
+    ]

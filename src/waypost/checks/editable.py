@@ -32,10 +32,10 @@ class Install(Struct, frozen=True):
 
 def variables(paths: Paths, *commands: str) -> dict[str, str]:
     """What makes these commands import the code of the tree that they run in."""
-    found = [one for one in elsewhere(paths, *commands) if not one.obstacle]
+    found = [install for install in elsewhere(paths, *commands) if not install.obstacle]
     if not found or _keeps_to_its_own(paths, found, *commands):
         return {}
-    folders = [os.path.normpath(join(paths.top, one.folder)) for one in found]
+    folders = [os.path.normpath(join(paths.top, install.folder)) for install in found]
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
 
@@ -61,7 +61,7 @@ def _keeps_to_its_own(paths: Paths, installs: list[Install], *commands: str) -> 
 
 def leads_to(paths: Paths, installs: list[Install], *commands: str) -> bool:
     named = _named_environments(paths, commands)
-    return any(one.environment in named for one in installs)
+    return any(install.environment in named for install in installs)
 
 
 def own_environments(paths: Paths) -> set[str]:
@@ -74,7 +74,7 @@ def is_environment(path: str) -> bool:
 
 def words_in(text: str) -> list[str]:
     """Whatever could be a program or a path, in a shell command or in its output."""
-    quoted = [one or other for one, other in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text)]
+    quoted = [quoted or other for quoted, other in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text)]
     bare = re.findall(r"[^\s'\"`;&|()<>=:]+", text)
     words = (word for word in dict.fromkeys([*bare, *quoted]) if "\0" not in word)
     return [os.path.expanduser(os.path.expandvars(word)) for word in words]

@@ -37,7 +37,7 @@ class ProtectedFiles:
 
     def violations(self, *guards: Mapping[str, str]) -> list[str]:
         """Each protected file that is no longer as declared, with what happened to it."""
-        found = {name for one in guards for key in one.values() for name in self._compare(key)}
+        found = {name for guard in guards for key in guard.values() for name in self._compare(key)}
         return sorted(found)
 
     def files_now(self, then: Snapshot) -> Manifest:

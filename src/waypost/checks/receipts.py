@@ -89,7 +89,9 @@ def _commit_holding(ws: Workspace, receipt: Receipt, uncommitted: Manifest) -> s
     for commit in filter(None, [receipt.commit, *later[:_COMMITS_CONSIDERED]]):
         files = committed_files(ws, commit)
         # An empty note is not believed: `git clean` may have removed it.
-        holds = uncommitted and all(files.get(path, "") == one for path, one in uncommitted.items())
+        holds = uncommitted and all(
+            files.get(path, "") == digest for path, digest in uncommitted.items()
+        )
         if holds or fingerprint_of(select(files, receipt.paths)) == receipt.fingerprint:
             return commit
     return ""

@@ -87,7 +87,9 @@ def awaiting(ws: Workspace, thorough: bool = False) -> list[Record]:
     with ws.store.lock():
         ws.store.refresh()
         holders = ws.store.each(Record, STRANGE_COMMAND if thorough else AWAITED, WORKSPACE)
-        waiting = (one for one in holders if _may_run(one) and any(_distrusted(ws, one)))
+        waiting = (
+            record for record in holders if _may_run(record) and any(_distrusted(ws, record))
+        )
         found = list(islice(waiting, None if thorough else GLANCE))
         if not found:
             ws.store.dismiss(AWAITED)

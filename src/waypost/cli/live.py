@@ -125,7 +125,9 @@ class StatusLines:
         self._began = epoch(loop.created_at)
         self._accepted = store.count("task:accepted", mission)
         wanted = ("open", "active", "needs_review", "unreplaced")
-        self._wanted = self._accepted + sum(store.count(f"task:{one}", mission) for one in wanted)
+        self._wanted = self._accepted + sum(
+            store.count(f"task:{status}", mission) for status in wanted
+        )
         self._spent = runs.spent_on(ws, mission)
         self._runs = [
             (epoch(run.created_at), run.role, _subject(ws, run))
@@ -144,8 +146,8 @@ class StatusLines:
             rows.append([(f"       and {len(self._runs) - room} more", "dim")])
         if not self._runs:
             rows.append([("No agent is running.", "dim")])
-        for one in self._awaited[:_REMINDERS]:
-            rows.append([("Waiting: ", "cyan"), (reminders.describe(self._ws, one), "")])
+        for reminder in self._awaited[:_REMINDERS]:
+            rows.append([("Waiting: ", "cyan"), (reminders.describe(self._ws, reminder), "")])
         if (hidden := len(self._awaited) - _REMINDERS) > 0:
             rows.append([(f"         and {hidden:,} more: waypost remind list", "dim")])
         if self._needs:

@@ -54,7 +54,9 @@ def overview(group: str) -> str:
 
 def command_help(name: str) -> str:
     arguments = _arguments(name)
-    needed = [_spelled(one) for one in arguments if one.positional or one.required]
+    needed = [
+        _spelled(argument) for argument in arguments if argument.positional or argument.required
+    ]
     parts = [
         f"usage: {' '.join(['waypost', name, *needed])} [flags]",
         _description(name),
@@ -68,14 +70,23 @@ def _arguments(name: str) -> list[Argument]:
     """What has to be given comes first, and paging last."""
     return sorted(
         arguments_of(load_command(name)),
-        key=lambda one: (not one.positional, not one.required, one.name in ("limit", "offset")),
+        key=lambda argument: (
+            not argument.positional,
+            not argument.required,
+            argument.name in ("limit", "offset"),
+        ),
     )
 
 
 def _argument_rows(arguments: Iterable[Argument]) -> str:
     return "\n".join(
-        fill(_help(one), 100, initial_indent=f"  {_spelled(one):<21} ", subsequent_indent=" " * 24)
-        for one in arguments
+        fill(
+            _help(argument),
+            100,
+            initial_indent=f"  {_spelled(argument):<21} ",
+            subsequent_indent=" " * 24,
+        )
+        for argument in arguments
     )
 
 

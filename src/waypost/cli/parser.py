@@ -115,23 +115,35 @@ def parse(name: str, argv: list[str]) -> tuple[Json, Json]:
     """The command's arguments by name, and the global options by flag."""
     kind = load_command(name)
     arguments = list(arguments_of(kind))
-    flags = {one.flag: one for one in (*arguments, *GLOBAL_OPTIONS) if not one.positional}
-    flags |= {alias: one for one in arguments for alias in one.aliases}
+    flags = {
+        argument.flag: argument
+        for argument in (*arguments, *GLOBAL_OPTIONS)
+        if not argument.positional
+    }
+    flags |= {alias: argument for argument in arguments for alias in argument.aliases}
     values: Json = {}
     try:
         words = _read_flags(argv, flags, values)
-        for argument in (one for one in arguments if one.positional):
+        for argument in (argument for argument in arguments if argument.positional):
             taken = len(words) if argument.many else 1
             for word in words[:taken]:
                 _store(argument, word, values)
             del words[:taken]
-        if missing := [one.label for one in arguments if one.required and one.name not in values]:
+        if missing := [
+            argument.label
+            for argument in arguments
+            if argument.required and argument.name not in values
+        ]:
             raise ValueError(f"{' and '.join(missing)} must be given")
         if words:
             raise ValueError(f"{words[0]!r} is one word too many; put a text in quotes")
     except ValueError as error:
         raise usage(f"{line(str(error), 400)}.", f"See: waypost {name} --help") from None
-    return values, {one.flag: values.pop(one.name) for one in GLOBAL_OPTIONS if one.name in values}
+    return values, {
+        argument.flag: values.pop(argument.name)
+        for argument in GLOBAL_OPTIONS
+        if argument.name in values
+    }
 
 
 def _read_flags(argv: list[str], flags: dict[str, Argument], values: Json) -> list[str]:

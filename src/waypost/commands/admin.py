@@ -66,7 +66,9 @@ class Validate(Command, kw_only=True):
         advice = ["Restore the journal from a backup, or: waypost validate --repair"]
         advice *= bool(found.errors)
         found.errors += found.shared_errors
-        found.errors += [str(one) for one in approvals.find_conflicts(ws) if one.kind != "cycle"]
+        found.errors += [
+            str(conflict) for conflict in approvals.find_conflicts(ws) if conflict.kind != "cycle"
+        ]
         for mission in ws.store.linked(Mission, "mission", WORKSPACE):
             found.errors += _plan_faults(ws, mission)
         rows += [f"Error: {text}" for text in found.errors] + advice
@@ -108,7 +110,7 @@ class Redact(Command, kw_only=True):
         pages = edit.erase(ws, self.text, record)
         live.erase(ws, self.text, record)
         receipts = ws.store.linked(Receipt, "receipt:of", record.key) if record else []
-        keys = {one.key for one in (record, *receipts) if one}
+        keys = {record.key for record in (record, *receipts) if record}
         count = maintenance.redact(ws.store, ws.actor, keys, self.text)
         replaced = sync.keep_up(ws.store, self.text).removed
         if discard_pages(ws):
@@ -221,15 +223,18 @@ class _HostSetup(Command, kw_only=True):
         for host in hosts:
             own = [change for change in pending if change.host == host]
             rows += [host + " (untried)" * (host == "cursor")] * bool(own)
-            for one in own:
-                what = f" ({one.what})" if one.what else ""
-                rows.append(f"  {one.action:6} {plan.scope.show(one.path)}{what}")
+            for change in own:
+                what = f" ({change.what})" if change.what else ""
+                rows.append(f"  {change.action:6} {plan.scope.show(change.path)}{what}")
         rows += [f"Backups are in {backups}."] * bool(backups and pending)
         rows += ["Left for you to do:", *(f"- {step}" for step in steps)] * bool(steps)
         if pending:
             done = "Restart the host." + " To check: waypost doctor" * isinstance(self, Install)
             rows.append(done if self.execute else "Nothing was changed. To do it, add --execute")
-        changes = [{"host": one.host, "path": one.path, "action": one.action} for one in pending]
+        changes = [
+            {"host": change.host, "path": change.path, "action": change.action}
+            for change in pending
+        ]
         data = {"executed": self.execute, "hosts": hosts, "changes": changes}
         return Reply({**data, "backups": backups, "steps": steps}, "\n".join(rows))
 
@@ -290,13 +295,17 @@ class Doctor(Command, kw_only=True):
             host: ["project" if scope.project else "user" for scope in scopes]
             for host, scopes in installed.items()
         }
-        problems, notes = ([one for one in found if one.minor == it] for it in (False, True))
+        problems, notes = (
+            [problem for problem in found if problem.minor == it] for it in (False, True)
+        )
         rows = [f"Installed: {host} ({', '.join(where)})" for host, where in places.items()]
         database = doctor.database_of(ws)
         rows += [f"Database: {database}"] * bool(database)
-        for one in problems + notes:
-            label = ("Note" if one.minor else "Problem") + f" ({one.host})" * bool(one.host)
-            rows += [f"{label}: {one.message}", f"  Fix: {one.fix}"]
+        for problem in problems + notes:
+            label = ("Note" if problem.minor else "Problem") + f" ({problem.host})" * bool(
+                problem.host
+            )
+            rows += [f"{label}: {problem.message}", f"  Fix: {problem.fix}"]
         rows += ["Nothing is wrong."] * (not problems)
         data = {"ok": not problems, "installed": places, "problems": problems, "notes": notes}
         data |= {"database": database} if database else {}

@@ -256,7 +256,10 @@ RunId = Annotated[str, doc("The run that it belongs to. Default: your open one."
 def scopes(ws: Workspace) -> list[str]:
     """The workspace's own records, and the missions that a list covers."""
     if ws.mission_name == "all":
-        return [WORKSPACE, *(one.key for one in ws.store.linked(Mission, "mission", WORKSPACE))]
+        return [
+            WORKSPACE,
+            *(mission.key for mission in ws.store.linked(Mission, "mission", WORKSPACE)),
+        ]
     return list(dict.fromkeys([WORKSPACE, missions.scope(ws)]))
 
 
@@ -290,7 +293,9 @@ def keys_of(ws: Workspace, names: list[str]) -> list[str]:
 
 def exactly(ws: Workspace, shape: type[R], name: str) -> R | None:
     """The nearby record with just this id, for an ``--id`` that may as well name a new one."""
-    found = (one for scope in scopes(ws)[::-1] for one in ws.store.named(name, scope, shape.KIND))
+    found = (
+        record for scope in scopes(ws)[::-1] for record in ws.store.named(name, scope, shape.KIND)
+    )
     return next((record for record in found if isinstance(record, shape)), None) if name else None
 
 
@@ -322,15 +327,15 @@ def corrected(
     if suspects:
         lines.append(f"Now suspect: {plural(len(suspects), 'record')}.")
         lines += [
-            f"- [{one.id}] ({kind_of(one)}) {line(one.headline(), 100)}"
-            for one in suspects[:_SUSPECTS_SHOWN]
+            f"- [{record.id}] ({kind_of(record)}) {line(record.headline(), 100)}"
+            for record in suspects[:_SUSPECTS_SHOWN]
         ]
         hidden = len(suspects) - _SUSPECTS_SHOWN
         lines += [f"- and {hidden:,} more: waypost why --limit 0"] * (hidden > 0)
         lines.append("Redo each, or if it still holds: waypost note confirm ID")
     else:
         lines.append(then)
-    return Reply({**view, "suspects": [one.id for one in suspects]}, "\n".join(lines))
+    return Reply({**view, "suspects": [record.id for record in suspects]}, "\n".join(lines))
 
 
 def proposed(ws: Workspace, proposal: "Note") -> Reply:

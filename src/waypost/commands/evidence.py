@@ -149,15 +149,15 @@ class ClaimHistory(Command, kw_only=True):
         now = claim_view(ws, claim)
         lines = [f"{claim.id} is {claim.status}; its proof is {now['proof']}."]
         lines += [
-            f"r{one['revision']}  {one['timestamp'][:19]}Z  [{one['status']}]  "
-            + f"{line(one['claim'], 300)}"
-            + f"  ({line(one['notes'])})" * bool(one["notes"])
-            for one in revisions
+            f"r{revision['revision']}  {revision['timestamp'][:19]}Z  [{revision['status']}]  "
+            + f"{line(revision['claim'], 300)}"
+            + f"  ({line(revision['notes'])})" * bool(revision["notes"])
+            for revision in revisions
         ]
         data = {"claim_id": claim.id, "revision_count": len(revisions), "latest": revisions[-1]}
         data |= {
             "revisions": revisions,
-            "relations": [relation_view(ws, one) for one in related],
+            "relations": [relation_view(ws, relation) for relation in related],
         }
         return Reply({**now, **data}, "\n".join([*lines, *map(_relation_row, related)]))
 
@@ -170,7 +170,7 @@ class ClaimList(Paged, kw_only=True):
         tree = Tree(ws.paths)
         lines = list(map(EvidenceRows(ws, tree).claim, found))
         return self.page(
-            [claim_view(ws, one, tree) for one in found], lines, total, "There is no claim."
+            [claim_view(ws, claim, tree) for claim in found], lines, total, "There is no claim."
         )
 
 
@@ -249,14 +249,20 @@ class RelationList(Paged, kw_only=True):
         if self.endpoint_id:
             end = _end(ws, self.endpoint_type, self.endpoint_id)
             found = ws.store.linked(Relation, "relation:of", end.record.key)
-            found = [one for one in found if not end.revision or end in relations.ends(ws, one)]
+            found = [
+                relation
+                for relation in found
+                if not end.revision or end in relations.ends(ws, relation)
+            ]
         else:
             found = [
-                one for scope in scopes(ws) for one in ws.store.linked(Relation, "relation", scope)
+                relation
+                for scope in scopes(ws)
+                for relation in ws.store.linked(Relation, "relation", scope)
             ]
-        found = [one for one in found if self.relation in (None, one.verb)]
+        found = [relation for relation in found if self.relation in (None, relation.verb)]
         page = self.window(found)
-        items = [relation_view(ws, one) for one in page]
+        items = [relation_view(ws, relation) for relation in page]
         reply = self.page(
             items, list(map(_relation_row, page)), len(found), "There is no such relation."
         )
@@ -365,7 +371,7 @@ class ArtifactConsume(Paged, kw_only=True):
         standing = ws.store.linked(Artifact, "artifact:standing", target.key)
         found = [artifact for artifact in standing if self.kind in ("", artifact.type)]
         page, tree = self.window(found), Tree(ws.paths)
-        items = [artifact_view(ws, one, tree) for one in page]
+        items = [artifact_view(ws, artifact, tree) for artifact in page]
         lines = list(map(EvidenceRows(ws, tree).artifact, page))
         reply = self.page(items, lines, len(found), "Nothing like that has been published.")
         reply.exit_code = int(any(item["stale_because"] for item in items))

@@ -33,15 +33,15 @@ def friction_view(ws: Workspace, record: Friction) -> Json:
         "ambiguous_open": record.ambiguous,
         "source_run_id": ws.id_of(record.run) or None,
         "related_friction_ids": [ws.id_of(key) for key in record.related],
-        "settlements": [_settlement_view(ws, one) for one in record.settlements],
+        "settlements": [_settlement_view(ws, settlement) for settlement in record.settlements],
     }
 
 
-def _settlement_view(ws: Workspace, one: Settlement) -> Json:
+def _settlement_view(ws: Workspace, settlement: Settlement) -> Json:
     return {
-        **views.pick(one, "at by previous_status status rationale next_action evidence"),
-        **views.pick(one, "root_cause_id release_disposition verification_command"),
-        "run_id": ws.id_of(one.run) or None,
+        **views.pick(settlement, "at by previous_status status rationale next_action evidence"),
+        **views.pick(settlement, "root_cause_id release_disposition verification_command"),
+        "run_id": ws.id_of(settlement.run) or None,
     }
 
 
@@ -162,7 +162,11 @@ class FrictionReport(Command, kw_only=True):
         data = target.check_report(ws, self.json_output, ws.root)
         if page and page == data:
             raise usage("--output and --json-output name the same file.", "Give each its own.")
-        items = [one for key in scopes(ws) for one in ws.store.linked(Friction, "friction", key)]
+        items = [
+            friction
+            for key in scopes(ws)
+            for friction in ws.store.linked(Friction, "friction", key)
+        ]
         report = friction.report(items, ws.timestamp())
         ambiguous, blocking = report["ambiguous_open_ids"], report["release_blocking_ids"]
         report["ok"] = not (

@@ -186,7 +186,7 @@ def _read_steps(path: str) -> list[str]:
     if not isinstance(found, list) or not 0 < len(found) <= _MOST_STEPS:
         message = f"{path} does not hold a list of 1 to {_MOST_STEPS} steps."
         raise WaypostError("bad_file", message, 'Write it like: ["ran the tests: 3 fail", "..."]')
-    return [one if isinstance(one, str) else msgspec.json.encode(one).decode() for one in found]
+    return [step if isinstance(step, str) else msgspec.json.encode(step).decode() for step in found]
 
 
 def _forecast(judge: Verifier, calls: int) -> Reply:
@@ -209,37 +209,45 @@ def _conclude(ws: Workspace, judgement: Judgement, task: Task | None, judge: Ver
     return Reply(judgement_view(ws, judgement), "\n".join(text))
 
 
-def judgement_view(ws: Workspace, one: Judgement) -> Json:
-    unrecorded = {"id": None, "kind": one.KIND, "status": one.status, "title": one.headline()}
-    data = views.common(ws, one, one.status) if one.id else unrecorded
-    data |= {"task": ws.id_of(one.task) or None, "question": one.text}
-    data |= views.pick(one, "mode model summary calls cached") | views.usage(one)
-    items = [views.pick(entry, "name grade") for entry in one.entries]
-    if one.mode == "track":
-        return data | {"items": items, "stalled": is_stalled(grades_of(one))}
-    for item, entry in zip(items, one.entries, strict=True):
+def judgement_view(ws: Workspace, judgement: Judgement) -> Json:
+    unrecorded = {
+        "id": None,
+        "kind": judgement.KIND,
+        "status": judgement.status,
+        "title": judgement.headline(),
+    }
+    data = views.common(ws, judgement, judgement.status) if judgement.id else unrecorded
+    data |= {"task": ws.id_of(judgement.task) or None, "question": judgement.text}
+    data |= views.pick(judgement, "mode model summary calls cached") | views.usage(judgement)
+    items = [views.pick(entry, "name grade") for entry in judgement.entries]
+    if judgement.mode == "track":
+        return data | {"items": items, "stalled": is_stalled(grades_of(judgement))}
+    for item, entry in zip(items, judgement.entries, strict=True):
         item["score"] = entry.score
-        if one.mode == "rollout":
+        if judgement.mode == "rollout":
             item |= {"run": entry.run or None, "out": entry.reason or None}
-            item["kept"] = entry.name == one.kept
-    return data | {"items": items, "best": one.best or None, "weak": is_weak(one)}
+            item["kept"] = entry.name == judgement.kept
+    return data | {"items": items, "best": judgement.best or None, "weak": is_weak(judgement)}
 
 
-def show_judgement(ws: Workspace, one: Judgement) -> Reply:
-    about = f" on {ws.id_of(one.task)}" * bool(one.task)
-    about += f" by {line(one.model)}" * bool(one.model)
-    head = [f"{one.id} (judgement, {one.status}): {one.mode}{about}", f"Job: {line(one.text, 600)}"]
-    return Reply(judgement_view(ws, one), "\n".join([*head, *_rows(one), ADVICE]))
+def show_judgement(ws: Workspace, judgement: Judgement) -> Reply:
+    about = f" on {ws.id_of(judgement.task)}" * bool(judgement.task)
+    about += f" by {line(judgement.model)}" * bool(judgement.model)
+    head = [
+        f"{judgement.id} (judgement, {judgement.status}): {judgement.mode}{about}",
+        f"Job: {line(judgement.text, 600)}",
+    ]
+    return Reply(judgement_view(ws, judgement), "\n".join([*head, *_rows(judgement), ADVICE]))
 
 
-def _rows(one: Judgement) -> list[str]:
+def _rows(judgement: Judgement) -> list[str]:
     table = []
-    for entry in sorted(one.entries, key=lambda entry: -(entry.score or 0)):
+    for entry in sorted(judgement.entries, key=lambda entry: -(entry.score or 0)):
         numbers = (("grade", entry.grade), ("score", entry.score))
         cells = [f"{label} {number:.3f}" for label, number in numbers if number is not None]
         cells += [line(entry.name, 300)] + [f"out: {line(entry.reason)}"] * bool(entry.reason)
         table.append("  " + "  ".join(cells))
-    return [line(one.summary, 1_000) or "It is under way.", *table]
+    return [line(judgement.summary, 1_000) or "It is under way.", *table]
 
 
 class JudgeRollout(Judged, kw_only=True):

@@ -192,8 +192,8 @@ class Loop(Command, kw_only=True):
             if name == "remote" and value:
                 value = without_credentials(value)
             if name not in _NOT_REPEATED and value != getattr(Loop(), name):
-                for one in value if isinstance(value, list) else [value]:
-                    words += _flag(f"--{name.replace('_', '-')}", one)
+                for item in value if isinstance(value, list) else [value]:
+                    words += _flag(f"--{name.replace('_', '-')}", item)
         return mask(shlex.join(words))
 
 

@@ -217,7 +217,9 @@ class MissionList(Paged, kw_only=True):
         found = ws.store.linked(Mission, "mission", WORKSPACE, self.limit, self.offset, last=True)
         tree = Tree(ws.paths)
         items = [views.mission(ws, mission, tree) for mission in found]
-        rows = [f"{one.id}  [{one.standing}]  {line(one.goal, 100)}" for one in found]
+        rows = [
+            f"{mission.id}  [{mission.standing}]  {line(mission.goal, 100)}" for mission in found
+        ]
         return self.page(items, rows, ws.store.count("mission", WORKSPACE), _NO_MISSION)
 
 
@@ -289,9 +291,9 @@ class MissionAudit(Command, kw_only=True):
         path = path or keep_audit(ws, page)
         passed = not gaps and mission.outcome != "partial"
         mapping = [
-            {"criterion": number, "text": one.criterion.label, "evidence": one.records}
-            | views.pick(one, "proof met basis")
-            for number, one in enumerate(audit.coverage_of(ws, mission, Tree(ws.paths)), 1)
+            {"criterion": number, "text": coverage.criterion.label, "evidence": coverage.records}
+            | views.pick(coverage, "proof met basis")
+            for number, coverage in enumerate(audit.coverage_of(ws, mission, Tree(ws.paths)), 1)
         ]
         data = {"passed": passed, "gaps": msgspec.to_builtins(gaps), "mapping": mapping}
         data = account(ws, mission)[0] | data | {"report": path or None}

@@ -20,18 +20,18 @@ Until = Annotated[str, doc("Wake when this shell command exits 0.", "CMD")]
 _PAUSE_SECONDS = 0.25
 
 
-def reminder_view(ws: Workspace, one: Reminder) -> Json:
-    job = one.job and {
-        **views.pick(one.job, "command exit_code seconds output"),
-        "log": background.log_path(ws, one.job) if one.job.log else None,
-        "started_at": one.job.started_at or None,
-        "ended_at": one.job.ended_at or None,
+def reminder_view(ws: Workspace, reminder: Reminder) -> Json:
+    job = reminder.job and {
+        **views.pick(reminder.job, "command exit_code seconds output"),
+        "log": background.log_path(ws, reminder.job) if reminder.job.log else None,
+        "started_at": reminder.job.started_at or None,
+        "ended_at": reminder.job.ended_at or None,
     }
-    optional = views.pick(one, "due every until fired_at because")
+    optional = views.pick(reminder, "due every until fired_at because")
     return {
-        **views.common(ws, one, one.status),
-        "text": one.text,
-        "task": ws.id_of(one.task) or None,
+        **views.common(ws, reminder, reminder.status),
+        "text": reminder.text,
+        "task": ws.id_of(reminder.task) or None,
         **{name: value or None for name, value in optional.items()},
         "job": job,
     }
@@ -117,13 +117,13 @@ def _working_folder(ws: Workspace) -> str:
 
 
 def _set(ws: Workspace, new: Reminder) -> Reply:
-    one, is_new = reminders.add(ws, new)
+    reminder, is_new = reminders.add(ws, new)
     in_loop = bool(ws.role)
     if not in_loop:  # a sandbox would end the job with this command, so there the loop starts it
-        background.start(ws, one)
-    one = ws.reread(one)
-    rows = [f"{'Set' if is_new else 'Already set:'} {reminders.describe(ws, one)}"]
-    if job := one.unfinished_job:
+        background.start(ws, reminder)
+    reminder = ws.reread(reminder)
+    rows = [f"{'Set' if is_new else 'Already set:'} {reminders.describe(ws, reminder)}"]
+    if job := reminder.unfinished_job:
         rows.append(
             f"Log: {line(background.log_path(ws, job), 1_000)}"
             if job.log
@@ -133,29 +133,33 @@ def _set(ws: Workspace, new: Reminder) -> Reply:
             "The job should write only to paths that git ignores: "
             "a loop commits and restores other files meanwhile."
         )
-    elif not is_new and one.pending:
-        rows.append(f"To change it, cancel it first: waypost remind cancel {one.id}")
-    notes = _notes_on_own_task(ws, one)
-    notes += [one] * (not one.pending and one not in notes)
-    rows += [reminders.note(ws, each) for each in notes]
-    if one.pending and in_loop:
+    elif not is_new and reminder.pending:
+        rows.append(f"To change it, cancel it first: waypost remind cancel {reminder.id}")
+    notes = _notes_on_own_task(ws, reminder)
+    notes += [reminder] * (not reminder.pending and reminder not in notes)
+    rows += [reminders.note(ws, reminder) for reminder in notes]
+    if reminder.pending and in_loop:
         rows.append("Record the next step and end this run. A fresh one is started with the note.")
-    elif one.pending:
+    elif reminder.pending:
         rows.append("To be woken, run as a background task: waypost remind wait")
-    return Reply(reminder_view(ws, ws.reread(one)), "\n".join(rows))
+    return Reply(reminder_view(ws, ws.reread(reminder)), "\n".join(rows))
 
 
-def _notes_on_own_task(ws: Workspace, one: Reminder) -> list[Reminder]:
+def _notes_on_own_task(ws: Workspace, reminder: Reminder) -> list[Reminder]:
     """A task does not wait while it has a note, so its holder is given those now."""
-    if not one.task:
+    if not reminder.task:
         return []
     with ws.transaction():
-        task = ws.store.get(Task, one.task)
-        mission = ws.store.get(Mission, one.mission)
+        task = ws.store.get(Task, reminder.task)
+        mission = ws.store.get(Mission, reminder.mission)
         if leases.is_mine(ws, task):
-            notes = reminders.fired(ws, mission, one.task)
+            notes = reminders.fired(ws, mission, reminder.task)
         else:
-            notes = [each for each in reminders.notes_for_me(ws, mission) if each.task == one.task]
+            notes = [
+                other
+                for other in reminders.notes_for_me(ws, mission)
+                if other.task == reminder.task
+            ]
         reminders.mark_delivered(ws, notes)
     return notes
 
@@ -165,16 +169,19 @@ class RemindList(Paged, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         found, total = across(ws, Reminder, "reminder:live", scopes(ws), self)
-        rows = [reminders.describe(ws, one) + _last_try(ws, one) for one in found]
+        rows = [reminders.describe(ws, reminder) + _last_try(ws, reminder) for reminder in found]
         return self.page(
-            [reminder_view(ws, one) for one in found], rows, total, "No reminder is pending."
+            [reminder_view(ws, reminder) for reminder in found],
+            rows,
+            total,
+            "No reminder is pending.",
         )
 
 
-def _last_try(ws: Workspace, one: Reminder) -> str:
+def _last_try(ws: Workspace, reminder: Reminder) -> str:
     """So that a mistyped condition can be told from one that does not hold yet."""
 
-    if not (one.pending and one.until and (result := last_try(ws, one))):
+    if not (reminder.pending and reminder.until and (result := last_try(ws, reminder))):
         return ""
     said = line(result.output.rstrip().rpartition("\n")[2])
     how = "timed out" if result.timed_out else f"exit code {result.exit_code}"
@@ -191,19 +198,20 @@ class RemindCancel(Command, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         with ws.transaction():
-            one = ws.find(Reminder, self.id, missions.scope(ws), None)
-            _own(ws, one.task)
-            if not one.live:
+            reminder = ws.find(Reminder, self.id, missions.scope(ws), None)
+            _own(ws, reminder.task)
+            if not reminder.live:
                 return Reply(
-                    reminder_view(ws, one), f"Nothing to cancel: {reminders.describe(ws, one)}"
+                    reminder_view(ws, reminder),
+                    f"Nothing to cancel: {reminders.describe(ws, reminder)}",
                 )
-            had_job = bool(one.unfinished_job)
-            reminders.cancel(ws, one, f"{ws.actor} asked")
+            had_job = bool(reminder.unfinished_job)
+            reminders.cancel(ws, reminder, f"{ws.actor} asked")
         reminders.catch_up(ws)
-        one = ws.reread(one)
+        reminder = ws.reread(reminder)
         unreached = " Its job is out of reach here; the next command outside the sandbox ends it."
-        ending = unreached if one.stopping else " Its job is ended." * had_job
-        return Reply(reminder_view(ws, one), f"Cancelled {one.id}.{ending}\n{NEXT}")
+        ending = unreached if reminder.stopping else " Its job is ended." * had_job
+        return Reply(reminder_view(ws, reminder), f"Cancelled {reminder.id}.{ending}\n{NEXT}")
 
 
 class RemindWait(Command, kw_only=True):
@@ -219,12 +227,14 @@ class RemindWait(Command, kw_only=True):
         mission = missions.current_or_bare(ws)
         awaited: list[Reminder] = []
         while True:
-            awaited = awaited or [one for one in reminders.in_view(ws, mission) if one.pending]
+            awaited = awaited or [
+                reminder for reminder in reminders.in_view(ws, mission) if reminder.pending
+            ]
             for scope in {mission.key: mission, WORKSPACE: Mission()}.values():
                 reminders.tick(ws, scope)
             if reply := _woken(ws, mission, awaited):
                 return reply
-            awaited = [one for one in reminders.in_view(ws, mission) if one.pending]
+            awaited = [reminder for reminder in reminders.in_view(ws, mission) if reminder.pending]
             if not awaited:
                 raise _nothing_pending(ws, mission)
             if (left := deadline - time.monotonic()) <= 0:
@@ -234,7 +244,7 @@ class RemindWait(Command, kw_only=True):
 
 
 def _nothing_pending(ws: Workspace, mission: Mission) -> WaypostError:
-    others = [one.id for one in reminders.in_view(ws, mission)]
+    others = [reminder.id for reminder in reminders.in_view(ws, mission)]
     kept = f" Due, and kept for a task's holder or the loop: {listing(others)}." * bool(others)
     return WaypostError("nothing_pending", f"No reminder is pending.{kept}", "See: waypost next")
 
@@ -244,12 +254,12 @@ def _woken(ws: Workspace, mission: Mission, awaited: list[Reminder]) -> Reply | 
     with ws.transaction():
         mine = reminders.notes_for_me(ws, mission)
         fired = [now for old in awaited if (now := ws.reread(old)).fired_at != old.fired_at]
-        due = list({one.key: one for one in (*mine, *fired)}.values())
-        notes = [reminders.note(ws, one) for one in due]
+        due = list({reminder.key: reminder for reminder in (*mine, *fired)}.values())
+        notes = [reminders.note(ws, reminder) for reminder in due]
         reminders.mark_delivered(ws, mine)
     items = [
-        reminder_view(ws, ws.reread(one)) | {"note": text}
-        for one, text in zip(due, notes, strict=True)
+        reminder_view(ws, ws.reread(reminder)) | {"note": text}
+        for reminder, text in zip(due, notes, strict=True)
     ]
     text = "\n".join([*notes, NEXT])
     return Reply({"items": items, "total": len(items)}, text) if due else None

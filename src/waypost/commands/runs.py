@@ -218,7 +218,8 @@ class Pause(Command, kw_only=True):
         lost = [trace for trace in traces if not trace["where"]]
         unrecorded = checkpoints.unrecorded_files(ws)
         problems = [
-            f"{one['id']} ({one['kind']}) cannot be reached from the briefing." for one in lost
+            f"{record['id']} ({record['kind']}) cannot be reached from the briefing."
+            for record in lost
         ]
         if not mission.key and not any(ws.store.count(kind, "") for kind in _RESUMABLE):
             problems.append("There is nothing to resume from: no mission, and nothing recorded.")
@@ -237,7 +238,7 @@ class Pause(Command, kw_only=True):
             f"the briefing has {len(traces) - len(lost) - len(away):,}.",
             *(
                 f"The others are one command away, which it names: {command}"
-                for command in dict.fromkeys(one["where"] for one in away)
+                for command in dict.fromkeys(record["where"] for record in away)
             ),
             *(f"Not ready: {problem}" for problem in problems),
             "To carry on: waypost resume",

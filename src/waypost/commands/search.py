@@ -163,8 +163,8 @@ class WikiLint(Paged, kw_only=True):
 
         problems, pages = edit.lint(ws)
         items = [
-            {"code": one.code, "path": shown(one.path), "message": one.message}
-            for one in self.window(problems)
+            {"code": problem.code, "path": shown(problem.path), "message": problem.message}
+            for problem in self.window(problems)
         ]
         rows = [line("{path}: {code}: {message}".format_map(item), 700) for item in items]
         reply = self.page(items, rows, len(problems), f"No problem in {plural(pages, 'page')}.")

@@ -158,8 +158,10 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
     view["advice"] = []
     if ws.store.count("judgement:on", task.key):
         advice = ws.store.linked(Judgement, "judgement:on", task.key, _LATEST_RUNS, last=True)[::-1]
-        view["advice"] = [one.id for one in advice]
-        rows += [f"Advice {one.id}, {line(one.headline(), 300)}" for one in advice]
+        view["advice"] = [judgement.id for judgement in advice]
+        rows += [
+            f"Advice {judgement.id}, {line(judgement.headline(), 300)}" for judgement in advice
+        ]
     return Reply(view, "\n".join(rows))
 
 
@@ -200,18 +202,18 @@ class Why(Paged, kw_only=True):
             ]
             + [f"- and more: add --offset {end}"] * more,
             "Corrections": [
-                f"- {one.id} was {cause.how}"
+                f"- {record.id} was {cause.how}"
                 + f" by {ws.id_of(cause.by)}" * bool(cause.by)
                 + f": {line(cause.because, 300)}" * bool(cause.because)
-                for one, cause in falls[-(self.limit or len(falls)) :]
+                for record, cause in falls[-(self.limit or len(falls)) :]
             ],
             "How it came about": [
                 f"- {later.id} {verb} {_row(ws, earlier)[2:]}"
                 for later, verb, earlier in route[-(self.limit or len(route)) :]
             ],
             "Notes on it": [note_row(ws, note) for note in on_task],
-            "Relations": [record_row(ws, one) for one in related[: self.limit or None]],
-            "Resting on it": [record_row(ws, one) for one in above],
+            "Relations": [record_row(ws, relation) for relation in related[: self.limit or None]],
+            "Resting on it": [record_row(ws, record) for record in above],
         }
         lines = [_row(ws, record)[2:]]
         lines += [row for name, found in sections.items() if found for row in (f"{name}:", *found)]
@@ -220,19 +222,19 @@ class Why(Paged, kw_only=True):
             "rests_on": [{**_brief(ws, basis), "depth": depth} for depth, basis in beneath],
             "corrections": [
                 {
-                    "id": one.id,
+                    "id": record.id,
                     "how": cause.how,
                     "because": cause.because,
                     "by": ws.id_of(cause.by) or None,
                 }
-                for one, cause in falls
+                for record, cause in falls
             ],
             "route": [
                 {"id": later.id, "how": verb, "earlier": _brief(ws, earlier)}
                 for later, verb, earlier in route
             ],
-            "relations": [_brief(ws, one) for one in related],
-            "dependents": [one.id for one in above],
+            "relations": [_brief(ws, relation) for relation in related],
+            "dependents": [record.id for record in above],
         }
         return Reply(data, "\n".join(lines + ["It rests on nothing."] * (len(lines) == 1)))
 
@@ -291,5 +293,7 @@ class NoteAnswer(Command, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         note = notes.answer(ws, find(ws, Note, self.id), self.text)
-        suspects = [one for one in invalidation.built_on(ws, note) if ws.store.suspect_causes(one)]
+        suspects = [
+            record for record in invalidation.built_on(ws, note) if ws.store.suspect_causes(record)
+        ]
         return corrected(ws, views.note(ws, note), f"Answered {note.id}.", suspects)

@@ -60,7 +60,7 @@ class Status(Command, kw_only=True):
         questions, proposals = (_waiting(ws, group, rows) for group in _WAITING)
         attention = self._attention(ws, mission.key)
         rows += _task_rows(attention, "")
-        rows += [*_shared_troubles(ws), *(f"Conflict: {one}" for one in now.conflicts)]
+        rows += [*_shared_troubles(ws), *(f"Conflict: {conflict}" for conflict in now.conflicts)]
         rows += [now.trust_line] * bool(now.trust_line)
         if now.suspects:
             rows.append(f"Suspect: {plural(now.suspects, 'record')}. See: waypost why")
@@ -81,8 +81,10 @@ class Status(Command, kw_only=True):
             "proposals": proposals,
             "reminders": reminders,
             "suspects": now.suspects,
-            "conflicts": [views.pick(one, "kind id message fix") for one in now.conflicts],
-            "untrusted": [views.untrusted(one) for one in now.untrusted],
+            "conflicts": [
+                views.pick(conflict, "kind id message fix") for conflict in now.conflicts
+            ],
+            "untrusted": [views.untrusted(item) for item in now.untrusted],
             "damage": now.damage or None,
             "next": action_view(action),
         }
@@ -143,11 +145,11 @@ def _reminders(ws: Workspace, mission: Mission) -> tuple[list[Json], list[str]]:
     from waypost.commands.reminders import reminder_view
 
     shown, more = foremost_reminders(ws, mission)
-    rows = [reminder_row(ws, one) for one in shown]
+    rows = [reminder_row(ws, reminder) for reminder in shown]
     rows += [f"{more:,} more: waypost remind list"] * bool(more)
-    if any(one.unread and not one.task for one in shown) and not ws.run_name:
+    if any(reminder.unread and not reminder.task for reminder in shown) and not ws.run_name:
         rows.append("To take the notes that are due: waypost remind wait")
-    return [reminder_view(ws, one) for one in shown], rows
+    return [reminder_view(ws, reminder) for reminder in shown], rows
 
 
 def _why(ws: Workspace, task: Task) -> str:
@@ -235,9 +237,9 @@ class TaskList(Paged, kw_only=True):
         if self.can is None and not any(ws.store.count("task:with-inputs", key) for key in targets):
             return across(ws, Task, READY, targets, self)
         found = [
-            one
+            task
             for key in targets
-            for one in graph.ready_tasks(ws, ws.store.get(Mission, key), self.can)
+            for task in graph.ready_tasks(ws, ws.store.get(Mission, key), self.can)
         ]
         return self.window(found), len(found)
 

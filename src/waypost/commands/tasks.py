@@ -87,7 +87,9 @@ class TaskAdd(_Fields, kw_only=True):
         mission = missions.current(ws)
         if not self.from_:
             (task,) = tasks.add(ws, mission, [self.fields()])
-            covered = (one.label for one in mission.criteria if one.key in task.covers)
+            covered = (
+                criterion.label for criterion in mission.criteria if criterion.key in task.covers
+            )
             covers = "".join(f"\nIt covers: {line(label)}" for label in covered)
             text = f"Added {task.id}: {line(task.title)}{covers}\nNext: waypost task take"
             return Reply(views.task(ws, task), text)

@@ -43,7 +43,7 @@ _FROM_OUTSIDE = (
     "`waypost trust`, and a task's proof is unverified until its check has run here."
 )
 
-_NAMES = ", ".join(one.name for one in FORMATS)
+_NAMES = ", ".join(known.name for known in FORMATS)
 
 
 class _Rehearsed(Exception):
@@ -91,20 +91,20 @@ class Import(Command, kw_only=True):
         return self._reply(found, skipped, current)
 
     def _reply(self, found: list[Json], skipped: list[str], current: Json) -> Reply:
-        warnings = skipped + [warning for one in found for warning in one.pop("warnings")]
-        rows = [row for one in found[:_SHOWN] for row in _plan_rows(one, self.dry_run)]
+        warnings = skipped + [warning for plan in found for warning in plan.pop("warnings")]
+        rows = [row for plan in found[:_SHOWN] for row in _plan_rows(plan, self.dry_run)]
         rows += [f"{len(found) - _SHOWN:,} more plans: add --json"] * (len(found) > _SHOWN)
         rows += [f"Warning: {line(warning, 400)}" for warning in warnings[:_SHOWN]]
         rows += ["More warnings: add --json"] * (len(warnings) > _SHOWN)
-        if len({one["mission"] for one in found} - {None}) > 1 and current:
+        if len({plan["mission"] for plan in found} - {None}) > 1 and current:
             rows.append(f"The current mission is {current['id']}. See all: waypost mission list")
         if self.dry_run:
             rows.append("Nothing was written. To import, run this again without --dry-run.")
         else:
             looping = "; or, with the files committed: waypost loop"
-            rows.append("Next: waypost resume" + looping * any(one["found"] for one in found))
+            rows.append("Next: waypost resume" + looping * any(plan["found"] for plan in found))
         counted = ("found", "done", "added", "updated", "vanished")
-        data = {name: sum(one[name] for one in found) for name in counted}
+        data = {name: sum(plan[name] for plan in found) for name in counted}
         data |= {"plans": found, "warnings": warnings, "dry_run": self.dry_run}
         return Reply(current | data, "\n".join(rows))
 
@@ -125,7 +125,7 @@ def _rehearse(ws: Workspace, plans: list[Plan]) -> list[Json]:
         found = [_found(ws, report) for report in reports]
         raise _Rehearsed
     ws.store.writes = writes
-    return [one if one["mission"] in existing else one | {"mission": None} for one in found]
+    return [plan if plan["mission"] in existing else plan | {"mission": None} for plan in found]
 
 
 def _found(ws: Workspace, report: Report) -> Json:
@@ -151,15 +151,18 @@ def _found(ws: Workspace, report: Report) -> Json:
     }
 
 
-def _plan_rows(one: Json, dry_run: bool) -> list[str]:
-    held = [f"{plural(one['found'], 'task')}, {one['done']:,} marked done (unverified)"]
-    held = held if one["found"] or not one["records"] else []
-    held += [plural(count, kind) for kind, count in one["records"].items()]
-    what = ", ".join(filter(None, [one["format"].replace("_", " "), line(one["part"], 80)]))
-    changes = f"{one['added']:,} added, {one['updated']:,} updated"
-    changes += f", {one['vanished']:,} dropped" * bool(one["vanished"])
-    where = f"Mission {one['mission']}" if one["mission"] else "New" if dry_run else "Workspace"
-    return [f"Read {line(one['path'], 200)} ({what}): {'; '.join(held)}.", f"  {where}: {changes}."]
+def _plan_rows(plan: Json, dry_run: bool) -> list[str]:
+    held = [f"{plural(plan['found'], 'task')}, {plan['done']:,} marked done (unverified)"]
+    held = held if plan["found"] or not plan["records"] else []
+    held += [plural(count, kind) for kind, count in plan["records"].items()]
+    what = ", ".join(filter(None, [plan["format"].replace("_", " "), line(plan["part"], 80)]))
+    changes = f"{plan['added']:,} added, {plan['updated']:,} updated"
+    changes += f", {plan['vanished']:,} dropped" * bool(plan["vanished"])
+    where = f"Mission {plan['mission']}" if plan["mission"] else "New" if dry_run else "Workspace"
+    return [
+        f"Read {line(plan['path'], 200)} ({what}): {'; '.join(held)}.",
+        f"  {where}: {changes}.",
+    ]
 
 
 def _restore(ws: Workspace, path: str, dry_run: bool) -> Reply:

@@ -41,9 +41,9 @@ class Verify(Command, kw_only=True):
         mission = missions.current_or_bare(ws)
         wanted = [require_check(find_any(ws, name)) for name in self.id]
         if strangers := [
-            one
-            for one in wanted
-            if one.subject.KIND == "task" and one.subject.mission != mission.key
+            check
+            for check in wanted
+            if check.subject.KIND == "task" and check.subject.mission != mission.key
         ]:
             hint = f"Add: --mission {ws.id_of(strangers[0].subject.mission)}"
             raise WaypostError(
@@ -63,14 +63,14 @@ class Verify(Command, kw_only=True):
         rows = [_row(finding) for finding in passing[:_PASSES_SHOWN] + failing]
         reopened = [finding.reopened for finding in findings if finding.reopened]
         rows += [_regression_row(task) for task in reopened]
-        if unrun := sum(bool(one.violations and one.check.command) for one in findings):
+        if unrun := sum(bool(finding.violations and finding.check.command) for finding in findings):
             rows.append(f"{plural(unrun, 'check')} did not run, so a regression may be hidden.")
         if any(finding.violations for finding in findings):
             rows.append("Restore those files, or approve them: waypost task review ID --pass")
         not_run = f", with {unrun:,} not run" * bool(unrun)
         rows += [
             f"Holding: {len(passing):,} of {len(findings):,}{not_run}.",
-            f"Next: waypost {'trust' if any(one.untrusted for one in findings) else 'next'}",
+            f"Next: waypost {'trust' if any(finding.untrusted for finding in findings) else 'next'}",
         ]
         data = {
             "ok": not failing,
@@ -207,7 +207,7 @@ def _accepted(ws: Workspace, task: Task) -> Reply:
         text = f"Accepted {task.id} for landing. That counts once the loop has it on the branch."
     # A loop verifies between tasks by itself.
     stale = [] if ws.run_name else progress.lately_stale(ws, tree, task.mission)
-    if earlier := [one.id for one in stale if one.key != task.key]:
+    if earlier := [other.id for other in stale if other.key != task.key]:
         names = ", ".join(earlier[:_NAMED]) + " and others" * (len(earlier) > _NAMED)
         text += f"\nEarlier checks are stale now ({names}). To see that they hold: waypost verify"
     return settled_reply(ws, task, text)
@@ -235,7 +235,7 @@ class TaskReview(Command, kw_only=True):
         given = [
             self.pass_,
             self.package,
-            *(one is not None for one in (self.reject, self.agent, self.agent_cmd)),
+            *(option is not None for option in (self.reject, self.agent, self.agent_cmd)),
         ]
         if sum(given) != 1:
             raise usage("Give exactly one of --pass, --reject, --agent, --agent-cmd and --package.")

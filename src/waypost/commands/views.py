@@ -39,55 +39,59 @@ def common(ws: Workspace, record: Record, status: str) -> Json:
     }
 
 
-def task(ws: Workspace, one: "Task", tree: "Tree | None" = None) -> Json:
-    if one.lease:
-        one = as_it_stands(ws, one)
-    status, lease = one.stage, one.lease
-    submission, links = one.submission, pick(one, "parent replaces replaced_by failure")
+def task(ws: Workspace, record: "Task", tree: "Tree | None" = None) -> Json:
+    if record.lease:
+        record = as_it_stands(ws, record)
+    status, lease = record.stage, record.lease
+    submission, links = record.submission, pick(record, "parent replaces replaced_by failure")
     return {
-        **common(ws, one, status),
-        "proof": _proof(ws, one, tree),
-        "blocked": one.blocked or None,
-        **pick(one, "details accept check timeout paths scrutiny priority one_way applied_check"),
-        **pick(one, "because next_step attempts seen_to_fail shelved extra"),
-        **pick(one, "needs expiries waiting rollout"),
-        "needs_artifact": one.inputs,
-        "require_evidence": one.requires,
-        "review_instructions": one.instructions,
-        "covers": _numbers(ws, one) if one.covers else [],
-        "work_receipt": ws.id_of(one.review)
-        if one.acceptance and one.acceptance.reviewer
+        **common(ws, record, status),
+        "proof": _proof(ws, record, tree),
+        "blocked": record.blocked or None,
+        **pick(
+            record, "details accept check timeout paths scrutiny priority one_way applied_check"
+        ),
+        **pick(record, "because next_step attempts seen_to_fail shelved extra"),
+        **pick(record, "needs expiries waiting rollout"),
+        "needs_artifact": record.inputs,
+        "require_evidence": record.requires,
+        "review_instructions": record.instructions,
+        "covers": _numbers(ws, record) if record.covers else [],
+        "work_receipt": ws.id_of(record.review)
+        if record.acceptance and record.acceptance.reviewer
         else None,
-        "protect": list(one.guards),
-        "after": [ws.id_of(key) for key in one.after],
+        "protect": list(record.guards),
+        "after": [ws.id_of(key) for key in record.after],
         **{name: ws.id_of(key) or None for name, key in links.items()},
         "holder": lease.holder if lease else None,
-        "lease_expires_at": iso(expires_at(ws, one)) if lease else None,
+        "lease_expires_at": iso(expires_at(ws, record)) if lease else None,
         "summary": submission.summary if submission else "",
         "evidence": submission.evidence if submission else {},
         "receipt": ws.id_of(submission.receipt) or None if submission else None,
         "review_reasons": submission.doubts if submission and status == "needs_review" else [],
-        "reviewer": one.acceptance.reviewer or None if one.acceptance else None,
-        "regression": regression(one.regression),
+        "reviewer": record.acceptance.reviewer or None if record.acceptance else None,
+        "regression": regression(record.regression),
     }
 
 
-def _numbers(ws: Workspace, one: "Task") -> list[int]:
-    criteria = ws.store.get(Mission, one.mission).criteria
-    return [number for number, each in enumerate(criteria, 1) if each.key in one.covers]
+def _numbers(ws: Workspace, record: "Task") -> list[int]:
+    criteria = ws.store.get(Mission, record.mission).criteria
+    return [
+        number for number, criterion in enumerate(criteria, 1) if criterion.key in record.covers
+    ]
 
 
-def regression(one: "Regression | None") -> Json | None:
-    return pick(one, "last_good_commit uncommitted files file_count") if one else None
+def regression(found: "Regression | None") -> Json | None:
+    return pick(found, "last_good_commit uncommitted files file_count") if found else None
 
 
-def _proof(ws: Workspace, one: "Task", tree: "Tree | None") -> str | None:
-    if not one.acceptance and not one.failure:
+def _proof(ws: Workspace, record: "Task", tree: "Tree | None") -> str | None:
+    if not record.acceptance and not record.failure:
         return None
     from waypost.checks.fingerprint import Tree
     from waypost.plan.progress import proof_of
 
-    return proof_of(ws, tree or Tree(ws.paths), one)
+    return proof_of(ws, tree or Tree(ws.paths), record)
 
 
 def task_row(view: Json) -> str:
@@ -106,82 +110,84 @@ def task_row(view: Json) -> str:
     return f"{view['id']}  [{state}]  {line(view['title'], 100)}"
 
 
-def mission(ws: Workspace, one: "Mission", tree: "Tree | None" = None) -> Json:
+def mission(ws: Workspace, record: "Mission", tree: "Tree | None" = None) -> Json:
     from waypost.checks.fingerprint import Tree
     from waypost.plan import audit, missions, progress
 
     tree = tree or Tree(ws.paths)
     return {
-        **common(ws, one, one.status),
-        **pick(one, "goal scrutiny setup serve ready policy outcome shortfalls"),
-        "rounds": missions.rounds_used(ws, one),
-        "max_rounds": one.max_rounds or None,
-        "max_hours": one.max_hours or None,
-        "budget_spent": bool(missions.budget_spent(ws, one)),
+        **common(ws, record, record.status),
+        **pick(record, "goal scrutiny setup serve ready policy outcome shortfalls"),
+        "rounds": missions.rounds_used(ws, record),
+        "max_rounds": record.max_rounds or None,
+        "max_hours": record.max_hours or None,
+        "budget_spent": bool(missions.budget_spent(ws, record)),
         "criteria": [
-            {"text": each.criterion.label, "check": each.criterion.check}
-            | pick(each, "proof met basis")
-            for each in audit.coverage_of(ws, one, tree)
+            {"text": coverage.criterion.label, "check": coverage.criterion.check}
+            | pick(coverage, "proof met basis")
+            for coverage in audit.coverage_of(ws, record, tree)
         ],
-        "protect": list(one.guards),
-        "spec": ws.id_of(one.spec) or None,
-        "completed_at": one.completed_at or None,
-        "lapse": progress.lapse(ws, tree, one) or None,
+        "protect": list(record.guards),
+        "spec": ws.id_of(record.spec) or None,
+        "completed_at": record.completed_at or None,
+        "lapse": progress.lapse(ws, tree, record) or None,
     }
 
 
 def criterion_rows(view: Json) -> list[str]:
     return [
-        f"  {number}. [{each['proof']}] {line(each['text'], 300)}"
-        for number, each in enumerate(view["criteria"], 1)
+        f"  {number}. [{criterion['proof']}] {line(criterion['text'], 300)}"
+        for number, criterion in enumerate(view["criteria"], 1)
     ]
 
 
-def note(ws: Workspace, one: "Note") -> Json:
+def note(ws: Workspace, record: "Note") -> Json:
     unsettled = {"assumption": "unconfirmed", "question": "open"}
-    links = pick(one, "task supersedes forked_from")
+    links = pick(record, "task supersedes forked_from")
     return {
-        **common(ws, one, one.void or unsettled.get(one.group, one.status)),
-        **pick(one, "kind text because rejected answer"),
+        **common(ws, record, record.void or unsettled.get(record.group, record.status)),
+        **pick(record, "kind text because rejected answer"),
         **{name: ws.id_of(key) or None for name, key in links.items()},
     }
 
 
-def run(ws: Workspace, one: "Run") -> Json:
+def run(ws: Workspace, record: "Run") -> Json:
     return {
-        **common(ws, one, state_of(ws, one)),
-        **pick(one, "role actor goal outcome summary"),
-        **usage(one),
-        "run_id": one.id,
-        "task": ws.id_of(one.task) or None,
-        "closed_at": one.closed_at or None,
-        "reported": msgspec.structs.asdict(one.reported) if one.reported else None,
-        "relations": [ws.id_of(key) for key in one.relations],
+        **common(ws, record, state_of(ws, record)),
+        **pick(record, "role actor goal outcome summary"),
+        **usage(record),
+        "run_id": record.id,
+        "task": ws.id_of(record.task) or None,
+        "closed_at": record.closed_at or None,
+        "reported": msgspec.structs.asdict(record.reported) if record.reported else None,
+        "relations": [ws.id_of(key) for key in record.relations],
     }
 
 
-def usage(one: "Run | Judgement") -> Json:
+def usage(record: "Run | Judgement") -> Json:
     """What its host did not report is null."""
-    counted = one.tokens_in or one.tokens_out
-    tokens = {name: getattr(one, name) if counted else None for name in ("tokens_in", "tokens_out")}
-    return {"cost": one.cost or None, **tokens}
+    counted = record.tokens_in or record.tokens_out
+    tokens = {
+        name: getattr(record, name) if counted else None for name in ("tokens_in", "tokens_out")
+    }
+    return {"cost": record.cost or None, **tokens}
 
 
-def used(one: "Run") -> str:
-    return runs.spent_by([one]).usage()
+def used(record: "Run") -> str:
+    return runs.spent_by([record]).usage()
 
 
-def untrusted(one: "UntrustedItem") -> Json:
-    return pick(one, "kind text sources")
+def untrusted(item: "UntrustedItem") -> Json:
+    return pick(item, "kind text sources")
 
 
-def checkpoint(ws: Workspace, one: "Checkpoint") -> Json:
+def checkpoint(ws: Workspace, record: "Checkpoint") -> Json:
     return {
-        **common(ws, one, "recorded"),
-        **pick(one, "reason position commit"),
-        "digest": one.summary,
-        "task": ws.id_of(one.task) or None,
-        "last_verified": ws.id_of(one.verified) or None,
+        **common(ws, record, "recorded"),
+        **pick(record, "reason position commit"),
+        "digest": record.summary,
+        "task": ws.id_of(record.task) or None,
+        "last_verified": ws.id_of(record.verified) or None,
     }
 
 

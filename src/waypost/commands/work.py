@@ -46,7 +46,7 @@ class TaskTake(Command, kw_only=True):
         step += "".join([f"\n{RELATED}:"] * bool(related) + [f"\n{r.text}" for r in related])
         sheet = task_sheet(ws, task)
         text = f"Took {sheet}{handed}{step}\nWhen it is done: waypost task done {task.id}"
-        more = {"inputs": inputs, "related": [one.view for one in related]}
+        more = {"inputs": inputs, "related": [recalled.view for recalled in related]}
         woken = _deliver_notes(ws, task)
         return Reply(views.task(ws, ws.reread(task) if woken else task) | more | woken, text)
 
@@ -58,9 +58,9 @@ def _deliver_notes(ws: Workspace, task: Task) -> Json:
     from waypost.commands.reminders import reminder_view
     from waypost.plan import reminders
 
-    due = [one for one in reminders.live(ws, task.key) if one.unread]
+    due = [reminder for reminder in reminders.live(ws, task.key) if reminder.unread]
     reminders.mark_delivered(ws, due)
-    return {"reminders": [reminder_view(ws, ws.reread(one)) for one in due]}
+    return {"reminders": [reminder_view(ws, ws.reread(reminder)) for reminder in due]}
 
 
 def _inputs(ws: Workspace, task: Task) -> tuple[list[Json], str]:

@@ -153,14 +153,14 @@ def _tokens(end: _Event | None, stream: list[_Event]) -> tuple[int, int]:
     usages: list[_Usage | _ModelUsage] = [*(end.model_usage if end else by_message).values()]
     read = sum(
         count or 0
-        for one in usages
+        for usage in usages
         for count in (
-            one.input_tokens,
-            one.cache_read_input_tokens,
-            one.cache_creation_input_tokens,
+            usage.input_tokens,
+            usage.cache_read_input_tokens,
+            usage.cache_creation_input_tokens,
         )
     )
-    return read, sum(one.output_tokens or 0 for one in usages)
+    return read, sum(usage.output_tokens or 0 for usage in usages)
 
 
 def _never_answered(end: _Event, stream: list[_Event]) -> bool:

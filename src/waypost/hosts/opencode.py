@@ -144,7 +144,7 @@ def _ending(result: Result, stream: list[_Event]) -> Outcome:
         for event in reversed(stream):
             if event.error:
                 return _failure(event.error)
-            if event.part.reason == "stop" and any(one.error for one in stream):
+            if event.part.reason == "stop" and any(event.error for event in stream):
                 return by_exit(replace(result, exit_code=0), "")
     calls = [event.part.state for event in stream if event.type == "tool_use"]
     whole = stream[0].type == "step_start"

@@ -161,7 +161,7 @@ class _Reader:
         # A page that a crash emptied, or that cannot be read, has withdrawn nothing.
         pages = (page for page in _PAGES if self._names.get(page))
         plan.partial = not all(folder.kept.get(f".agent/{name}") for name in pages)
-        plan.records = {key.removeprefix(ref("")): one for key, one in self._records.items()}
+        plan.records = {key.removeprefix(ref("")): record for key, record in self._records.items()}
         plan.texts, plan.warnings = folder.kept, self._doubts.warnings()
 
     def _read_records(self) -> None:
@@ -300,7 +300,7 @@ class Evidence:
             last_checked_at=checked,
             confidence=entry.text("confidence"),
             notes=entry.text("notes"),
-            relations=[ref(f"relation:{one}") for one in entry.texts("evidence_relation_ids")],
+            relations=[ref(f"relation:{text}") for text in entry.texts("evidence_relation_ids")],
         )
         entry.take("supersedes_revision_id")
         if word in _STATUSES:
@@ -369,7 +369,7 @@ class Evidence:
 
     def settle(self) -> None:
         """The earlier tool only noted relations. Here they take effect, as Waypost's own do."""
-        edges = [one for one in self._records.values() if isinstance(one, Relation)]
+        edges = [record for record in self._records.values() if isinstance(record, Relation)]
         # An edge can only be withdrawn by a later one, whose own fate is known by then.
         for edge in reversed(edges):
             if not edge.void and edge.verb in relations.INVALIDATING:
@@ -400,7 +400,7 @@ class Evidence:
             basis.falls.append(Invalidation(id="reworded", how="reworded"))
 
     def _settle_claim(self, claim: Claim) -> None:
-        disproofs = [one for one in claim.revisions if self._is_disproof(claim, one)]
+        disproofs = [revision for revision in claim.revisions if self._is_disproof(claim, revision)]
         if disproofs:
             # It is the stronger word, and the one that the briefing warns of.
             claim.falls = [cause for cause in claim.falls if cause.how != "refuted"]
@@ -481,7 +481,7 @@ class Runs:
             next_actions=entry.texts("next_actions"),
             no_verification_reason=entry.text("no_verification_reason"),
         )
-        edges = [ref(f"relation:{one}") for one in entry.texts("evidence_relations")]
+        edges = [ref(f"relation:{text}") for text in entry.texts("evidence_relations")]
         outcome, at = entry.text("outcome"), entry.text("timestamp")
         summary = entry.text("summary")
         run = self._latest.get(name)
@@ -527,7 +527,7 @@ class Frictions:
             root_cause_id=entry.text("root_cause_id"),
             release_disposition=entry.word("release_disposition").replace("_", "-"),
             verification_command=entry.text("verification_command") or old.verification_command,
-            related=[ref(f"friction:{one}") for one in entry.texts("related_friction_ids")],
+            related=[ref(f"friction:{text}") for text in entry.texts("related_friction_ids")],
             settlements=old.settlements,
         )
         if not item.description:
@@ -540,8 +540,8 @@ class Frictions:
             entry.put_back(*["source_run_id"] * bool(entry.peek("source_run_id")))
         item.run, item.related = old.run or run, list(dict.fromkeys(old.related + item.related))
         status = entry.word("status").replace("_", "-") or "open"
-        unknown = [one for one in (category, severity) if one]
-        unknown = [one for one in unknown if one not in _CATEGORIES and one not in _SEVERITIES]
+        unknown = [word for word in (category, severity) if word]
+        unknown = [word for word in unknown if word not in _CATEGORIES and word not in _SEVERITIES]
         try:
             item.status = friction.known_status(status)
         except WaypostError:

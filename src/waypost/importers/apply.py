@@ -60,7 +60,9 @@ def bring_in(ws: Workspace, plans: list[Plan]) -> list[Report]:
         for report, tasks in zip(reports, known, strict=True):
             Writer(ws, report, keys[report.plan.source], show_progress).write(tasks)
         if not ws.mission_name:
-            _select(ws, [one for one in reports if one.plan.home == "mission"], was_current)
+            _select(
+                ws, [report for report in reports if report.plan.home == "mission"], was_current
+            )
         return reports
 
 
@@ -77,18 +79,22 @@ def _place(ws: Workspace, plans: list[Plan]) -> list[Report]:
     known = ws.store.linked(Origin, "origin", WORKSPACE)
     named = current.key if current and ws.mission_name else ""
     has_no_plan = current and current.status == "active" and not ws.store.count("task", current.key)
-    is_imported = current and any(one.mission == current.key and one.has_tasks for one in known)
+    is_imported = current and any(
+        origin.mission == current.key and origin.has_tasks for origin in known
+    )
     vacant = [current.key] if current and has_no_plan and not is_imported else []
     reports: list[Report] = []
     paths = [path_of(ws, plan) for plan in plans]
     for plan, path in zip(plans, paths, strict=True):
         # An origin serves one plan, and never another file while its own is being read.
         taken, elsewhere = {report.origin.key for report in reports}, set(paths) - {path}
-        free = [one for one in known if one.key not in taken and one.path not in elsewhere]
+        free = [
+            origin for origin in known if origin.key not in taken and origin.path not in elsewhere
+        ]
         others = [*(report.origin for report in reports), *reversed(known)]
         home = named or (_neighbour(path, others) if plan.home == "beside" else "")
         if home and plan.home != "workspace":
-            free = [one for one in free if one.mission in (home, WORKSPACE)]
+            free = [origin for origin in free if origin.mission in (home, WORKSPACE)]
         origin = identify(ws, plan, free)
         if plan.home == "beside":
             origin.mission = origin.mission or home or "".join(vacant)
@@ -103,8 +109,12 @@ def _place(ws: Workspace, plans: list[Plan]) -> list[Report]:
 
 def _neighbour(path: str, others: list[Origin]) -> str:
     folder = os.path.dirname(path)
-    near = (one for one in others if one.path != path and os.path.dirname(one.path) == folder)
-    return next((one.mission for one in near if one.has_tasks), "")
+    near = (
+        origin
+        for origin in others
+        if origin.path != path and os.path.dirname(origin.path) == folder
+    )
+    return next((origin.mission for origin in near if origin.has_tasks), "")
 
 
 def _select(ws: Workspace, reports: list[Report], current: Mission | None) -> None:
@@ -193,7 +203,9 @@ class Writer:
         """Whether this plan made the mission, and so may change its goal."""
         made_by_import = self._store.history(mission.key)[0].type == f"mission.{ACTION}"
         others = self._store.linked(Origin, "origin", WORKSPACE)
-        first = next(one for one in others if one.mission == mission.key and one.has_tasks)
+        first = next(
+            origin for origin in others if origin.mission == mission.key and origin.has_tasks
+        )
         return made_by_import and first.key == self._origin.key
 
     def _write_tasks(self, mission: Mission, known: dict[str, Task]) -> None:

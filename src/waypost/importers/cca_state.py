@@ -109,8 +109,10 @@ def _parent(source: Source) -> Source:
 
 def _roots(project: Source, doubts: Warnings) -> dict[str, Source]:
     """The bindings are the authority: a folder that they do not name is no task."""
-    found = [one for state in project.find(_FOLDER) for one in state.find_unlinked("*", doubts)]
-    folders = {one.name: one for one in found if one.is_folder}
+    found = [
+        source for state in project.find(_FOLDER) for source in state.find_unlinked("*", doubts)
+    ]
+    folders = {source.name: source for source in found if source.is_folder}
     bindings = next(iter(project.find_unlinked(_BINDINGS, doubts)), None)
     if bindings is None:
         doubts.add(f"there is no {_BINDINGS}, so every folder was read as a task")
@@ -215,7 +217,7 @@ class _Task:
         )
         if not (dropped or is_top or _IN_FORCE.fullmatch(title)):
             # Records are appended to the file, and so may stand under any heading.
-            records = [one for one in section.children if re.match(r"(?i)id *:", one.text)]
+            records = [child for child in section.children if re.match(r"(?i)id *:", child.text)]
             section = Node("heading", "", section.row, children=records)
         for node in section.children:
             node.used = node.used or (node.kind == "text" and is_default(node.text))
@@ -260,9 +262,9 @@ class _Task:
                 continue
             said = note.extra.get("supersedes") or f"{note.text} {note.extra.get('affects', '')}"
             names = re.findall(r"[A-Za-z0-9-]+", str(said))
-            old = [self._ids[one] for one in names if self._ids.get(one, identity) != identity]
-            for one in old:
-                records[one].void, note.supersedes = "superseded", ref(one)
+            old = [self._ids[name] for name in names if self._ids.get(name, identity) != identity]
+            for earlier in old:
+                records[earlier].void, note.supersedes = "superseded", ref(earlier)
             if not old:
                 kind = "these supersede something that they do not name, so nothing was set aside"
                 self._doubts.add(kind, note.id or note.text)
@@ -355,7 +357,7 @@ def add_fields(entry: Entry, node: Node) -> None:
         for child in node.children:
             add_fields(entry, child)
     else:
-        entry.fields[key] = "\n".join([value, *(one.take() for one in node.children)]).strip()
+        entry.fields[key] = "\n".join([value, *(child.take() for child in node.children)]).strip()
 
 
 def _read_supplements(
@@ -364,9 +366,9 @@ def _read_supplements(
     """Each is also kept whole, since most of its fields have no counterpart here."""
     listed = manifest.get("supplemental_documents")
     roles: dict[str, tuple[str, str]] = {}
-    for one in listed if isinstance(listed, list) else []:
-        if isinstance(one, dict):
-            said = {fold_key(key): str(value).strip().lower() for key, value in one.items()}
+    for listing in listed if isinstance(listed, list) else []:
+        if isinstance(listing, dict):
+            said = {fold_key(key): str(value).strip().lower() for key, value in listing.items()}
             path = said.get("path", "").replace("\\", "/").split(f"{root.name.lower()}/")[-1]
             roles[path.removeprefix("./")] = (
                 said.get("role", ""),
@@ -413,7 +415,7 @@ def _headed_entries(document: Outline) -> Iterator[tuple[str, Entry]]:
 class _Supplements:
     def __init__(self, plan: Plan, doubts: Warnings) -> None:
         self._plan, self._doubts = plan, doubts
-        self._ids = {one.id: identity for identity, one in plan.records.items() if one.id}
+        self._ids = {record.id: identity for identity, record in plan.records.items() if record.id}
 
     def _add(self, record: Record, entry: Entry) -> None:
         if record.id in self._ids:
@@ -425,7 +427,7 @@ class _Supplements:
 
     def context(self, document: Outline) -> None:
         """It restates the core, and never overrides it: only a kind that the core lacks is new."""
-        stated = {one.kind for one in self._plan.records.values() if isinstance(one, Note)}
+        stated = {record.kind for record in self._plan.records.values() if isinstance(record, Note)}
         for section in document.root.walk():
             name = heading_words(section.text) if section.kind == "heading" else ""
             for kind, names in _CONTEXT.items():
@@ -467,8 +469,8 @@ class _Supplements:
             else:
                 self._doubts.add("artifacts with no path were kept as text only", name)
         for artifact, names in found:
-            others = (one for one in names if one in self._ids and one != artifact.id)
-            artifact.rests_on = [ref(self._ids[one]) for one in others]
+            others = (name for name in names if name in self._ids and name != artifact.id)
+            artifact.rests_on = [ref(self._ids[other]) for other in others]
 
     def relations(self, document: Outline) -> None:
         for name, entry in _headed_entries(document):

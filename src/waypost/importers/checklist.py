@@ -120,14 +120,14 @@ def criteria_in(nodes: list[Node]) -> Iterator[tuple[Node, list[Node]]]:
         label, value = labelled(node.text)
         if meaning(label or node.text) != "accept":
             continue
-        listed = [one for one in node.children if one.kind in ("item", "text")]
+        listed = [child for child in node.children if child.kind in ("item", "text")]
         if node.kind == "text" and not value:
             following = (nodes[later] for later in range(index + 1, len(nodes)))
-            for one in following:
-                key = meaning(labelled(one.text)[0]) if one.mark is None else ""
-                if one.kind != "item" or key in ("status", "after", "priority", "accept"):
+            for other in following:
+                key = meaning(labelled(other.text)[0]) if other.mark is None else ""
+                if other.kind != "item" or key in ("status", "after", "priority", "accept"):
                     break
-                listed.append(one)
+                listed.append(other)
         yield node, listed
 
 
@@ -137,7 +137,7 @@ def take_criteria(nodes: list[Node]) -> list[str]:
         label.used = True
         inline = labelled(label.text)[1] or label.text.partition(":")[2].strip("*_ ")
         found += [inline] * (label.kind != "heading")
-        found += [one.take() for one in listed]
+        found += [node.take() for node in listed]
     return [text for text in found if not is_placeholder(text)]
 
 
@@ -180,7 +180,7 @@ class _Finder:
             return
         inner, first = self._within(node, scope), len(self.found)
         self.visit(node, inner, always)
-        has_order = any(_field(one)[0] == "after" for one in node.children)
+        has_order = any(_field(child)[0] == "after" for child in node.children)
         if has_order and first < len(self.found) and node is not self._title:
             self._doubt("what a whole section depends on was kept as text only", node)
 
@@ -189,9 +189,11 @@ class _Finder:
             return True
         line = read_line(node.text)
         is_named = line.fixed or line.id.lower().startswith(("task", "story", "任务"))
-        criteria = {one for _, listed in criteria_in(node.children) for one in listed}
-        boxes = [one for one in node.children if one.mark is not None or one in self._boxed]
-        rest = [one for one in boxes if one not in criteria and not criteria & set(one.children)]
+        criteria = {node for _, listed in criteria_in(node.children) for node in listed}
+        boxes = [child for child in node.children if child.mark is not None or child in self._boxed]
+        rest = [
+            node for node in boxes if node not in criteria and not criteria & set(node.children)
+        ]
         stage, fields = _stated(node) or line.stage, {_field(child)[0] for child in node.children}
         # Only in a plan does an unknown status make a task: records of decisions have one too.
         has_order, has_status = "after" in fields, self._is_plan and "status" in fields
@@ -273,8 +275,8 @@ class _Finder:
         self.found.append(work)
         said = [line.stage] if line.stage else []
         if node.children:
-            listed = [one for _, nodes in criteria_in(node.children) for one in nodes]
-            work.ticked = [one.text for one in listed if MARKS.get(one.mark or "") == "done"]
+            listed = [node for _, nodes in criteria_in(node.children) for node in nodes]
+            work.ticked = [node.text for node in listed if MARKS.get(node.mark or "") == "done"]
             work.accept = take_criteria(node.children)
             said += self._take_fields(node, work)
             if node.mark is None and not said and 0 < len(work.ticked) == len(work.accept):
@@ -298,7 +300,7 @@ class _Finder:
             elif key == "after" and not is_placeholder(value):
                 work.after.append(value)
             elif key == "after":
-                work.after += [one.text for one in child.children]
+                work.after += [child.text for child in child.children]
                 child.used = not child.children
             elif key == "priority" and (priority := priority_in(value)) is not None:
                 work.line.priority, child.used = priority, True
@@ -357,7 +359,9 @@ def _join_wrapped(node: Node) -> None:
 def _settle_ticks(root: Node, is_plan: bool) -> None:
     """A bare tick is a checkbox only among empty boxes. Otherwise it is decoration."""
     marked = [node for node in root.walk() if node.mark is not None]
-    bare = [one for one in marked if one.mark in ("✅", "✔", "✓") and f"[{one.mark}" not in one.raw]
+    bare = [
+        node for node in marked if node.mark in ("✅", "✔", "✓") and f"[{node.mark}" not in node.raw
+    ]
     if not bare or any(node.mark in ("☐", "⬜", "🔲") for node in marked):
         return
     is_alone = is_plan and len(bare) == len(marked)

@@ -70,12 +70,12 @@ class _Reader:
             elif name == "goal":
                 plan.goal = self._quote(node)
             elif name == "done when":
-                plan.fields["criteria"] = [_criterion(one) for one in _bullets(node)]
+                plan.fields["criteria"] = [_criterion(node) for node in _bullets(node)]
             elif name in _KINDS:
-                for one in _bullets(node):
-                    self._note(_KINDS[name], one)
-            for one in node.children if name == "tasks" else ():
-                one.used = one.kind == "text" and one.text.startswith("Progress:")
+                for child in _bullets(node):
+                    self._note(_KINDS[name], child)
+            for child in node.children if name == "tasks" else ():
+                child.used = child.kind == "text" and child.text.startswith("Progress:")
         self._tasks(title, "")
         if rest := Outline(Node("heading", "", 0, children=title.children), {}).leftovers():
             plan.texts[f"The rest of {self._name}"] = rest
@@ -94,10 +94,10 @@ class _Reader:
 
     def _quote(self, holder: Node) -> str:
         """From the file's own rows, since the outline has no node for an empty line."""
-        quoted = [one for one in holder.children if one.raw.lstrip().startswith(">")]
-        quoted = [one for one in quoted if one.kind == "text"]
-        for one in quoted:
-            one.used = True
+        quoted = [child for child in holder.children if child.raw.lstrip().startswith(">")]
+        quoted = [node for node in quoted if node.kind == "text"]
+        for other in quoted:
+            other.used = True
         rows = self._rows[quoted[0].row - 1 : quoted[-1].row] if quoted else []
         return "\n".join(unescape(r.strip()[1:].strip()) for r in rows if r.lstrip()[:1] == ">")
 
@@ -158,7 +158,7 @@ class _Reader:
 
 
 def _bullets(holder: Node) -> list[Node]:
-    return [one for one in holder.children if one.kind == "item" and one.mark is None]
+    return [child for child in holder.children if child.kind == "item" and child.mark is None]
 
 
 def _field(node: Node) -> tuple[str, str]:

@@ -265,7 +265,7 @@ class JsonObject:
     def texts(self, name: str) -> list[str]:
         value = self.take(name)
         values = value if isinstance(value, list) else [value]
-        return [text for one in values if (text := self._as_text(name, one))]
+        return [text for item in values if (text := self._as_text(name, item))]
 
     def word(self, name: str) -> str:
         return fold_word(self.text(name))
@@ -300,8 +300,8 @@ class JsonObject:
         value = self.take(name)
         if not isinstance(value, list | None):
             raise self._wrong(name, "a list", value)
-        for number, one in enumerate(value or [], 1):
-            yield JsonObject(one, f"{self.place}, entry {number} of {name}")
+        for number, item in enumerate(value or [], 1):
+            yield JsonObject(item, f"{self.place}, entry {number} of {name}")
 
     def _as_text(self, name: str, value: object) -> str:
         if isinstance(value, dict | list | bool):

@@ -145,7 +145,7 @@ class _Search:
                 self.members(value, place, group)
             elif not isinstance(value, dict):
                 cause = f"{line(place)} is the bare value {line(prose(value), 60)!r}, not an object"
-                if any(Entry(one, "").is_planned() for one in _objects(values)):
+                if any(Entry(fields, "").is_planned() for fields in _objects(values)):
                     hint = "Remove it, or give it a description."
                     raise WaypostError("bad_entry", f"{self.doubts.name}, {cause}.", hint)
                 raise unrelated(self.doubts.name, cause)

@@ -75,7 +75,7 @@ def _is_ledger(source: Source) -> bool:
 def _read_ledger(source: Source) -> list[Plan]:
     folder = Source(os.path.dirname(source.path) or ".")
     if _kind(source) in ("compaction digest", "checkpoint entry"):
-        source = next((one for one in folder.find("ledger.md") if _is_ledger(one)), source)
+        source = next((source for source in folder.find("ledger.md") if _is_ledger(source)), source)
     plan, doubts = Plan("ledger", source=source.path, by_title=True), Warnings(source.path)
     is_in_notes = folder.name.lower() in ("notes", "docs")
     plan.project = os.path.join(folder.path, os.pardir) if is_in_notes else folder.path
@@ -231,11 +231,11 @@ def _take_history(
     # Several ledgers may share a folder. The one with the usual name owns what none lists.
     owns_all = source.name.lower() == "ledger.md"
     files = {
-        (kind, number): one
+        (kind, number): file
         for kind in ("digest", "checkpoint")
-        for one in folder.find_unlinked(f"{kind}-[0-9]*.md", doubts)
-        if (number := _number(one.name)) in listed or owns_all
-        if not os.path.samefile(one.path, source.path) and one.text_or_empty
+        for file in folder.find_unlinked(f"{kind}-[0-9]*.md", doubts)
+        if (number := _number(file.name)) in listed or owns_all
+        if not os.path.samefile(file.path, source.path) and file.text_or_empty
     }
     has_decisions = any(name.startswith("decision ") for name in plan.records)
     numbers = dict.fromkeys([*listed, *(number for _, number in files)])

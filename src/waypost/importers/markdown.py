@@ -159,7 +159,7 @@ class _Scanner:
         self._columns: list[str] = []
 
     def scan(self, text: str) -> Outline:
-        lines = enumerate((one.rstrip().expandtabs(4) for one in text.split("\n")), 1)
+        lines = enumerate((written.rstrip().expandtabs(4) for written in text.split("\n")), 1)
         front = self._front_matter(text, lines)
         for row, raw in lines:
             if "<!--" in raw:
@@ -196,7 +196,7 @@ class _Scanner:
         return (before + after).rstrip()
 
     def _refuse_hidden(self, hidden: list[str], row: int, what: str, closer: str) -> None:
-        if _has_checkbox(hidden) or any(one.startswith("## ") for one in hidden):
+        if _has_checkbox(hidden) or any(text.startswith("## ") for text in hidden):
             message = f"{self._path}, line {row}: this {what} is never closed, and hides the rest."
             raise WaypostError("bad_markdown", message, f"End it with {closer}")
 
@@ -273,7 +273,7 @@ class _Scanner:
                     inner += node.text.lstrip(fence[0]).lower() in ("md", "markdown")
                 elif (inner := inner - 1) < 0:
                     return
-        self._refuse_hidden([one.text for one in node.children], node.row, "code fence", fence)
+        self._refuse_hidden([child.text for child in node.children], node.row, "code fence", fence)
 
 
 def _read_markers(node: Node) -> bool:
@@ -293,7 +293,7 @@ def _read_markers(node: Node) -> bool:
 
 
 def _has_checkbox(lines: list[str]) -> bool:
-    nodes = (Node("text", one.strip(), 0) for one in lines)
+    nodes = (Node("text", line.strip(), 0) for line in lines)
     return any(_read_markers(node) and node.mark is not None for node in nodes)
 
 

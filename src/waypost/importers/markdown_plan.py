@@ -109,7 +109,7 @@ def _top_of(document: Outline) -> list[Node]:
     """What speaks of the whole plan: all that stands directly under its title, or under none."""
     title = document.title
     nodes = document.root.children
-    return [one for node in nodes for one in (node.children if node is title else [node])]
+    return [child for node in nodes for child in (node.children if node is title else [node])]
 
 
 def _read_lines_as_items(top: list[Node]) -> None:
@@ -163,15 +163,15 @@ def take_terms(plan: Plan, document: Outline, top: list[Node]) -> bool:
         if plan.goal or node.mark is not None or node.kind == "code":
             continue
         if node.kind == "heading" and meaning(node.text) == "goal":
-            said = [one for one in node.children if one.kind == "text"]
-            said = said or [one for one in section_entries(node) if one.kind == "item"]
-            plan.goal = "\n".join([value, *(one.take() for one in said)]).strip()
+            said = [child for child in node.children if child.kind == "text"]
+            said = said or [node for node in section_entries(node) if node.kind == "item"]
+            plan.goal = "\n".join([value, *(node.take() for node in said)]).strip()
         elif label and meaning(label) == "goal":
             plan.goal, node.used = value, True
     stated = bool(plan.goal)
     plan.goal = "" if is_placeholder(plan.goal) else plan.goal
-    listed = {one for _, nodes in criteria_in(top) for one in nodes}
-    listed |= {below for one in listed for below in one.walk()}
+    listed = {node for _, nodes in criteria_in(top) for node in nodes}
+    listed |= {below for node in listed for below in node.walk()}
     boxes = [node for node in document.root.walk() if node.mark is not None]
     # A file whose only checkboxes are its criteria is a list of things to do.
     if not boxes or not listed.issuperset(boxes):
@@ -186,7 +186,7 @@ def take_next_step(top: list[Node]) -> str:
     for node in top:
         label, value = labelled(node.text)
         if node.kind == "heading" and meaning(node.text) == "next":
-            lines = [value, *(one.take() for one in section_entries(node))]
+            lines = [value, *(node.take() for node in section_entries(node))]
             step = "\n".join(lines).strip()
         elif node.kind != "code" and node.mark is None and meaning(label) == "next" and value:
             step, node.used = value, True
@@ -225,7 +225,7 @@ def section_entries(section: Node) -> list[Node]:
         node
         for node in section.children
         if not node.used and node.kind != "code" and node.mark is None
-        if all(one.mark is None for one in node.walk())
+        if all(node.mark is None for node in node.walk())
     ]
     return [node for node in free if node.kind != "text"] or free
 
@@ -258,7 +258,7 @@ def _note(kind: NoteKind, node: Node) -> Note:
         note.void, text = "superseded", text.replace("~~", "")
     if kind in ("decision", "dead-end") and not note.because:
         text, *rejected = _REJECTED.split(text, maxsplit=1)
-        note.rejected = [one for one in rejected if not is_placeholder(one)]
+        note.rejected = [option for option in rejected if not is_placeholder(option)]
         text, *because = _BECAUSE.split(text, maxsplit=1)
         note.because = "".join(because)
     if kind == "question" and text.endswith(("✓", "✅")):
@@ -306,9 +306,11 @@ def to_items(works: list[Work], outline: Outline, doubts: Warnings) -> list[Item
     if chains or any(work.after for work in works):
         names = _Names(works, keys, doubts)
         for work, item in zip(works, items, strict=True):
-            item.after = [one.identity for text in work.after for one in names.all_in(text, work)]
+            item.after = [
+                earlier.identity for text in work.after for earlier in names.all_in(text, work)
+            ]
         for row, chain in chains:
-            found = [one for name in chain if (one := names.find(name, row)) is not None]
+            found = [position for name in chain if (position := names.find(name, row)) is not None]
             if found and len(found) < len(chain):
                 doubts.add("steps of a chain that name no task were left out", f"line {row}")
             for first, second in pairwise(found):
@@ -374,10 +376,10 @@ def _chains(outline: Outline) -> Iterator[tuple[int, list[str]]]:
     """Lines that are nothing but ids and arrows, perhaps after a label."""
     for node in outline.root.walk():
         if node.kind in ("text", "item") and node.mark is None and _ARROW.search(node.text):
-            chain = [one.strip("*`. ") for one in _ARROW.split(node.text.rpartition(":")[2])]
+            chain = [part.strip("*`. ") for part in _ARROW.split(node.text.rpartition(":")[2])]
             # Bare numbers will not do: "1.2 → 1.3" may be versions.
             if chain[1:] and all(
-                REFERENCE.fullmatch(one) and not one[0].isdigit() for one in chain
+                REFERENCE.fullmatch(name) and not name[0].isdigit() for name in chain
             ):
                 yield node.row, chain
 

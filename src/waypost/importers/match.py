@@ -70,10 +70,14 @@ def identify(ws: Workspace, plan: Plan, known: list[Origin]) -> Origin:
             return bool(sample) and origin.sample == sample
         return likeness(origin) > 1 / 2
 
-    fitting = [one for one in known if (one.format, one.part) == (plan.format, part) and is_it(one)]
+    fitting = [
+        origin
+        for origin in known
+        if (origin.format, origin.part) == (plan.format, part) and is_it(origin)
+    ]
     origin = max(
         fitting,
-        key=lambda one: (one.path == path, likeness(one), one.clock),
+        key=lambda origin: (origin.path == path, likeness(origin), origin.clock),
         default=Origin(format=plan.format, part=part, path=path),
     )
     if not os.path.exists(os.path.join(ws.root, origin.path)):
@@ -131,19 +135,21 @@ class _Matcher:
         """The surest rule first. Each sees only what those before it left."""
         self._by_identity(lambda item, task: item.title == task.title)
         if self._items:
-            self._tasks = {key: as_imported(self._store, one) for key, one in self._tasks.items()}
+            self._tasks = {key: as_imported(self._store, task) for key, task in self._tasks.items()}
             if not self._plan.partial:
-                self._by_text(lambda one: (mask(one.title), _body(one)))
+                self._by_text(lambda entry: (mask(entry.title), _body(entry)))
             self._by_identity(lambda item, task: not self._plan.replaceable or _alike(item, task))
             if not self._plan.partial:
-                self._by_text(lambda one: "" if isinstance(one, Item) and one.id else _body(one))
+                self._by_text(
+                    lambda entry: "" if isinstance(entry, Item) and entry.id else _body(entry)
+                )
             if self._plan.by_title:
-                self._by_text(lambda one: (mask(one.title), one.extra.get("section")))
+                self._by_text(lambda entry: (mask(entry.title), entry.extra.get("section")))
                 self._by_wording()
         return self._matches
 
     def _by_wording(self) -> None:
-        tasks = [self._known[key] for key, one in self._tasks.items() if one.status != "dropped"]
+        tasks = [self._known[key] for key, task in self._tasks.items() if task.status != "dropped"]
         doubts = Warnings(self._plan.source)
         for item, task in list(_reworded_pairs(list(self._items.values()), tasks)):
             doubts.add("taken as the same tasks, reworded", f"{task.id} (was: {task.title})")
@@ -165,8 +171,8 @@ class _Matcher:
         sides: dict[Hashable, tuple[list[str], list[str]]] = {}
         both: list[Mapping[str, Item | Task]] = [self._items, self._tasks]
         for side, entries in enumerate(both):
-            for name, one in entries.items():
-                sides.setdefault(text_of(one), ([], []))[side].append(name)
+            for name, entry in entries.items():
+                sides.setdefault(text_of(entry), ([], []))[side].append(name)
         for text, (identities, keys) in sides.items():
             if text and len(identities) == len(keys) == 1:
                 self._pair(identities[0], keys[0])
@@ -176,15 +182,15 @@ class _Matcher:
         del self._items[identity], self._tasks[key]
 
 
-def _body(one: Item | Task) -> str:
-    return mask("\n".join([one.details, *one.accept])).strip()
+def _body(entry: Item | Task) -> str:
+    return mask("\n".join([entry.details, *entry.accept])).strip()
 
 
 def _alike(item: Item, task: Task) -> bool:
     """Whether an entry was reworded, or its id given to other work."""
     if item.details and mask(item.details) == task.details:
         return True
-    new, old = (set(re.findall(r"\w+", mask(one.title).casefold())) for one in (item, task))
+    new, old = (set(re.findall(r"\w+", mask(entry.title).casefold())) for entry in (item, task))
     return new <= old or old <= new or len(new & old) * 3 >= len(new | old) * 2
 
 

@@ -282,8 +282,10 @@ class _Reader:
                     self._hashes[item.id, row.text("path")] = f"sha256:{known}"
             evidence = attempt.take("evidence")
             names = [
-                JsonObject(one, attempt.place).text("path") if isinstance(one, dict) else str(one)
-                for one in (evidence if isinstance(evidence, list) else filter(None, [evidence]))
+                JsonObject(file, attempt.place).text("path")
+                if isinstance(file, dict)
+                else str(file)
+                for file in (evidence if isinstance(evidence, list) else filter(None, [evidence]))
             ]
             said = [f"Outcome reported: {attempt.text('outcome') or 'none'}."]
             said += [f"Evidence named: {', '.join(names)}."] * bool(names)
@@ -316,7 +318,7 @@ class _Reader:
         # The tool leaves dependents waiting for the rejected task, which here holds up nothing.
         lines = {old: self._line_of(old, successors) for old in successors}
         for item in self._plan.items:
-            moved = (lines.get(one, [one]) for one in item.after)
+            moved = (lines.get(earlier, [earlier]) for earlier in item.after)
             item.after = [line[0] if item.identity in line else line[-1] for line in moved]
 
     def _line_of(self, identity: str, successors: dict[str, str]) -> list[str]:

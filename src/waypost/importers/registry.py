@@ -56,17 +56,17 @@ def read_plans(path: str) -> tuple[list[Plan], list[str]]:
     skipped: list[str] = []
     taken: list[str] = []
     places = (place for reader in READERS for place in reader.places)
-    found = [one for place in places for one in source.find(place)]
+    found = [candidate for place in places for candidate in source.find(place)]
     # Folders first: a file that is read as part of one is not read again.
-    for one in sorted(found, key=lambda one: not one.is_folder):
-        real = os.path.realpath(one.path)
+    for held in sorted(found, key=lambda source: not source.is_folder):
+        real = os.path.realpath(held.path)
         if any(is_inside(real, folder) for folder in taken):
             continue
         if not is_inside(real, os.path.realpath(path)):
-            skipped.append(f"Passed over: {one.path} is a link that leaves the project.")
+            skipped.append(f"Passed over: {held.path} is a link that leaves the project.")
             continue
         try:
-            plans += _read_source(one)
+            plans += _read_source(held)
             taken.append(real)
         except WaypostError as error:
             if error.code not in _UNRELATED:
@@ -157,13 +157,13 @@ def _check_order(plan: Plan, items: dict[str, Item], doubts: Warnings) -> None:
     spans, looks_ahead, looks_back = _spans(plan), False, False
     for item in plan.items:
         (first, last), kin = spans[item.identity], []
-        for one in item.after:
-            if spans[one][0] > last:
+        for earlier in item.after:
+            if spans[earlier][0] > last:
                 looks_ahead = True
-            elif spans[one][1] < first:
+            elif spans[earlier][1] < first:
                 looks_back = True
             else:  # two spans overlap only if one holds the other
-                kin.append(one)
+                kin.append(earlier)
         if kin:
             why = "a parent ends after its parts, so dependencies between the two were left out"
             _leave_out(item, kin, why, doubts)
@@ -212,16 +212,16 @@ def _cycle(plan: Plan, items: list[Item]) -> WaypostError:
 def _check_values(place: str, value: object) -> None:
     """Refuse a text over the limit, and a secret in a command, which masking would break."""
     waiting: list[tuple[str, object]] = [("", msgspec.to_builtins(value))]
-    for name, one in waiting:
-        if isinstance(one, list):
-            waiting += ((name, child) for child in one)
-        elif isinstance(one, dict) and name != "extra":
-            waiting += one.items()
-        elif isinstance(one, str):
-            if len(one) > SURELY_FITS:
-                check_text(place, one)
-            if one and name in _COMMANDS:
-                masking.refuse_secrets(f"{place}: its {name.replace('_', ' ')}", one)
+    for name, held in waiting:
+        if isinstance(held, list):
+            waiting += ((name, child) for child in held)
+        elif isinstance(held, dict) and name != "extra":
+            waiting += held.items()
+        elif isinstance(held, str):
+            if len(held) > SURELY_FITS:
+                check_text(place, held)
+            if held and name in _COMMANDS:
+                masking.refuse_secrets(f"{place}: its {name.replace('_', ' ')}", held)
 
 
 def _pieces(text: str) -> Iterator[str]:

@@ -69,8 +69,8 @@ class Source:
 
     def find_unlinked(self, pattern: str, doubts: Warnings) -> list["Source"]:
         """Like ``find``. The folder may be a stranger's, whose link could name any private file."""
-        named = ((os.path.relpath(one.path, self.path), one) for one in self.find(pattern))
-        return [one for name, one in named if is_readable(self.path, name, doubts)]
+        named = ((os.path.relpath(source.path, self.path), source) for source in self.find(pattern))
+        return [source for name, source in named if is_readable(self.path, name, doubts)]
 
 
 class Reader(NamedTuple):
@@ -118,7 +118,7 @@ class Folder:
         except OSError as error:
             message = f"{os.path.join(self.path, inside)} cannot be read: {error.strerror}."
             raise WaypostError("unreadable", message, "Check its permissions.") from None
-        names = (f"{inside}/{one}".lstrip("/") for one in found if one[0] != ".")
+        names = (f"{inside}/{name}".lstrip("/") for name in found if name[0] != ".")
         return [name for name in names if is_readable(self.path, name, self.doubts)]
 
     def files(self, inside: str = "") -> list[str]:
@@ -131,7 +131,7 @@ class Folder:
 
     def find(self, wanted: str, inside: str = "") -> str:
         """A name as it is spelled on disk; nothing if there is none."""
-        found = [one for one in self.names(inside) if one.rpartition("/")[2].lower() == wanted]
+        found = [name for name in self.names(inside) if name.rpartition("/")[2].lower() == wanted]
         if len(found) > 1:
             message = f"{self.path} holds both {found[0]} and {found[1]}."
             raise WaypostError("ambiguous", message, "Keep one of the two.")

@@ -110,7 +110,7 @@ class _Tag:
                 self._add(subtasks, f"{entry.place}.subtasks", item)
 
     def _references(self, entry: Entry) -> list[str]:
-        values = [one for value in entry.take_all("after") for one in as_list(value)]
+        values = [reference for value in entry.take_all("after") for reference in as_list(value)]
         for value in values:
             if isinstance(value, float) and f"{value}0" in self._items:
                 why = "as numbers 1.1 and 1.10 are the same, so these may be wrong; quote them"
@@ -122,15 +122,21 @@ class _Tag:
         """In a subtask a bare number is a sibling. Where it cannot be, a task was meant."""
         position = {item.id: index for index, item in enumerate(siblings)} if parent else {}
         among = {
-            item.id: {name for one in named[item.id] if (name := f"{parent}.{one}") in position}
+            item.id: {
+                name
+                for reference in named[item.id]
+                if (name := f"{parent}.{reference}") in position
+            }
             for item in siblings
         }
-        if any(position[one] >= position[name] for name in among for one in among[name]):
+        if any(position[earlier] >= position[name] for name in among for earlier in among[name]):
             try:
                 TopologicalSorter(among).prepare()
             except CycleError:
                 for name, others in among.items():
-                    among[name] = {one for one in others if position[one] < position[name]}
+                    among[name] = {
+                        earlier for earlier in others if position[earlier] < position[name]
+                    }
         for item in siblings:
             for name in named[item.id]:
                 if f"{parent}.{name}" in among[item.id]:
@@ -234,9 +240,9 @@ def _values(source: Source) -> Iterator[tuple[str, object]]:
             yield f"line {number + 1}", value
 
 
-def _is_later(one: Item, other: Item) -> bool:
+def _is_later(item: Item, other: Item) -> bool:
     with suppress(ValueError, TypeError):
-        first, second = (scalar(peek(item.extra, "updated_at")) for item in (one, other))
+        first, second = (scalar(peek(item.extra, "updated_at")) for item in (item, other))
         return datetime.fromisoformat(first) > datetime.fromisoformat(second)
     return False
 
@@ -247,10 +253,12 @@ def _version(item: Item) -> dict[str, object]:
 
 def _link(item: Item, entry: Entry, doubts: Warnings) -> None:
     """The dependencies stay in ``extra`` too, with their kinds, authors and times."""
-    for one in (one for _, value in entry.given("after") for one in as_list(value)):
-        target = scalar(peek(one, "depends_on_id") or peek(one, "id") or one)
-        kind = fold_word(scalar(peek(one, "type") or peek(one, "dependency_type")) or "blocks")
-        if not target or scalar(peek(one, "issue_id")) not in ("", item.id):
+    for dependency in (listed for _, value in entry.given("after") for listed in as_list(value)):
+        target = scalar(peek(dependency, "depends_on_id") or peek(dependency, "id") or dependency)
+        kind = fold_word(
+            scalar(peek(dependency, "type") or peek(dependency, "dependency_type")) or "blocks"
+        )
+        if not target or scalar(peek(dependency, "issue_id")) not in ("", item.id):
             doubts.add("dependencies that could not be read were only kept as data", item.id)
         elif kind == "blocks":
             item.after.append(target)
@@ -297,7 +305,7 @@ def read_item(value: object, place: str, doubts: Warnings) -> tuple[Item, Entry]
             "Give it one.",
         )
     item = Item(name, name, *title_and_details(title, details), extra=entry.rest)
-    item.accept = [text for one in entry.take_all("accept") for text in points(one)]
+    item.accept = [text for accept in entry.take_all("accept") for text in points(accept)]
     said = entry.given("status")
     if len(said) == 1 and (state := _OWN_STATES.get(fold_word(prose(said[0][1])))):
         item.state = state

@@ -115,8 +115,10 @@ def _install_problems(
             programs += (found := entry.programs(config))
             if isinstance(entry, Hooks):
                 events = [keys[1] for keys, _ in entry.found(config)]
-                lacking += [f"the {one} hook" for one in entry.handlers if one not in events]
-                doubled += [one for one in entry.handlers if events.count(one) > 1]
+                lacking += [
+                    f"the {handler} hook" for handler in entry.handlers if handler not in events
+                ]
+                doubled += [handler for handler in entry.handlers if events.count(handler) > 1]
             elif not found:
                 lacking.append("the MCP server")
     for words in dict.fromkeys(map(tuple, programs)):
@@ -126,13 +128,15 @@ def _install_problems(
             yield problem("no_command", message=f"`{' '.join(words)}` is not found, or fails.")
     # Judged by the command that it names, which may be as good as the one that we would write.
     pending = plan_install(scope, [host], next(iter(programs), [PROGRAM])).pending()
-    lacking += [scope.show(one.path) for one in pending if one.whole and one.before is None]
+    lacking += [
+        scope.show(change.path) for change in pending if change.whole and change.before is None
+    ]
     if lacking:
         yield problem("partial", message=f"The install lacks {listing(lacking, 4)}.")
     if doubled:
         yield problem("doubled", message=f"The hook runs more than once on {listing(doubled)}.")
     if pending and not (lacking or doubled):
-        paths = listing([scope.show(one.path) for one in pending], 4)
+        paths = listing([scope.show(change.path) for change in pending], 4)
         yield problem("outdated", message=f"Outdated or edited: {paths}.")
     if host == "claude" and scope.project:
         yield from _local_copy(scope)
@@ -275,7 +279,7 @@ def _ask_codex(codex: str, top: str) -> list[Json] | None:
         try:
             threading.Thread(target=_listen, args=(child.stdout, answers), daemon=True).start()
             # Its input stays open: at the end of it the server would leave without answering.
-            child.stdin.write("".join(f"{json.dumps(one)}\n" for one in requests).encode())
+            child.stdin.write("".join(f"{json.dumps(request)}\n" for request in requests).encode())
             child.stdin.flush()
             return answers.get(timeout=CODEX_SECONDS)
         finally:

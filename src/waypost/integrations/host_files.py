@@ -122,7 +122,7 @@ class Server:
                 config.put((*keys, key), value + flags if isinstance(value, list) else value)
             elif isinstance(value, list):
                 had = _as_list(old.get(key))
-                config.put((*keys, key), had + [one for one in value if one not in had])
+                config.put((*keys, key), had + [item for item in value if item not in had])
             elif key not in old:
                 config.put((*keys, key), value)
 
@@ -249,7 +249,7 @@ def detect(scope: Scope) -> list[str]:
         for host in HOSTS
         if shutil.which(host)
         or (host == "cursor" and shutil.which("cursor-agent"))
-        or any(os.path.isdir(one.folder(host)) for one in (scope, Scope()))
+        or any(os.path.isdir(scope.folder(host)) for scope in (scope, Scope()))
     ]
 
 

@@ -156,7 +156,11 @@ def plan_uninstall(scope: Scope, hosts: Iterable[str]) -> Plan:
         for path, entries in settings_of(scope, host, words).items():
             if realpath(path) in plan.record.files or _mentions_us(path):
                 plan.add(_remove_settings(plan, host, path, entries))
-        own = {path: WholeFile("") for path, one in plan.record.files.items() if one.owner == host}
+        own = {
+            path: WholeFile("")
+            for path, written in plan.record.files.items()
+            if written.owner == host
+        }
         own |= {realpath(path): file for path, file in own_files(scope, host, words).items()}
         for path, file in own.items():
             if path not in needed:
@@ -238,14 +242,16 @@ def _remove_file(plan: Plan, host: str, path: str, file: WholeFile) -> Change:
         return change
     if written:
         change.after = _original(plan, path)
-    elif file.matches(now) or any(_has_settings(plan.scope, one) for one in _readers(plan, path)):
+    elif file.matches(now) or any(
+        _has_settings(plan.scope, reader) for reader in _readers(plan, path)
+    ):
         change.after = None  # beside our settings, it is another release's copy
     return change
 
 
 def _readers(plan: Plan, path: str) -> list[str]:
     words = [PROGRAM]
-    return [one for one in HOSTS if path in map(realpath, own_files(plan.scope, one, words))]
+    return [host for host in HOSTS if path in map(realpath, own_files(plan.scope, host, words))]
 
 
 def _original(plan: Plan, path: str) -> bytes | None:
@@ -301,7 +307,9 @@ def _note(plan: Plan, change: Change) -> None:
     if change.original is not None:
         _back_up(scope, kept, path, change.original)
         original = _backup_name(path, change.original)
-    kept.folders += [one for one in _missing_folders(dirname(path)) if one not in kept.folders]
+    kept.folders += [
+        folder for folder in _missing_folders(dirname(path)) if folder not in kept.folders
+    ]
     kept.files[path] = Written(digest(change.after), original, change.host * change.whole)
 
 

@@ -232,7 +232,7 @@ class OpenAI:
             self._continues = False
             return None
         # llama.cpp repeats the beginning in the text, but not among the tokens.
-        answer.text = "".join(one.token for one in answer.tokens)
+        answer.text = "".join(token.token for token in answer.tokens)
         return answer
 
     def _complete(

@@ -142,8 +142,12 @@ class Caller:
 
     def ask_all(self, questions: list[Question], tick: Callable[[int], None]) -> list[Reading]:
         """``tick`` is told often how many more are done. If it raises, all is given up."""
-        readings: list[Reading] = [[*self._cache.get(one.prompt, one.sample)] for one in questions]
-        missing = [n for n, one in enumerate(questions) if len(readings[n]) != len(one.tags)]
+        readings: list[Reading] = [
+            [*self._cache.get(question.prompt, question.sample)] for question in questions
+        ]
+        missing = [
+            n for n, question in enumerate(questions) if len(readings[n]) != len(question.tags)
+        ]
         self.usage.cached += len(questions) - len(missing)
         tick(len(questions) - len(missing))
         # The very first goes alone, so that a wrong key or model costs one request.
@@ -196,14 +200,14 @@ class Caller:
         if None in reading:
             answer = self._call(lambda: self.backend.ask(question.prompt, stop), stop)
             again = [prompts.read_grade(answer, tag) for tag in question.tags]
-            reading = min(again, reading, key=lambda one: one.count(None))
+            reading = min(again, reading, key=lambda grades: grades.count(None))
         if None in reading:
             with self._lock:
                 self.usage.unreadable += reading.count(None)
                 said = f"It said: {line(answer.text[-200:], 200) or 'nothing'}"
                 self.last_unreadable = answer.cut_short or said
         else:
-            self._cache.put(question.prompt, question.sample, [one or 0.0 for one in reading])
+            self._cache.put(question.prompt, question.sample, [grade or 0.0 for grade in reading])
         return reading
 
     def _continue(self, question: Question, answer: Answer, stop: threading.Event) -> Reading:
@@ -253,7 +257,7 @@ class Caller:
         if answer:
             with self._lock:
                 self.usage.calls += 1
-                self.usage.with_logprobs += any(one.top_logprobs for one in answer.tokens)
+                self.usage.with_logprobs += any(token.top_logprobs for token in answer.tokens)
                 self.usage.tokens_in += answer.tokens_in
                 self.usage.tokens_out += answer.tokens_out
                 self.usage.cost += answer.cost

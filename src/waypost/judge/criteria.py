@@ -75,8 +75,10 @@ def _from_json(text: str, path: str) -> Criteria:
         raise _bad(path, line(str(error))) from None
     if isinstance(given, dict):
         return Criteria([_described(path, *pair) for pair in given.items()])
-    each = (_Described(one) if isinstance(one, str) else one for one in given)
-    return Criteria([_described(path, one.name, one.description) for one in each])
+    criteria = (_Described(item) if isinstance(item, str) else item for item in given)
+    return Criteria(
+        [_described(path, described.name, described.description) for described in criteria]
+    )
 
 
 def _from_markdown(text: str, path: str) -> Criteria:

@@ -83,9 +83,9 @@ def _with_pivots(count: int) -> int:
 
 def _scores(count: int, pairs: list[Pair], results: list[Grades]) -> list[Score]:
     met: list[list[Grades]] = [[] for _ in range(count)]
-    for (first, second), (one, other) in zip(pairs, results, strict=True):
-        met[first].append((one, other))
-        met[second].append((other, one))
+    for (first, second), (grade, other) in zip(pairs, results, strict=True):
+        met[first].append((grade, other))
+        met[second].append((other, grade))
     return [
         Score(fmean(preference(*both) for both in own), fmean(both[0] for both in own))
         for own in met
@@ -137,7 +137,7 @@ class Verifier:
             by_criterion = _chunks(ask(questions), repeats)
             pooled = [self._pool(readings) for readings in by_criterion]
             return [
-                (fmean(one for one, _ in pair), fmean(other for _, other in pair))
+                (fmean(grade for grade, _ in pair), fmean(other for _, other in pair))
                 for pair in _chunks(pooled, len(criteria.items))
             ]
 
@@ -153,22 +153,22 @@ class Verifier:
         ]
         with self._asking(len(questions)) as ask:
             by_step = _chunks(ask(questions), self._repeats)
-            return [fmean(self._readable([one[0] for one in step])) for step in by_step]
+            return [fmean(self._readable([reading[0] for reading in step])) for step in by_step]
 
     def _pool(self, readings: list[Reading]) -> Grades:
         """Each candidate needs a grade in each position, or the model's bias would decide."""
         straight, swapped = readings[::2], readings[1::2]
-        one, other = (
+        first, other = (
             fmean(
                 self._readable([reading[slot] for reading in straight])
                 + self._readable([reading[1 - slot] for reading in swapped])
             )
             for slot in (0, 1)
         )
-        return one, other
+        return first, other
 
     def _readable(self, samples: Reading) -> list[float]:
-        if found := [one for one in samples if one is not None]:
+        if found := [sample for sample in samples if sample is not None]:
             return found
         message = f"{self.name} gave no grade that can be read. {self._caller.last_unreadable}"
         raise JudgeFailed("judge_unreadable", message, "Try again, or use another model.")

@@ -132,11 +132,11 @@ def expectation(alternatives: Sequence[Alternative]) -> float | None:
     """The mean grade at one position. Of a letter's spellings, the likeliest counts."""
     chances: dict[str, float] = {}
     mass = 0.0
-    for one in alternatives:
+    for alternative in alternatives:
         # Some vocabularies join the letter to the end of its tag, or to the start of the next.
-        spelled = re.fullmatch(rf'\s*>?\s*{_LETTER}\s*(?:</?|"\.?)?', one.token)
-        if spelled and one.logprob is not None:
-            letter, chance = spelled[1].upper(), math.exp(min(one.logprob, 0))
+        spelled = re.fullmatch(rf'\s*>?\s*{_LETTER}\s*(?:</?|"\.?)?', alternative.token)
+        if spelled and alternative.logprob is not None:
+            letter, chance = spelled[1].upper(), math.exp(min(alternative.logprob, 0))
             chances[letter] = max(chances.get(letter, 0), chance)
             mass += chance
     if mass < LEAST_MASS:
@@ -171,7 +171,7 @@ def read_continued(answer: Answer) -> float | None:
 
 
 def _last(answer: Answer, pattern: str) -> float | None:
-    if spelled := list(re.finditer(pattern, "".join(one.token for one in answer.tokens))):
+    if spelled := list(re.finditer(pattern, "".join(token.token for token in answer.tokens))):
         token = _covering(answer.tokens, spelled[-1].start(1))
         if len(token.top_logprobs or ()) > 1:
             return expectation(token.top_logprobs or ())
@@ -199,10 +199,10 @@ def task_steps(ws: Workspace, task: Task) -> dict[str, str]:
     runs = ws.store.linked(Run, "run:on", task.key, 2 * MOST_RUNS, last=True)[::-1]
     ended = [run for run in runs if run.role == "worker" and run.status != "running"]
     if not ended:
-        return {one.id: _checked(one) for one in receipts[-MOST_RUNS:]}
-    latest = {one.created_by: one for one in receipts}
+        return {receipt.id: _checked(receipt) for receipt in receipts[-MOST_RUNS:]}
+    latest = {receipt.created_by: receipt for receipt in receipts}
     rollouts = ws.store.linked(Judgement, "rollout:of", task.key, MOST_RUNS, last=True)
-    rivals = {entry.run for one in rollouts for entry in one.entries}
+    rivals = {entry.run for judgement in rollouts for entry in judgement.entries}
     # Attempts side by side are no steps, and nor is a run that a usage limit or an outage ended.
     telling = (run for run in ended if run.actor in latest or (run.summary and not run.failed))
     ended = [run for run in telling if run.id not in rivals]

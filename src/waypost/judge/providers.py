@@ -78,7 +78,7 @@ def choose_backend(agent: AgentBackend, name: str = "", model: str = "") -> Back
         raise usage(f"There is no judge named {line(name, 60)!r}.", HOW)
     # What the environment says of one judge is not for another, least of all its key.
     meant = name == configured() or not (_variable("") or (name in sessions.HOSTS and configured()))
-    url, key, named = (_variable(one) if meant else "" for one in ("_URL", "_KEY", "_MODEL"))
+    url, key, named = (_variable(suffix) if meant else "" for suffix in ("_URL", "_KEY", "_MODEL"))
     model = model or named
     if not model.isprintable() or model.startswith("-"):
         raise usage(f"{line(model, 60)!r} does not name a model.")
@@ -88,7 +88,7 @@ def choose_backend(agent: AgentBackend, name: str = "", model: str = "") -> Back
     if not (key.isascii() and key.isprintable()):
         raise usage("WAYPOST_JUDGE_KEY holds a character that no key has.", "Copy it again.")
     needed = {"MODEL": model} | ({"URL": url} if name == "openai" else {"KEY": key})
-    if missing := [f"WAYPOST_JUDGE_{one}" for one, value in needed.items() if not value]:
+    if missing := [f"WAYPOST_JUDGE_{suffix}" for suffix, value in needed.items() if not value]:
         hint = HOW if meant else f"Those that are set are for WAYPOST_JUDGE={line(configured())}."
         raise WaypostError("no_judge", f"The {name} judge needs {' and '.join(missing)}.", hint)
     from waypost.judge.apis import Anthropic, OpenAI

@@ -290,7 +290,7 @@ def _is_tied_down(ws: Workspace, task: Task) -> bool:
     """A job's output is where it runs, and a one-way step cannot be done again elsewhere."""
     if task.one_way and task.status in ("accepted", "needs_review"):
         return True
-    return any(one.clone for one in reminders.live(ws, task.key))
+    return any(reminder.clone for reminder in reminders.live(ws, task.key))
 
 
 def _commit_of(ws: Workspace, task: Task) -> str:

@@ -31,15 +31,15 @@ _DEPENDENCIES = ("node_modules", "vendor")
 def announce(job: Job, tasks: list[Task]) -> None:
     """Before a worktree is made for these tasks. Each thing is said once."""
     ws, mission = job.ws, job.mission
-    commands = [one.check for one in mission.criteria] + [task.check for task in tasks]
+    commands = [criterion.check for criterion in mission.criteria] + [task.check for task in tasks]
     installs = editable.of_repository(ws.paths, *commands)
     if not mission.setup and (reason := _why_not_redirected(ws.paths, installs)):
         raise Stop("waiting", reason)
     news = [
-        f"{line(one.environment, 400)} leads Python to this checkout, so each worktree gets its "
-        f"own {line(one.folder, 400) if one.folder != '.' else 'top folder'} first on PYTHONPATH."
-        for one in installs
-        if not one.obstacle
+        f"{line(install.environment, 400)} leads Python to this checkout, so each worktree gets its "
+        f"own {line(install.folder, 400) if install.folder != '.' else 'top folder'} first on PYTHONPATH."
+        for install in installs
+        if not install.obstacle
     ]
     for text in [_ONLY_COMMITTED, *news]:
         job.say_once(text)
@@ -105,7 +105,9 @@ class Preflight:
         output = receipt.output.replace(self._ws.root + os.sep, "")
         words = editable.words_in("\n".join(filter(_COMPLAINT.search, output.splitlines())))
         if receipt.exit_code in CANNOT_START:
-            folders = [join(one, name) for one in self._installed() for name in ("bin", ".bin")]
+            folders = [
+                join(folder, name) for folder in self._installed() for name in ("bin", ".bin")
+            ]
             programs = [word for word in words if not os.path.dirname(word)]
             words += [join(folder, program) for folder in folders for program in programs]
         return next(filter(self._is_lacking, words), "")
@@ -118,11 +120,11 @@ class Preflight:
             return False
         steps = [join(*parts[: count + 1]) for count in range(len(parts))]
         is_program = os.path.isfile(there) and os.access(there, os.X_OK)
-        if not is_program and not any(_holds_dependencies(join(root, one)) for one in steps):
+        if not is_program and not any(_holds_dependencies(join(root, step)) for step in steps):
             return False
         # A virtual environment may ignore itself from within, and git looks through no link.
         asked = [*steps, join(path, "bin")]
-        return any(git.ask(root, "check-ignore", "--", f"./{one}") is not None for one in asked)
+        return any(git.ask(root, "check-ignore", "--", f"./{name}") is not None for name in asked)
 
     def _installed(self) -> list[str]:
         root = self._checkout.root
@@ -140,13 +142,13 @@ def _holds_dependencies(folder: str) -> bool:
 def _why_not_redirected(
     checkout: Paths, installs: list[editable.Install], worktree: Paths | None = None
 ) -> str:
-    for one in installs:
-        obstacle = one.obstacle
-        if not obstacle and (built := _built_files(checkout, one.folder, worktree)):
+    for install in installs:
+        obstacle = install.obstacle
+        if not obstacle and (built := _built_files(checkout, install.folder, worktree)):
             obstacle = f"it needs {listing(built, 3)}, which git ignores"
         if obstacle:
             return (
-                f"{line(one.environment, 400)} has an editable install of this checkout, so a "
+                f"{line(install.environment, 400)} has an editable install of this checkout, so a "
                 "check in a worker's worktree would test the wrong code. It cannot be redirected: "
                 f"{obstacle}. Give each worktree an environment of its own, and have the checks "
                 "use that: waypost mission amend --setup 'python3 -m venv .venv && "

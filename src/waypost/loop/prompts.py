@@ -112,7 +112,7 @@ def for_worktree(conflicts: list[str]) -> str:
 
 
 def for_reminders(ws: Workspace, due: list[Reminder]) -> str:
-    return "".join(f"\n{reminders.note(ws, one)}" for one in due)
+    return "".join(f"\n{reminders.note(ws, reminder)}" for reminder in due)
 
 
 def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
@@ -120,7 +120,7 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     mission = ws.reread(mission)
     about = Task(mission=mission.key, title=mission.goal)
     about.accept = [criterion.label for criterion in mission.criteria]
-    rows = [f"\n{one.text}" for one in recall(ws, task or about, [])]
+    rows = [f"\n{recalled.text}" for recalled in recall(ws, task or about, [])]
     return f"\n{RELATED}:" * bool(rows) + "".join(rows)
 
 

@@ -113,7 +113,9 @@ class PinnedTerms:
     def take(self) -> None:
         """Pin whatever is not pinned yet, such as what a planner has just added."""
         ws, mission = self._ws, self._ws.reread(self._mission)
-        self._criteria = {one.key: one for one in mission.criteria} | self._criteria
+        self._criteria = {
+            criterion.key: criterion for criterion in mission.criteria
+        } | self._criteria
         self._take_files(mission.guards)
         for task in ws.store.each(Task, "task:guarded", mission.key):
             self._take_files(task.guards)
@@ -121,18 +123,20 @@ class PinnedTerms:
     def objection(self) -> str:
         """Why the mission is not complete by the pinned terms; nothing if it is."""
         ws, mission = self._ws, self._ws.reread(self._mission)
-        standing = {one.key for one in mission.criteria}
-        removed = [one for key, one in self._criteria.items() if key not in standing]
-        dropped = [Check(one.check, mission) for one in removed if one.check]
-        unmet = [one.label for one in removed if not one.check] + self._failing(dropped)
+        standing = {criterion.key for criterion in mission.criteria}
+        removed = [criterion for key, criterion in self._criteria.items() if key not in standing]
+        dropped = [Check(criterion.check, mission) for criterion in removed if criterion.check]
+        unmet = [criterion.label for criterion in removed if not criterion.check] + self._failing(
+            dropped
+        )
         if unmet:
             return f"A criterion was removed while the loop ran, and is not met: {line(unmet[0])}."
-        wanted = [one for one in mission_checks(ws, mission) if one.command] + dropped
+        wanted = [check for check in mission_checks(ws, mission) if check.command] + dropped
         # A new file that a check names is that check's own test, not a way around another's.
         changed = [
             path
             for path in self._changed()
-            if path in self._kept or not any(path in one.command for one in wanted)
+            if path in self._kept or not any(path in check.command for check in wanted)
         ]
         if not changed:
             return ""
@@ -168,7 +172,9 @@ class PinnedTerms:
 
     def _changed(self) -> list[str]:
         protected = ProtectedFiles(self._ws)
-        pairs = ((one.files, protected.files_now(one)) for one in self._snapshots.values())
+        pairs = (
+            (snapshot.files, protected.files_now(snapshot)) for snapshot in self._snapshots.values()
+        )
         return sorted({path for then, now in pairs for path in differences(then, now)})
 
     def _put_back(self, path: str) -> None:
@@ -185,7 +191,7 @@ class PinnedTerms:
         os.chmod(full_path, kept.mode)
 
     def _failing(self, wanted: list[Check]) -> list[str]:
-        for check in {one.command: one for one in wanted}.values():
+        for check in {check.command: check for check in wanted}.values():
             check.compromised = True  # so that the result stands for no other content
             with suppress(Unstable):
                 if run_check(self._ws, check, fresh=True).passed:

@@ -79,8 +79,10 @@ def make_server(caller: ToolCaller, everything: bool) -> Server[Any]:
 
 async def _list_resources(_: Request, __: object) -> types.ListResourcesResult:
     about = "Where the mission stands, and what to do next."
-    one = types.Resource(name="briefing", uri=BRIEFING, description=about, mime_type="text/plain")
-    return types.ListResourcesResult(resources=[one])
+    resource = types.Resource(
+        name="briefing", uri=BRIEFING, description=about, mime_type="text/plain"
+    )
+    return types.ListResourcesResult(resources=[resource])
 
 
 async def _list_prompts(_: Request, __: object) -> types.ListPromptsResult:

@@ -103,7 +103,7 @@ def _cite(
     for artifact in proof:
         content = artifacts.require_sound(ws, artifact)
         revisions = end.record.revisions if isinstance(end.record, Claim) else []
-        against = (one.evidence for one in revisions if one.status == "disproved")
+        against = (revision.evidence for revision in revisions if revision.status == "disproved")
         if verb == "supports" and any(content in hashes.values() for hashes in against):
             message = f"{artifact.id} is the evidence that disproved {end.record.id}."
             raise WaypostError("needs_evidence", message, "Restoring it takes new evidence.")
@@ -132,7 +132,7 @@ def disprove(
 ) -> list[Record]:
     revision.status = "disproved"
     revision.last_checked_at = revision.last_checked_at or revision.at
-    revision.notes = revision.notes or f"Refuted by {', '.join(one.id for one in proof)}."
+    revision.notes = revision.notes or f"Refuted by {', '.join(artifact.id for artifact in proof)}."
     _cite(ws, End(claim, len(claim.revisions)), revision, proof, "refutes")
     claim.revisions = [*claim.revisions, revision]
     return invalidation.invalidate(ws, claim, "disproved", revision.notes, proof[0].key)

@@ -156,7 +156,7 @@ def report(items: list[Friction], now: str) -> Json:
 
 def _statuses(item: Friction) -> list[str]:
     first = item.settlements[0].previous_status if item.settlements else item.status
-    return [first, *(one.status for one in item.settlements)]
+    return [first, *(settlement.status for settlement in item.settlements)]
 
 
 def _tally(words: Iterable[str]) -> dict[str, int]:

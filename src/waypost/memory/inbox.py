@@ -50,7 +50,7 @@ def signature(states: list[str]) -> str:
 
 def file_changed(ws: Workspace) -> bool:
     path = live_path(ws.paths)
-    states = [state_of(one) for one in (path, *archives(ws.paths))]
+    states = [state_of(file) for file in (path, *archives(ws.paths))]
     if not any(states):
         return False
     if ws.store.count("mailbox", WORKSPACE):

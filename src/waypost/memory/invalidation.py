@@ -61,7 +61,7 @@ def invalidate(
     record.falls = [*record.falls, cause]
     record.void = how if void else record.void
     ws.store.save(record, how)
-    return [one for one in built_on(ws, record) if one.can_be_suspect()]
+    return [record for record in built_on(ws, record) if record.can_be_suspect()]
 
 
 def built_on(ws: Workspace, record: Record) -> list[Record]:

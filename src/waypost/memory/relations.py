@@ -92,9 +92,9 @@ def add(ws: Workspace, relation: Relation) -> list[Record]:
     if not (dependent and relation.added_basis):
         return []
     return [
-        one
-        for one in (dependent, *invalidation.built_on(ws, dependent))
-        if ws.store.suspect_causes(one)
+        record
+        for record in (dependent, *invalidation.built_on(ws, dependent))
+        if ws.store.suspect_causes(record)
     ]
 
 
@@ -144,9 +144,11 @@ def _undo_invalidation(ws: Workspace, relation: Relation) -> None:
     invalidation.require_authority(ws, target)
     *earlier, correction = target.falls
     rivals = (
-        one
-        for one in _others_at(ws, target, relation)
-        if one.verb in INVALIDATING and one.target == target.key and ends(ws, one)[1].is_latest
+        relation
+        for relation in _others_at(ws, target, relation)
+        if relation.verb in INVALIDATING
+        and relation.target == target.key
+        and ends(ws, relation)[1].is_latest
     )
     if target.void and (heir := next(rivals, None)):
         # The invalidation keeps its id, so that what was confirmed in spite of it stays confirmed.
@@ -176,7 +178,7 @@ def _undo_basis(ws: Workspace, relation: Relation) -> None:
 
 def _others_at(ws: Workspace, record: Record, relation: Relation) -> list[Relation]:
     touching = ws.store.linked(Relation, "relation:of", record.key)
-    return [one for one in touching if one.key != relation.key and not one.void]
+    return [other for other in touching if other.key != relation.key and not other.void]
 
 
 def around(ws: Workspace, record: Record) -> list[Relation]:

@@ -311,7 +311,7 @@ def card_fault(ws: Workspace, task: Task, paths: Iterable[str]) -> str:
     if not task.has_high_scrutiny:
         return ""
     published = ws.store.linked(Artifact, "artifact:standing", task.key)
-    typed = {one.path for one in published if re.search(_CARD_NAME, one.type)}
+    typed = {artifact.path for artifact in published if re.search(_CARD_NAME, artifact.type)}
     cards = [
         path for path in paths if path in typed or re.search(_CARD_NAME, os.path.basename(path))
     ]

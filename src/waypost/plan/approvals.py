@@ -167,7 +167,7 @@ def settle_conflict(ws: Workspace, record: Record, new_id: str) -> Record:
 def _clash(ws: Workspace, record: Record) -> Conflict:
     parts = [
         f"{name} is {_shown(ws, getattr(record, name, None))} "
-        f"({'; '.join(_rival(ws, one) for one in rivals)})"
+        f"({'; '.join(_rival(ws, rival) for rival in rivals)})"
         for name, rivals in record.clashes.items()
     ]
     message = f"{record.id} was edited in two clones at once: {line(', and '.join(parts), 700)}."
@@ -189,9 +189,9 @@ def _shown(ws: Workspace, value: object) -> str:
 
 def _twins(ws: Workspace, records: Iterable[Record]) -> Iterator[Conflict]:
     for mission, name in sorted({(record.mission, record.id) for record in records}):
-        twins = sorted(ws.store.named(name, mission), key=lambda one: (one.clock, one.key))
+        twins = sorted(ws.store.named(name, mission), key=lambda record: (record.clock, record.key))
         if len(twins) > 1:
-            named = [f"{ws.name_of(one)} ({line(one.headline(), 80)})" for one in twins]
+            named = [f"{ws.name_of(record)} ({line(record.headline(), 80)})" for record in twins]
             command = f"waypost{_within(ws, twins[-1])} settle {ws.name_of(twins[-1])} --new-id NEW"
             message = f"The id {name} was chosen in two clones: {listing(named)}."
             yield Conflict("same_id", name, message, command)

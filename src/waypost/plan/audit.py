@@ -91,7 +91,7 @@ def _run_checks(ws: Workspace, mission: Mission, fresh: bool) -> tuple[list[Find
     findings = verify(ws, mission, mission_checks(ws, mission), fresh)
     if all(finding.holds for finding in findings):
         # One check may have changed files that an earlier one had passed on.
-        findings = verify(ws, mission, [one.check for one in findings], fresh=False)
+        findings = verify(ws, mission, [finding.check for finding in findings], fresh=False)
     tree = Tree(ws.paths)
     if findings:
         _ = tree.files  # ask git now, so that the lock is not held meanwhile

@@ -24,39 +24,41 @@ _CONDITION_WAIT_SECONDS = 2.0
 _SHORTEST, _LONGEST = 1.0, 60.0
 
 
-def start(ws: Workspace, one: Reminder) -> None:
+def start(ws: Workspace, reminder: Reminder) -> None:
     """Start a recorded command. Its watchdog is on record first, so it never runs twice."""
-    if not (job := one.unfinished_job) or job.keeper or not ws.is_here(one):
+    if not (job := reminder.unfinished_job) or job.keeper or not ws.is_here(reminder):
         return
     command = launch.wrapped(ws, job.command)
     watchdog = None
     try:
         with ws.transaction():
-            one = ws.reread(one)
-            if not (job := one.unfinished_job) or job.keeper or not ws.is_here(one):
+            reminder = ws.reread(reminder)
+            if not (job := reminder.unfinished_job) or job.keeper or not ws.is_here(reminder):
                 return
             log = launch.new_log(ws, "job")
             open(log, "ab").close()
-            with open(_new_answer(ws, one), "wb", buffering=0) as answer:
+            with open(_new_answer(ws, reminder), "wb", buffering=0) as answer:
                 _lock(answer.fileno())  # the watchdog inherits it, and holds it while it lives
                 watchdog = shell.Watchdog(answer_in=answer)
             job.keeper, job.started_at = watchdog.identity, ws.timestamp()
             job.log = os.path.basename(log)
-            ws.store.save(one, "job started")
-        env = shell.environment({_MARK: one.key} | launch.own_code(Paths(job.folder), command))
+            ws.store.save(reminder, "job started")
+        env = shell.environment({_MARK: reminder.key} | launch.own_code(Paths(job.folder), command))
         watchdog.start(shell.Command(command, job.folder, None, log, env))
     finally:
         if watchdog:
             watchdog.let_go()
 
 
-def is_over(ws: Workspace, one: Reminder) -> bool:
-    return files.read_text(_answer(ws, one)).endswith("\n") or not _watchdog_lives(ws, one)
+def is_over(ws: Workspace, reminder: Reminder) -> bool:
+    return files.read_text(_answer(ws, reminder)).endswith("\n") or not _watchdog_lives(
+        ws, reminder
+    )
 
 
-def take_result(ws: Workspace, one: Reminder, job: BackgroundCommand) -> None:
+def take_result(ws: Workspace, reminder: Reminder, job: BackgroundCommand) -> None:
     """Fill in how a job that is over ended."""
-    path = _answer(ws, one)
+    path = _answer(ws, reminder)
     try:
         with open(path, "rb") as file:
             result = shell.parse_result(file.readline())
@@ -64,24 +66,24 @@ def take_result(ws: Workspace, one: Reminder, job: BackgroundCommand) -> None:
         job.exit_code, job.seconds, job.output = result.exit_code, result.seconds, result.output
     except (OSError, shell.ResultLost):
         job.ended_at, job.output = ws.timestamp(), _end_of(log_path(ws, job))
-    one.stopping = True
+    reminder.stopping = True
 
 
-def stop(ws: Workspace, one: Reminder) -> None:
+def stop(ws: Workspace, reminder: Reminder) -> None:
     """End what is left of a job. From inside a sandbox it is out of reach, and left for later."""
-    assert one.job
-    watchdog = one.job.keeper
+    assert reminder.job
+    watchdog = reminder.job.keeper
     running = processes.is_running(watchdog)
-    if running is None and _watchdog_lives(ws, one):
+    if running is None and _watchdog_lives(ws, reminder):
         return
-    if running is not None and one.job.exit_code is None:
-        _end_processes(watchdog, one.key)
+    if running is not None and reminder.job.exit_code is None:
+        _end_processes(watchdog, reminder.key)
     with ws.transaction():
-        one = ws.reread(one)
-        one.stopping = False
-        ws.store.save(one, "job cleared")
+        reminder = ws.reread(reminder)
+        reminder.stopping = False
+        ws.store.save(reminder, "job cleared")
     with suppress(OSError):
-        os.unlink(_answer(ws, one))
+        os.unlink(_answer(ws, reminder))
 
 
 def log_path(ws: Workspace, job: BackgroundCommand) -> str:
@@ -105,12 +107,12 @@ def _end_processes(watchdog: str, key: str) -> None:
     process_trees.end(find, _GRACE_SECONDS)
 
 
-def _watchdog_lives(ws: Workspace, one: Reminder) -> bool:
-    running = processes.is_running(one.job.keeper) if one.job else False
+def _watchdog_lives(ws: Workspace, reminder: Reminder) -> bool:
+    running = processes.is_running(reminder.job.keeper) if reminder.job else False
     if running is not None:
         return running
     # It is in another sandbox, or we are. Its lock shows through.
-    with suppress(OSError), open(_answer(ws, one), "rb") as answer:
+    with suppress(OSError), open(_answer(ws, reminder), "rb") as answer:
         return not _lock(answer.fileno(), probing=True)
     return True
 
@@ -125,16 +127,16 @@ def _lock(descriptor: int, probing: bool = False) -> bool:
     return False
 
 
-def _new_answer(ws: Workspace, one: Reminder) -> str:
+def _new_answer(ws: Workspace, reminder: Reminder) -> str:
     """Out of reach of ``git clean`` where that can be, since hours may pass before it is read."""
     if os.access(ws.paths.git_state, os.W_OK):
         os.makedirs(folder := os.path.join(ws.paths.git_state, "jobs"), exist_ok=True)
-        return os.path.join(folder, one.key)
-    return os.path.join(ws.paths.folder("jobs"), one.key)
+        return os.path.join(folder, reminder.key)
+    return os.path.join(ws.paths.folder("jobs"), reminder.key)
 
 
-def _answer(ws: Workspace, one: Reminder) -> str:
-    return next((path for path in ws.paths.job_answers() if path.endswith(one.key)), "")
+def _answer(ws: Workspace, reminder: Reminder) -> str:
+    return next((path for path in ws.paths.job_answers() if path.endswith(reminder.key)), "")
 
 
 def _end_of(log: str) -> str:
@@ -146,68 +148,72 @@ def _end_of(log: str) -> str:
 
 def passed_conditions(ws: Workspace, reminders: list[Reminder]) -> list[Reminder]:
     """Try the conditions whose turn it is. Returns the reminders whose latest try passed."""
-    awaited = [one for one in reminders if one.until and ws.is_here(one)]
-    watchdogs = [watchdog for one in awaited if (watchdog := _try(ws, one))]
+    awaited = [reminder for reminder in reminders if reminder.until and ws.is_here(reminder)]
+    watchdogs = [watchdog for reminder in awaited if (watchdog := _try(ws, reminder))]
     deadline = time.monotonic() + _CONDITION_WAIT_SECONDS
     while any(map(processes.is_running, watchdogs)) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return [one for one in awaited if (result := last_try(ws, one)) and result.passed]
+    return [
+        reminder for reminder in awaited if (result := last_try(ws, reminder)) and result.passed
+    ]
 
 
-def interval(ws: Workspace, one: Reminder) -> float:
+def interval(ws: Workspace, reminder: Reminder) -> float:
     """Unless one was given, a quarter of the wait so far."""
-    waited = ws.store.now() - epoch(one.job.ended_at if one.job else one.created_at)
-    return one.every or min(_LONGEST, max(_SHORTEST, waited / 4))
+    waited = ws.store.now() - epoch(reminder.job.ended_at if reminder.job else reminder.created_at)
+    return reminder.every or min(_LONGEST, max(_SHORTEST, waited / 4))
 
 
-def last_try(ws: Workspace, one: Reminder) -> shell.Result | None:
-    answer = files.read_text(_slot(ws, one)).partition("\n")[2]
+def last_try(ws: Workspace, reminder: Reminder) -> shell.Result | None:
+    answer = files.read_text(_slot(ws, reminder)).partition("\n")[2]
     try:
         return shell.parse_result(answer.encode(errors="replace"))
     except shell.ResultLost:
         return None
 
 
-def _slot(ws: Workspace, one: Reminder) -> str:
+def _slot(ws: Workspace, reminder: Reminder) -> str:
     """A file of two lines: the watchdog of the latest try, and then its result."""
-    return os.path.join(ws.paths.local, "conditions", one.key)
+    return os.path.join(ws.paths.local, "conditions", reminder.key)
 
 
-def _has_its_turn(ws: Workspace, one: Reminder) -> bool:
-    path = _slot(ws, one)
+def _has_its_turn(ws: Workspace, reminder: Reminder) -> bool:
+    path = _slot(ws, reminder)
     try:
         rested = ws.store.now() - os.path.getmtime(path)
     except OSError:
         return True
-    if result := last_try(ws, one):
-        return not result.passed and not 0 <= rested < interval(ws, one)
+    if result := last_try(ws, reminder):
+        return not result.passed and not 0 <= rested < interval(ws, reminder)
     running = processes.is_running(files.read_text(path).partition("\n")[0])
-    return rested > (_CONDITION_TIMEOUT if running is None else interval(ws, one)) and not running
+    return (
+        rested > (_CONDITION_TIMEOUT if running is None else interval(ws, reminder)) and not running
+    )
 
 
-def _clear_slots(ws: Workspace, one: Reminder) -> None:
+def _clear_slots(ws: Workspace, reminder: Reminder) -> None:
     """Remove this reminder's, and those of reminders that are over."""
     ws.store.refresh()
     folder = ws.paths.folder("conditions")
     for key in files.names_in(folder):
         other = ws.store.lookup(key)
-        if key == one.key or not (isinstance(other, Reminder) and other.pending):
+        if key == reminder.key or not (isinstance(other, Reminder) and other.pending):
             files.remove(os.path.join(folder, key))
 
 
-def _try(ws: Workspace, one: Reminder) -> str:
+def _try(ws: Workspace, reminder: Reminder) -> str:
     """Start a try if it is time for one, and return its watchdog."""
-    if not _has_its_turn(ws, one):
+    if not _has_its_turn(ws, reminder):
         return ""
-    command = launch.wrapped(ws, one.until)
+    command = launch.wrapped(ws, reminder.until)
     with ws.store.lock():
-        if not _has_its_turn(ws, one):
+        if not _has_its_turn(ws, reminder):
             return ""
-        _clear_slots(ws, one)
-        with open(_slot(ws, one), "ab", buffering=0) as file:
+        _clear_slots(ws, reminder)
+        with open(_slot(ws, reminder), "ab", buffering=0) as file:
             watchdog = shell.Watchdog(answer_in=file)
             file.write(f"{watchdog.identity}\n".encode())
-    folder = one.folder if os.path.isdir(one.folder) else ws.root
+    folder = reminder.folder if os.path.isdir(reminder.folder) else ws.root
     env = shell.environment(launch.own_code(Paths(folder), command))
     watchdog.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
     watchdog.let_go()

@@ -72,7 +72,7 @@ def export_for_loop(ws: Workspace, mission: Mission, folder: str) -> Blind:
     """What was exported last; else the artifacts of the type ``deliverable``; else everything."""
     last = ws.store.last(Blind, "blind", mission.key)
     published = ws.store.linked(Artifact, "artifact:type", digest_of(mission.key, "deliverable"))
-    names = last.deliverables if last else [one.path for one in published]
+    names = last.deliverables if last else [artifact.path for artifact in published]
     paths = [os.path.normpath(os.path.join(ws.root, name)) for name in names]
     paths = [path for path in paths if is_within(ws.root, path) and os.path.exists(path)]
     awaits_verdict = last and last.status == "exported"
@@ -131,7 +131,7 @@ def resolve(ws: Workspace, mission: Mission, text: str) -> Blind:
 
 
 def verdicts(ws: Workspace, mission: Mission) -> list[Blind]:
-    return [one for one in ws.store.linked(Blind, "blind", mission.key) if one.reviewer]
+    return [review for review in ws.store.linked(Blind, "blind", mission.key) if review.reviewer]
 
 
 def objects(review: Blind) -> bool:
@@ -152,7 +152,7 @@ def unresolved(ws: Workspace, mission: Mission) -> list[Blind]:
 
 def _was_revised(ws: Workspace, review: Blind, later: list[Blind]) -> bool:
     """Putting back the files that were objected to brings the objection back."""
-    return any(_is_revision(one, review) for one in later) and bool(_changes(ws, review))
+    return any(_is_revision(verdict, review) for verdict in later) and bool(_changes(ws, review))
 
 
 def _changes(ws: Workspace, review: Blind) -> list[str]:
@@ -173,7 +173,9 @@ def _is_revision(later: Blind, earlier: Blind) -> bool:
 
 def _within(files: dict[str, str], names: list[str]) -> dict[str, str]:
     folders = tuple("" if name == "." else f"{name}/" for name in names)
-    return {path: one for path, one in files.items() if path in names or path.startswith(folders)}
+    return {
+        path: digest for path, digest in files.items() if path in names or path.startswith(folders)
+    }
 
 
 def current(ws: Workspace, mission: Mission) -> tuple[Blind | None, str]:

@@ -69,7 +69,7 @@ def unblocked_by(ws: Workspace, task: Task, most: int = 50) -> list[Task]:
             pending += ws.store.linked(Task, "parent", other.key, most)
     if task.parent:
         pending.append(ws.store.get(Task, task.parent))
-    return [other for other in {one.key: one for one in pending}.values() if is_ready(ws, other)]
+    return [other for other in {task.key: task for task in pending}.values() if is_ready(ws, other)]
 
 
 def refuse_cycle(ws: Workspace, changed: Iterable[Task]) -> None:
@@ -153,11 +153,13 @@ def inputs(ws: Workspace, task: Task) -> list[Artifact]:
     """What stands of the types that a task needs, and of what the tasks before it published."""
     links = [("artifact:type", digest_of(task.mission, kind)) for kind in task.inputs]
     links += [("artifact:standing", key) for key in task.after]
-    found = {one.key: one for link in links for one in ws.store.linked(Artifact, *link)}
+    found = {
+        artifact.key: artifact for link in links for artifact in ws.store.linked(Artifact, *link)
+    }
     return [artifact for artifact in found.values() if artifact.task != task.key]
 
 
 def awaiting_inputs(ws: Workspace, mission: Mission) -> tuple[Task, list[str]] | None:
     """The first task that nothing but a missing artifact holds up, with the missing types."""
-    waiting = ((one, missing_inputs(ws, one)) for one in ws.store.each(Task, READY, mission.key))
+    waiting = ((task, missing_inputs(ws, task)) for task in ws.store.each(Task, READY, mission.key))
     return next(((task, kinds) for task, kinds in waiting if kinds), None)

@@ -81,7 +81,11 @@ def rewrite(ws: Workspace, mission: Mission, amendment: Amendment) -> Mission:
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
         dropped = {criterion.key for criterion in amendment.drop}
-        kept = {one.key: one for one in mission.criteria if one.key not in dropped}
+        kept = {
+            criterion.key: criterion
+            for criterion in mission.criteria
+            if criterion.key not in dropped
+        }
         newest = ws.store.last(Task, "task", mission.key)
         for criterion in amendment.add:
             kept.setdefault(criterion.key, replace(criterion, since=newest.clock if newest else 0))

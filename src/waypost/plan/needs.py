@@ -88,7 +88,9 @@ def _need(kind: Kind, record: Record) -> Need:
     text = record.text if isinstance(record, Note) else record.headline()
     if kind == "blocked" and isinstance(record, Task):
         text = record.blocked
-    said, command = (one.format(id=record.id, text=line(text, 300)) for one in _WORDING[kind])
+    said, command = (
+        template.format(id=record.id, text=line(text, 300)) for template in _WORDING[kind]
+    )
     if kind == "blocked" and isinstance(record, Task) and record.step in ("uncertain", "applied"):
         command = step_advice(record)  # unblocking alone says that the step did not happen
     return Need(kind, record.key, record.id, said, command)
@@ -123,7 +125,7 @@ def last_stop(ws: Workspace, mission: Mission) -> Stopped | None:
     if not (run and run.outcome in _SAID):
         return None
     others = ws.store.linked(Run, "loop:open", WORKSPACE)
-    if any(one.mission == mission.key and runs.state_of(ws, one) == "running" for one in others):
+    if any(run.mission == mission.key and runs.state_of(ws, run) == "running" for run in others):
         return None
     if _is_dealt_with(ws, run):
         return None

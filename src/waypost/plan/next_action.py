@@ -276,7 +276,14 @@ def _uncovered(ws: Workspace, mission: Mission) -> int:
     from waypost.plan import audit
 
     covered = enumerate(audit.coverage_of(ws, mission, Tree(ws.paths)), 1)
-    return next((n for n, one in covered if not (one.criterion.check or one.met or one.records)), 0)
+    return next(
+        (
+            n
+            for n, coverage in covered
+            if not (coverage.criterion.check or coverage.met or coverage.records)
+        ),
+        0,
+    )
 
 
 def _plan(text: str) -> Action:
@@ -290,9 +297,9 @@ def _steered(ws: Workspace, mission: Mission, action: Action) -> Action:
         action = _directed(ws, mission, last, action)
     if not (unread := steering.unread(ws)):
         return action
-    if all(one.bare for one in unread) and action.action in ("stop", "pause", "finalize"):
+    if all(steering.bare for steering in unread) and action.action in ("stop", "pause", "finalize"):
         return action
-    ids = listing([one.id for one in unread], 3, steering.count_unread(ws))
+    ids = listing([steering.id for steering in unread], 3, steering.count_unread(ws))
     text = f"Act on the new steering ({ids}). Unless it says otherwise, then: {action.text}"
     return Action("steering", text, "waypost next", action.task)
 

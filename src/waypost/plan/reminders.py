@@ -29,8 +29,10 @@ def add(ws: Workspace, new: Reminder) -> tuple[Reminder, bool]:
         if new.task:
             leases.require_status(ws.store.get(Task, new.task), "open", "active")
             _put_away_notes_in_prompt(ws, new.task)
-        others = [one for one in live(ws, new.task or new.mission) if one.task == new.task]
-        if same := next((one for one in others if _is_same(ws, one, new)), None):
+        others = [
+            reminder for reminder in live(ws, new.task or new.mission) if reminder.task == new.task
+        ]
+        if same := next((reminder for reminder in others if _is_same(ws, reminder, new)), None):
             return same, False
         if new.job:
             _require_room_for_job(ws, new)
@@ -58,7 +60,7 @@ def _put_away_notes_in_prompt(ws: Workspace, task: str) -> None:
     """A loop's agent that asks to wait again has read the notes that it was started with."""
     if (run := runs.launched(ws)) and run.task == task:
         found = live(ws, task)
-        mark_delivered(ws, [one for one in found if one.fired_at <= run.created_at])
+        mark_delivered(ws, [reminder for reminder in found if reminder.fired_at <= run.created_at])
 
 
 def _require_room_for_job(ws: Workspace, new: Reminder) -> None:
@@ -83,28 +85,36 @@ def _require_room_for_job(ws: Workspace, new: Reminder) -> None:
 
 def in_view(ws: Workspace, mission: Mission) -> list[Reminder]:
     """The mission's live reminders, and those that were set when there was no mission."""
-    return [one for key in dict.fromkeys((mission.key, WORKSPACE)) for one in live(ws, key)]
+    return [
+        reminder for key in dict.fromkeys((mission.key, WORKSPACE)) for reminder in live(ws, key)
+    ]
 
 
 def notes_for_me(ws: Workspace, mission: Mission) -> list[Reminder]:
-    return [one for one in in_view(ws, mission) if one.unread and _is_for_me(ws, one)]
+    return [
+        reminder
+        for reminder in in_view(ws, mission)
+        if reminder.unread and _is_for_me(ws, reminder)
+    ]
 
 
-def _is_for_me(ws: Workspace, one: Reminder) -> bool:
+def _is_for_me(ws: Workspace, reminder: Reminder) -> bool:
     """A note is given once, so nobody may take one that another will need."""
     if run := runs.launched(ws):  # what fired before the run began is in its prompt
-        own = run.role == "worker" and one.task and one.task == run.task
-        return bool(own) and one.fired_at > run.created_at
-    task = ws.store.get(Task, one.task) if one.task else None
+        own = run.role == "worker" and reminder.task and reminder.task == run.task
+        return bool(own) and reminder.fired_at > run.created_at
+    task = ws.store.get(Task, reminder.task) if reminder.task else None
     if task and task.lease and not leases.why_ended(ws, task):
         return leases.is_mine(ws, task)
-    if task is None and one.created_by == ws.actor and not ws.is_person:
+    if task is None and reminder.created_by == ws.actor and not ws.is_person:
         return True
     loops = ws.store.linked(Run, "loop:open", WORKSPACE)
-    if one.by_loop or any(_is_running(ws, loop) and loop.mission == one.mission for loop in loops):
+    if reminder.by_loop or any(
+        _is_running(ws, loop) and loop.mission == reminder.mission for loop in loops
+    ):
         return False
-    setters = ws.store.linked(Run, "run:by", one.created_by)
-    return one.created_by == ws.actor or not any(_is_running(ws, run) for run in setters)
+    setters = ws.store.linked(Run, "run:by", reminder.created_by)
+    return reminder.created_by == ws.actor or not any(_is_running(ws, run) for run in setters)
 
 
 def _is_running(ws: Workspace, run: Run) -> bool:
@@ -117,47 +127,49 @@ def tick(ws: Workspace, mission: Mission) -> None:
     if not ws.store.count("reminder:watched", WORKSPACE):
         return
     catch_up(ws)
-    awaited = [one for one in pending(ws, mission) if ws.is_here(one)]
-    for one in awaited:
-        background.start(ws, one)
-    for one in background.passed_conditions(ws, [one for one in awaited if not one.unfinished_job]):
+    awaited = [reminder for reminder in pending(ws, mission) if ws.is_here(reminder)]
+    for pending_reminder in awaited:
+        background.start(ws, pending_reminder)
+    for pending_reminder in background.passed_conditions(
+        ws, [reminder for reminder in awaited if not reminder.unfinished_job]
+    ):
         with ws.transaction():
-            if (one := ws.reread(one)).pending:
-                fire(ws, one, ws.timestamp())
+            if (pending_reminder := ws.reread(pending_reminder)).pending:
+                fire(ws, pending_reminder, ws.timestamp())
 
 
 def pending(ws: Workspace, mission: Mission) -> list[Reminder]:
     """Those that have not fired yet, or that repeat."""
-    return [one for one in live(ws, mission.key) if one.pending]
+    return [reminder for reminder in live(ws, mission.key) if reminder.pending]
 
 
 def fired(ws: Workspace, mission: Mission, task_key: str) -> list[Reminder]:
     """Those of a task whose note nobody has been given; with no key, those of no task."""
     found = live(ws, task_key or mission.key)
-    return [one for one in found if one.unread and one.task == task_key]
+    return [reminder for reminder in found if reminder.unread and reminder.task == task_key]
 
 
 def live(ws: Workspace, key: str) -> list[Reminder]:
     """A mission's or a task's reminders that are pending, or have a note to deliver."""
     found = ws.store.linked(Reminder, "reminder:live", key)
-    return [one for one in found if not _why_moot(ws, one)]
+    return [reminder for reminder in found if not _why_moot(ws, reminder)]
 
 
 def tied(ws: Workspace, task: Task) -> Reminder | None:
     """A job or a condition that keeps a task with another clone of the database."""
-    peers = (one for one in live(ws, task.key) if not one.outside)
-    return next((one for one in peers if not ws.is_here(one)), None)
+    peers = (reminder for reminder in live(ws, task.key) if not reminder.outside)
+    return next((reminder for reminder in peers if not ws.is_here(reminder)), None)
 
 
 def has_job(ws: Workspace, task: Task) -> bool:
     """Whether a job of this task is recorded or running."""
-    return any(one.unfinished_job for one in live(ws, task.key))
+    return any(reminder.unfinished_job for reminder in live(ws, task.key))
 
 
 def refuse_while_job_runs(ws: Workspace, task: Task) -> None:
-    for one in live(ws, task.key):
-        if job := one.unfinished_job:
-            hint = f"Wait for it, or end it: waypost remind cancel {one.id}"
+    for reminder in live(ws, task.key):
+        if job := reminder.unfinished_job:
+            hint = f"Wait for it, or end it: waypost remind cancel {reminder.id}"
             message = f"The job of {task.id} has not ended: `{line(job.command)}`."
             raise WaypostError("job_running", message, hint)
 
@@ -165,16 +177,16 @@ def refuse_while_job_runs(ws: Workspace, task: Task) -> None:
 def catch_up(ws: Workspace) -> None:
     """Record what has come due, ended or become moot, and end the jobs that were cancelled."""
     notice(ws)
-    for one in _watched(ws):
-        if one.stopping and one.job and ws.is_here(one):
-            background.stop(ws, one)
+    for reminder in _watched(ws):
+        if reminder.stopping and reminder.job and ws.is_here(reminder):
+            background.stop(ws, reminder)
 
 
 def notice(ws: Workspace) -> None:
     if _has_news(ws):
         with ws.transaction():
-            for one in _watched(ws):
-                _bring_up_to_date(ws, one)
+            for reminder in _watched(ws):
+                _bring_up_to_date(ws, reminder)
 
 
 class _UndoError(Exception):
@@ -201,64 +213,68 @@ def _watched(ws: Workspace) -> list[Reminder]:
 
 def _has_news(ws: Workspace) -> bool:
     return any(
-        one.live and (_why_moot(ws, one) or _is_due(ws, one) or _job_is_over(ws, one))
-        for one in _watched(ws)
+        reminder.live
+        and (_why_moot(ws, reminder) or _is_due(ws, reminder) or _job_is_over(ws, reminder))
+        for reminder in _watched(ws)
     )
 
 
-def _why_moot(ws: Workspace, one: Reminder) -> str:
-    task = ws.store.lookup(one.task) if one.task else None
+def _why_moot(ws: Workspace, reminder: Reminder) -> str:
+    task = ws.store.lookup(reminder.task) if reminder.task else None
     if isinstance(task, Task) and (task.settled or task.status == "rejected"):
         return f"{task.id} was {task.status}"
-    mission = ws.store.lookup(one.mission) if one.mission else None
+    mission = ws.store.lookup(reminder.mission) if reminder.mission else None
     completed = isinstance(mission, Mission) and mission.status == "completed"
     return "the mission was completed" * completed
 
 
-def _is_due(ws: Workspace, one: Reminder) -> bool:
-    return bool(one.pending and one.due and not one.unread) and epoch(one.due) <= ws.store.now()
+def _is_due(ws: Workspace, reminder: Reminder) -> bool:
+    return (
+        bool(reminder.pending and reminder.due and not reminder.unread)
+        and epoch(reminder.due) <= ws.store.now()
+    )
 
 
-def _job_is_over(ws: Workspace, one: Reminder) -> bool:
-    if not (job := one.unfinished_job) or not job.keeper or not ws.is_here(one):
+def _job_is_over(ws: Workspace, reminder: Reminder) -> bool:
+    if not (job := reminder.unfinished_job) or not job.keeper or not ws.is_here(reminder):
         return False
 
-    return background.is_over(ws, one)
+    return background.is_over(ws, reminder)
 
 
-def _bring_up_to_date(ws: Workspace, one: Reminder) -> None:
-    if one.live and (because := _why_moot(ws, one)):
-        cancel(ws, one, because)
-    elif _is_due(ws, one):
-        fire(ws, one, one.due)
-    elif one.job and _job_is_over(ws, one):
-        background.take_result(ws, one, one.job)
-        if one.until and one.job.exit_code == 0:
-            ws.store.save(one, "job ended")  # the condition is awaited next
+def _bring_up_to_date(ws: Workspace, reminder: Reminder) -> None:
+    if reminder.live and (because := _why_moot(ws, reminder)):
+        cancel(ws, reminder, because)
+    elif _is_due(ws, reminder):
+        fire(ws, reminder, reminder.due)
+    elif reminder.job and _job_is_over(ws, reminder):
+        background.take_result(ws, reminder, reminder.job)
+        if reminder.until and reminder.job.exit_code == 0:
+            ws.store.save(reminder, "job ended")  # the condition is awaited next
         else:
-            fire(ws, one, one.job.ended_at)
-        if one.job.exit_code is None:
-            _mark_step_uncertain(ws, one)
+            fire(ws, reminder, reminder.job.ended_at)
+        if reminder.job.exit_code is None:
+            _mark_step_uncertain(ws, reminder)
 
 
-def fire(ws: Workspace, one: Reminder, moment: str) -> None:
+def fire(ws: Workspace, reminder: Reminder, moment: str) -> None:
     """Like ``cancel``, this takes a reminder that was read in the current transaction."""
-    one.pending, one.unread = bool(one.due and one.every), True
-    one.fired_at, one.fired_for = ws.timestamp(), moment
-    ws.store.save(one, "fired")
-    update_task(ws, one.task)
+    reminder.pending, reminder.unread = bool(reminder.due and reminder.every), True
+    reminder.fired_at, reminder.fired_for = ws.timestamp(), moment
+    ws.store.save(reminder, "fired")
+    update_task(ws, reminder.task)
 
 
-def cancel(ws: Workspace, one: Reminder, because: str) -> Reminder:
+def cancel(ws: Workspace, reminder: Reminder, because: str) -> Reminder:
     """Its job is ended by the next ``catch_up``, since the transaction may yet be undone."""
-    cut_short = bool((job := one.unfinished_job) and job.keeper)
-    one.pending, one.unread, one.because = False, False, because
-    one.stopping = one.stopping or cut_short
-    ws.store.save(one, "cancelled")
-    update_task(ws, one.task)
+    cut_short = bool((job := reminder.unfinished_job) and job.keeper)
+    reminder.pending, reminder.unread, reminder.because = False, False, because
+    reminder.stopping = reminder.stopping or cut_short
+    ws.store.save(reminder, "cancelled")
+    update_task(ws, reminder.task)
     if cut_short:
-        _mark_step_uncertain(ws, one)
-    return one
+        _mark_step_uncertain(ws, reminder)
+    return reminder
 
 
 def mark_delivered(ws: Workspace, reminders: Iterable[Reminder]) -> None:
@@ -266,15 +282,15 @@ def mark_delivered(ws: Workspace, reminders: Iterable[Reminder]) -> None:
         return
     with ws.transaction():
         for told in reminders:
-            one = ws.reread(told)
-            if not one.unread or one.fired_at != told.fired_at:
+            reminder = ws.reread(told)
+            if not reminder.unread or reminder.fired_at != told.fired_at:
                 continue
-            one.unread = False
-            if one.pending:  # the turns that went by meanwhile are not made up for
-                turns = max(0, (ws.store.now() - epoch(one.due)) // one.every) + 1
-                one.due = iso(epoch(one.due) + turns * one.every)
-            ws.store.save(one, "delivered")
-            update_task(ws, one.task)
+            reminder.unread = False
+            if reminder.pending:  # the turns that went by meanwhile are not made up for
+                turns = max(0, (ws.store.now() - epoch(reminder.due)) // reminder.every) + 1
+                reminder.due = iso(epoch(reminder.due) + turns * reminder.every)
+            ws.store.save(reminder, "delivered")
+            update_task(ws, reminder.task)
 
 
 def update_task(ws: Workspace, key: str) -> None:
@@ -282,7 +298,7 @@ def update_task(ws: Workspace, key: str) -> None:
     if not key:
         return
     task, reminders = ws.store.get(Task, key), live(ws, key)
-    waiting = bool(reminders) and not any(one.unread for one in reminders)
+    waiting = bool(reminders) and not any(reminder.unread for reminder in reminders)
     if task.lease and task.waiting and not waiting:
         task.lease.woken = ws.timestamp()
     if task.step == "waited" and not reminders and task.lease and not leases.why_ended(ws, task):
@@ -291,53 +307,57 @@ def update_task(ws: Workspace, key: str) -> None:
     ws.store.save(task, "waiting" if waiting else "woken")
 
 
-def _mark_step_uncertain(ws: Workspace, one: Reminder) -> None:
+def _mark_step_uncertain(ws: Workspace, reminder: Reminder) -> None:
     """A one-way step whose job was cut off is as uncertain as any that was interrupted."""
-    task = ws.store.get(Task, one.task)
+    task = ws.store.get(Task, reminder.task)
     if task.step == "waited" and task.status in ("open", "active"):
         task.step = "begun"
         ws.store.save(task if task.lease else leases.free(task), "interrupted")
 
 
-def describe(ws: Workspace, one: Reminder) -> str:
+def describe(ws: Workspace, reminder: Reminder) -> str:
     """One line: what is awaited, and when."""
-    task = f" for {ws.id_of(one.task)}" * bool(one.task)
-    return f"{one.id}{task}, {state(ws, one)}: {line(one.text)}"
+    task = f" for {ws.id_of(reminder.task)}" * bool(reminder.task)
+    return f"{reminder.id}{task}, {state(ws, reminder)}: {line(reminder.text)}"
 
 
-def state(ws: Workspace, one: Reminder) -> str:
+def state(ws: Workspace, reminder: Reminder) -> str:
     now = ws.store.now()
-    repeats = f", every {duration(one.every)}" * bool(one.due and one.every)
-    if one.because:
-        return f"cancelled, as {line(one.because)}"
-    if one.unread or not one.pending:
-        return f"{'due' if one.unread else 'fired'} {ago(one.fired_for, now)}{repeats}"
-    if one.due:
-        return f"in {duration(round(epoch(one.due) - now))} (at {line(one.due[:19])}Z){repeats}"
-    if not ws.is_here(one):
-        return f"awaited in another clone (to stop waiting: waypost remind cancel {one.id})"
-    condition = f"`{line(one.until)}` passes"
-    if job := one.unfinished_job:
+    repeats = f", every {duration(reminder.every)}" * bool(reminder.due and reminder.every)
+    if reminder.because:
+        return f"cancelled, as {line(reminder.because)}"
+    if reminder.unread or not reminder.pending:
+        return f"{'due' if reminder.unread else 'fired'} {ago(reminder.fired_for, now)}{repeats}"
+    if reminder.due:
+        return f"in {duration(round(epoch(reminder.due) - now))} (at {line(reminder.due[:19])}Z){repeats}"
+    if not ws.is_here(reminder):
+        return f"awaited in another clone (to stop waiting: waypost remind cancel {reminder.id})"
+    condition = f"`{line(reminder.until)}` passes"
+    if job := reminder.unfinished_job:
         since = f"started {ago(job.started_at, now)}" if job.keeper else "not started yet"
-        return f"when `{line(job.command)}` ({since}) ends" + f" and {condition}" * bool(one.until)
+        return f"when `{line(job.command)}` ({since}) ends" + f" and {condition}" * bool(
+            reminder.until
+        )
     return f"when {condition}"
 
 
-def note(ws: Workspace, one: Reminder) -> str:
+def note(ws: Workspace, reminder: Reminder) -> str:
     """What the agent is told when it has fired."""
-    task = f" for {ws.id_of(one.task)}" * bool(one.task)
-    text = clip(block(one.text), _TEXT_BYTES, f"… Read the rest: waypost show {one.id}")
-    rows = [f"Reminder {one.id}{task}: {text}"]
-    late = ws.store.now() - epoch(one.fired_for)
-    if one.unread and late > _LATE_SECONDS:
-        rows.append(f"It was due at {line(one.fired_for[:19])}Z, and comes {duration(late)} late.")
-    if one.due and one.pending:
+    task = f" for {ws.id_of(reminder.task)}" * bool(reminder.task)
+    text = clip(block(reminder.text), _TEXT_BYTES, f"… Read the rest: waypost show {reminder.id}")
+    rows = [f"Reminder {reminder.id}{task}: {text}"]
+    late = ws.store.now() - epoch(reminder.fired_for)
+    if reminder.unread and late > _LATE_SECONDS:
         rows.append(
-            f"It repeats every {duration(one.every)}. To end: waypost remind cancel {one.id}"
+            f"It was due at {line(reminder.fired_for[:19])}Z, and comes {duration(late)} late."
         )
-    if one.until and (one.job is None or one.job.exit_code == 0):
-        rows.append(f"Its condition passed: `{line(one.until, 300)}`")
-    return "\n".join(rows + (_ending(ws, one.job) if one.job else []))
+    if reminder.due and reminder.pending:
+        rows.append(
+            f"It repeats every {duration(reminder.every)}. To end: waypost remind cancel {reminder.id}"
+        )
+    if reminder.until and (reminder.job is None or reminder.job.exit_code == 0):
+        rows.append(f"Its condition passed: `{line(reminder.until, 300)}`")
+    return "\n".join(rows + (_ending(ws, reminder.job) if reminder.job else []))
 
 
 def _ending(ws: Workspace, job: BackgroundCommand) -> list[str]:

@@ -64,7 +64,9 @@ def take(
 
 def _rest_on_inputs(ws: Workspace, task: Task) -> None:
     """So that a correction of what it was handed reaches it."""
-    if keys := [one.key for one in graph.inputs(ws, task) if one.type in task.inputs]:
+    if keys := [
+        artifact.key for artifact in graph.inputs(ws, task) if artifact.type in task.inputs
+    ]:
         invalidation.rest_on(ws, task, keys)
 
 

@@ -52,18 +52,20 @@ def add(ws: Workspace, mission: Mission, fields: Sequence[TaskFields]) -> list[T
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
         tasks = [
-            Task(key=random_hex(), id=one.id or "", mission=mission.key, scrutiny=mission.scrutiny)
-            for one in fields
+            Task(
+                key=random_hex(), id=fields.id or "", mission=mission.key, scrutiny=mission.scrutiny
+            )
+            for fields in fields
         ]
         writer = _Writer(ws, mission, {task.id: task for task in tasks if task.id})
-        for number, (task, one) in enumerate(zip(tasks, fields, strict=True), 1):
+        for number, (task, given) in enumerate(zip(tasks, fields, strict=True), 1):
             try:
-                writer.fill(task, one)
+                writer.fill(task, given)
             except WaypostError as error:
                 if len(tasks) > 1:
                     error.message = f"Task {number}: {error.message} Nothing was added."
                 raise
-        if any(one.replaces for one in fields):
+        if any(fields.replaces for fields in fields):
             _add_with_replacements(ws, tasks, fields, writer.resolve)
         else:
             ws.store.add_all(tasks)
@@ -86,9 +88,9 @@ def might_close_cycle(new: Sequence[Task]) -> list[Task]:
 def _add_with_replacements(
     ws: Workspace, tasks: list[Task], fields: Sequence[TaskFields], resolve: Callable[[str], Task]
 ) -> None:
-    for task, one in zip(tasks, fields, strict=True):
-        if one.replaces:
-            _inherit(ws, task, resolve(one.replaces))
+    for task, given in zip(tasks, fields, strict=True):
+        if given.replaces:
+            _inherit(ws, task, resolve(given.replaces))
     for task in ws.store.add_all(tasks):
         if task.replaces:
             _hand_over(ws, task)
@@ -207,7 +209,9 @@ class _Writer:
             task.inputs = _words(fields.needs_artifact, "--needs-artifact")
         if fields.covers is not None:
             numbers = [number for number in fields.covers if number]
-            task.covers = [one.key for one in missions.criteria_numbered(self._mission, numbers)]
+            task.covers = [
+                criterion.key for criterion in missions.criteria_numbered(self._mission, numbers)
+            ]
         plan = (task.requires, task.instructions)
         if fields.require_evidence is not None:
             task.requires = self._patterns(fields.require_evidence, "--require-evidence")
@@ -259,13 +263,17 @@ class _Writer:
             from waypost.checks.protected import ProtectedFiles
 
             self._protected = self._protected or ProtectedFiles(self._ws)
-            patterns = [globs.protected(one, self._ws.root) for one in fields.protect if one]
+            patterns = [
+                globs.protected(pattern, self._ws.root) for pattern in fields.protect if pattern
+            ]
             kept = {pattern: task.guards[pattern] for pattern in patterns if pattern in task.guards}
             new = [pattern for pattern in patterns if pattern not in kept]
             task.guards = kept | self._protected.declare(self._mission.key, new)
 
     def _patterns(self, typed: list[str], flag: str, in_a_list: bool = False) -> list[str]:
-        return [globs.normalise(one, self._ws.root, flag, in_a_list) for one in typed if one]
+        return [
+            globs.normalise(pattern, self._ws.root, flag, in_a_list) for pattern in typed if pattern
+        ]
 
 
 def _inherit(ws: Workspace, new: Task, old: Task) -> None:

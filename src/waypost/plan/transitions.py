@@ -62,12 +62,14 @@ def drop(ws: Workspace, task: Task, because: str) -> list[Task]:
             notes.add(ws, Note(mission=task.mission, kind="decision", text=text, because=because))
         missions.note_plan_change(ws, missions.editable(ws, task.mission))
         pending = [task]
-        for one in pending:
-            with changing(ws, one, "dropped", "open", "active", "needs_review", "rejected") as one:
-                _settle(one, because)
-                one.status = "dropped"
-            dropped.append(one)
-            pending += [child for child in graph.children(ws, one) if not child.settled]
+        for other in pending:
+            with changing(
+                ws, other, "dropped", "open", "active", "needs_review", "rejected"
+            ) as other:
+                _settle(other, because)
+                other.status = "dropped"
+            dropped.append(other)
+            pending += [child for child in graph.children(ws, other) if not child.settled]
     return dropped
 
 

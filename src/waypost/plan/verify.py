@@ -130,21 +130,25 @@ def _was_met(check: Check) -> bool:
 
 
 def _act_on(ws: Workspace, mission: Mission, group: list[Finding], tree: Tree) -> None:
-    failed = [(one, one.receipt) for one in group if one.receipt and not one.receipt.passed]
-    unfinished = [one for one in group if not _was_met(one.check)]
+    failed = [
+        (finding, finding.receipt)
+        for finding in group
+        if finding.receipt and not finding.receipt.passed
+    ]
+    unfinished = [finding for finding in group if not _was_met(finding.check)]
     if mission.status == "completed" or not (failed or unfinished):
         return
     regression = receipts.find_regression(ws, tree, group[0].check.command) if failed else None
     with ws.transaction():
         for finding in unfinished:
             _note_result(ws, finding)
-        broken = [(one, receipt) for one, receipt in failed if one not in unfinished]
+        broken = [(finding, receipt) for finding, receipt in failed if finding not in unfinished]
         if regression and broken and (task := _latest_relying(ws, mission, broken[0][1].command)):
             transitions.start_over(task, "")
             task.regression, task.base_commit = regression, ""
             task.baseline = ""  # that of the first attempt says nothing about the repair
             acceptance.note_failure(task, broken[0][1])
-            own = [one for one, _ in broken if one.check.subject.key == task.key]
+            own = [finding for finding, _ in broken if finding.check.subject.key == task.key]
             (own[0] if own else broken[0][0]).reopened = ws.store.save(task, "regressed")
 
 
@@ -170,10 +174,14 @@ def _latest_relying(ws: Workspace, mission: Mission, command: str) -> Task | Non
 
 def evidence_checks(ws: Workspace, scopes: list[str]) -> list[Check]:
     """The standing claims that have a command, and every standing artifact."""
-    claims = (one for key in scopes for one in ws.store.linked(Claim, "claim:standing", key))
-    made = (one for key in scopes for one in ws.store.linked(Artifact, "artifact:standing", key))
+    claims = (claim for key in scopes for claim in ws.store.linked(Claim, "claim:standing", key))
+    made = (
+        artifact
+        for key in scopes
+        for artifact in ws.store.linked(Artifact, "artifact:standing", key)
+    )
     return [
-        *(require_check(one) for one in claims if one.latest.command),
+        *(require_check(claim) for claim in claims if claim.latest.command),
         *map(require_check, made),
     ]
 

@@ -48,7 +48,9 @@ def are_commits(*values: str) -> bool:
 
 def are_own_refs(*values: str) -> bool:
     parts = (value.split("/") for value in values if value)
-    return all(one[:2] == ["refs", "waypost"] and one[2:] and all(map(is_id, one)) for one in parts)
+    return all(
+        part[:2] == ["refs", "waypost"] and part[2:] and all(map(is_id, part)) for part in parts
+    )
 
 
 def are_file_names(*values: str) -> bool:

@@ -93,7 +93,7 @@ class Note(Record, kw_only=True):
         return not self.void and self.status != "applied"
 
     def commands(self) -> tuple[str, ...]:
-        return tuple(one.check for one in self.amendment.add) if self.amendment else ()
+        return tuple(criterion.check for criterion in self.amendment.add) if self.amendment else ()
 
     def links(self) -> Iterator[Link]:
         yield "note:any", self.mission, 0
@@ -300,7 +300,7 @@ class Friction(Record, kw_only=True):
 
     def searchable(self) -> str:
         own = (self.description, self.impact, self.proposed_harness_need, self.notes)
-        reasons = (one.rationale for one in self.settlements)
+        reasons = (settlement.rationale for settlement in self.settlements)
         return "\n".join((*own, self.category, self.root_cause_id, *reasons))
 
     def headline(self) -> str:

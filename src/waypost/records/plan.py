@@ -111,7 +111,7 @@ class Mission(Record, kw_only=True):
         return self.key
 
     def commands(self) -> tuple[str, ...]:
-        return self.setup, self.serve, self.ready, *(one.check for one in self.criteria)
+        return self.setup, self.serve, self.ready, *(criterion.check for criterion in self.criteria)
 
     def is_sound(self) -> bool:
         return super().is_sound() and are_commits(self.commit)

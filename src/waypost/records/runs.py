@@ -116,7 +116,9 @@ class Run(Record, kw_only=True):
 
     def is_sound(self) -> bool:
         # An imported run names its commits in any way, which git must not take for an option.
-        is_plain = not any(one.startswith("-") for one in (self.start_commit, self.end_commit))
+        is_plain = not any(
+            commit.startswith("-") for commit in (self.start_commit, self.end_commit)
+        )
         is_plain &= are_commits(self.restore_point) and are_file_names(self.log)
         return super().is_sound() and is_plain
 

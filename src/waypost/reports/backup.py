@@ -113,7 +113,7 @@ def restore(ws: Workspace, backup: Backup) -> Change:
             raise
         _remember_pages(ws.paths, backup.pages.keys() & scan(ws.paths)[0].keys())
         for scope, texts in change.leaks.items():
-            edit.erase_all(ws, [one for text in texts for one in text.splitlines()], scope)
+            edit.erase_all(ws, [row for text in texts for row in text.splitlines()], scope)
     return change
 
 

@@ -48,7 +48,9 @@ def mission_charts(visit: PageContext, tasks: int, spent: Spending) -> list[Char
     if end <= 0:
         return []
     start = min(epoch(visit.mission.created_at), end)
-    length = next((one for one in PERIODS if (end - start) / one < _MOST_PERIODS), max(PERIODS))
+    length = next(
+        (period for period in PERIODS if (end - start) / period < _MOST_PERIODS), max(PERIODS)
+    )
     periods = range(int(start // length), int(end // length) + 1)[-_MOST_PERIODS:]
     names = [f"{key} {iso(period * length)[: PERIODS[length]]}" for period in periods]
     style = "%H:%M:%S" if length == 1 else "%-d %b, %H:%M" if length < 86_400 else "%-d %b %Y"
@@ -104,8 +106,8 @@ def timeline(visit: PageContext) -> Page:
     store, key = visit.store, visit.mission.key
     found = store.linked(Run, "run", key, PAGE_SIZE, visit.number("offset"), last=True)
     rows = [timeline_row(visit, run) for run in found]
-    start = min((one.began for one in rows), default=0)
-    end = max((one.began + (one.seconds or 0) for one in rows), default=0)
+    start = min((row.began for row in rows), default=0)
+    end = max((row.began + (row.seconds or 0) for row in rows), default=0)
     return Page(
         "runs",
         "Runs",
@@ -154,7 +156,7 @@ def task_graph(visit: PageContext, focus: Task | None = None) -> Drawing:
         for rel in ("after", "parent"):
             yield from store.linked(Task, rel, task.key, _NEIGHBOURS)
 
-    tasks = [one for one in gather(seeds, around) if isinstance(one, Task)]
+    tasks = [record for record in gather(seeds, around) if isinstance(record, Task)]
     edges = [Edge(before, task.key) for task in tasks for before in task.after]
     edges += [Edge(task.key, task.parent, "dashed") for task in tasks if task.parent]
     return draw(list(map(visit.card, tasks)), edges)
@@ -173,10 +175,10 @@ def evidence_graph(visit: PageContext, focus: Record | None = None) -> Drawing:
 
     def relations(record: Record) -> list[Relation]:
         found = store.linked(Relation, "relation:of", record.key, _NEIGHBOURS, last=True)
-        return [one for one in found if not one.void]
+        return [relation for relation in found if not relation.void]
 
     def around(record: Record) -> Iterator[Record]:
-        ends = [key for one in relations(record) for key in (one.source, one.target)]
+        ends = [key for relation in relations(record) for key in (relation.source, relation.target)]
         yield from filter(None, map(store.lookup, [*record.rests_on[:_NEIGHBOURS], *ends]))
         yield from store.linked(Record, RESTS_ON, record.key, _NEIGHBOURS)
 
@@ -187,10 +189,10 @@ def evidence_graph(visit: PageContext, focus: Record | None = None) -> Drawing:
         for card in cards
         for basis in card.record.rests_on
     }
-    for one in (relation for record in records for relation in relations(record)):
-        if not (one.added_basis and (one.target, one.source) in edges):
-            edge = Edge(one.source, one.target, "dashed", one.verb.replace("_", " "))
-            edges.setdefault((one.source, one.target), edge)
+    for relation in (relation for record in records for relation in relations(record)):
+        if not (relation.added_basis and (relation.target, relation.source) in edges):
+            edge = Edge(relation.source, relation.target, "dashed", relation.verb.replace("_", " "))
+            edges.setdefault((relation.source, relation.target), edge)
     return draw(cards, edges.values())
 
 
@@ -233,8 +235,8 @@ def _groups(keys: list[str], edges: list[Edge]) -> list[list[str]]:
     for edge in edges:
         old, new = leader[edge.target], leader[edge.source]
         if old != new:
-            leader = {key: new if one == old else one for key, one in leader.items()}
-    return [[key for key in keys if leader[key] == one] for one in dict.fromkeys(leader.values())]
+            leader = {key: new if current == old else current for key, current in leader.items()}
+    return [[key for key in keys if leader[key] == name] for name in dict.fromkeys(leader.values())]
 
 
 def _place(keys: list[str], before: dict[str, list[str]]) -> dict[str, tuple[int, int]]:

@@ -59,7 +59,9 @@ def read_missions(ws: Workspace) -> list[MissionPlan]:
         every = ws.store.linked(Mission, "mission", WORKSPACE) if ws.mission_name == "all" else []
         if ws.mission_name == "all" and not every:
             raise missions.none_yet(ws)
-        chosen = sorted(every, key=lambda one: (one.clock, one.key)) or [missions.current(ws)]
+        chosen = sorted(every, key=lambda mission: (mission.clock, mission.key)) or [
+            missions.current(ws)
+        ]
         return [_plan(ws, mission) for mission in chosen]
 
 
@@ -71,7 +73,9 @@ def refuse_all(ws: Workspace, what: str) -> None:
 def _plan(ws: Workspace, mission: Mission) -> MissionPlan:
     tasks = ws.store.linked(Task, "task", mission.key)
     uses = Counter(task.id for task in tasks)
-    names = {one.key: one.id if uses[one.id] == 1 else f"{one.id}~{one.key[:6]}" for one in tasks}
+    names = {
+        task.key: task.id if uses[task.id] == 1 else f"{task.id}~{task.key[:6]}" for task in tasks
+    }
     return MissionPlan(mission, tasks, ws.store.linked(Note, "note", mission.key), names)
 
 
@@ -97,11 +101,13 @@ def _markdown_rows(chosen: list[MissionPlan]) -> Iterator[str]:
         yield from ("", "## Goal", "", *_quoted(mission.goal, ""))
         if mission.criteria:
             yield from ("", "## Done when", "")
-            for one in mission.criteria:
+            for criterion in mission.criteria:
                 # A criterion in words must not be read back as a "Check:" line.
-                text = escape(one.text).replace("heck:", "heck\\:")
-                yield f"- {text}" if one.text else f"- Check: {code(one.check)}"
-                yield from [f"  - Check: {code(one.check)}"] * bool(one.text and one.check)
+                text = escape(criterion.text).replace("heck:", "heck\\:")
+                yield f"- {text}" if criterion.text else f"- Check: {code(criterion.check)}"
+                yield from [f"  - Check: {code(criterion.check)}"] * bool(
+                    criterion.text and criterion.check
+                )
         counts = Counter(map(plain_status, plan.tasks)).most_common()
         tally = ", ".join(f"{count:,} {status}" for status, count in counts)
         yield from ("", "## Tasks", "", f"Progress: {tally or 'no tasks yet'}")
@@ -109,7 +115,7 @@ def _markdown_rows(chosen: list[MissionPlan]) -> Iterator[str]:
         for task, depth in _outline(plan.tasks):
             yield from ("  " * depth + row for row in _task(task, plan, bool(depth)))
         for kind, heading in NOTE_HEADINGS.items():
-            notes = [one for one in plan.notes if one.kind == kind and one.status != "proposed"]
+            notes = [note for note in plan.notes if note.kind == kind and note.status != "proposed"]
             yield from ("", f"## {heading}", "") if notes else ()
             yield from (row for note in notes for row in _note(note))
 
@@ -310,11 +316,11 @@ FORMATS = (
 def choose_format(name: str, output: str) -> Format:
     if not name:
         file = os.path.basename(output).lower()
-        return next((one for one in FORMATS if file.endswith(one.endings)), FORMATS[0])
-    for one in FORMATS:
-        if _letters(name) in map(_letters, (one.name, *one.spellings)):
-            return one
-    names = ", ".join(one.name for one in FORMATS)
+        return next((known for known in FORMATS if file.endswith(known.endings)), FORMATS[0])
+    for candidate in FORMATS:
+        if _letters(name) in map(_letters, (candidate.name, *candidate.spellings)):
+            return candidate
+    names = ", ".join(known.name for known in FORMATS)
     raise usage(f"--format is one of {names}; not {line(name, 60)!r}.")
 
 

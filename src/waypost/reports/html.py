@@ -109,7 +109,7 @@ def overview(visit: PageContext) -> Page:
     if not (mission.key or status.needs_summary or reminders):
         return welcome()
     wanted = tasks_wanted(ws, mission)
-    checks = [one.check for one in mission.criteria]
+    checks = [criterion.check for criterion in mission.criteria]
     latest = [receipts.latest(ws, check) if check else None for check in checks]
     accepted = ws.store.linked(Task, "task:accepted", mission.key, _RECENT, last=True)
     return Page(
@@ -121,12 +121,14 @@ def overview(visit: PageContext) -> Page:
         spent=status.spent,
         budget_spent=missions.budget_spent(ws, mission),
         needs={
-            kind: [visit.card_of(one.key) for one in needs.of_kind(ws, mission.key, kind, _LISTED)]
+            kind: [
+                visit.card_of(need.key) for need in needs.of_kind(ws, mission.key, kind, _LISTED)
+            ]
             for kind in needs.KINDS
         },
         working=_working(visit),
         accepted=list(map(visit.card, accepted)),
-        reminders=[(visit.card(one), state(ws, one)) for one in reminders],
+        reminders=[(visit.card(reminder), state(ws, reminder)) for reminder in reminders],
         more_reminders=more_reminders,
         steering=list(map(visit.card, visit.newest(Steering, "steering", 3)[0])),
         charts=charts.mission_charts(visit, wanted, status.spent),

@@ -201,12 +201,14 @@ class _Courier(threading.Thread):
         for kind in ("blocked", "question"):
             found = ((need, _version(ws, need)) for need in needs.of_kind(ws, mission.key, kind))
             fresh = [(need, version) for need, version in found if self._is_new(version)]
-            for batch in [fresh] if len(fresh) > _ONE_BY_ONE else [[one] for one in fresh]:
+            for batch in [fresh] if len(fresh) > _ONE_BY_ONE else [[event] for event in fresh]:
                 rows = [f"{need.text}\n  {need.command}" for need, _ in batch[:_ONE_BY_ONE]]
                 if len(batch) > _ONE_BY_ONE:
                     rows.append(f"And {len(batch) - _ONE_BY_ONE:,} more: {needs.LISTS[kind]}")
                 versions = {key: value for _, version in batch for key, value in version.items()}
-                yield _News(kind, mission, "\n".join(rows), [one.id for one, _ in batch], versions)
+                yield _News(
+                    kind, mission, "\n".join(rows), [need.id for need, _ in batch], versions
+                )
 
     def _deliver(self, news: _News) -> bool:
         event = self._event(news)
@@ -261,7 +263,9 @@ class _Courier(threading.Thread):
     def _marker(self, subject: str) -> str:
         """Beside the journal's mirror if possible, where `git clean` does not reach."""
         paths = self._ws.paths
-        home = next((one for one in (paths.git_state, paths.local) if os.access(one, os.W_OK)), "")
+        home = next(
+            (folder for folder in (paths.git_state, paths.local) if os.access(folder, os.W_OK)), ""
+        )
         return home and os.path.join(home, "notified", digest_of(self.channel.name, subject))
 
 
@@ -269,7 +273,7 @@ def _version(ws: Workspace, need: needs.Need) -> dict[str, str]:
     """A task that is blocked a second time is news again, even for the same reason."""
     events = ws.store.history(need.key) if need.kind == "blocked" else []
     blocks = [
-        one.id for one in events if "blocked" in msgspec.json.decode(one.body, type=Patch).set
+        event.id for event in events if "blocked" in msgspec.json.decode(event.body, type=Patch).set
     ]
     return {need.key: blocks[-1] if blocks else need.kind}
 

@@ -45,7 +45,9 @@ class Summary:
         self._awaited = reminders.pending(ws, mission)
         given = (event for event in self._events(Steering.KIND, since) if not event.follows)
         steering = (ws.store.get(Steering, event.record) for event in given)
-        self._steering = [one for one in steering if not one.outside and not one.void]
+        self._steering = [
+            steering for steering in steering if not steering.outside and not steering.void
+        ]
         self._set_aside: list[tuple[Task, str]] = []
         touched: dict[str, dict[str, Task]] = defaultdict(dict)
         for event in self._events(Task.KIND, since):
@@ -87,13 +89,13 @@ class Summary:
                 for run in self._failed
             ],
             "waiting_for": [
-                {"id": one.id, "task": ws.id_of(one.task) or None}
-                | {"due": one.due or None, "text": reminders.describe(ws, one)}
-                for one in self._awaited
+                {"id": reminder.id, "task": ws.id_of(reminder.task) or None}
+                | {"due": reminder.due or None, "text": reminders.describe(ws, reminder)}
+                for reminder in self._awaited
             ],
             "steering_given": [
-                {"id": one.id, "text": one.text, "delivered": one.delivered}
-                for one in self._steering
+                {"id": steering.id, "text": steering.text, "delivered": steering.delivered}
+                for steering in self._steering
             ],
             "costliest": [{"task": name, **spent.view()} for name, spent in self._costliest()],
             "needs_person": [
@@ -121,23 +123,27 @@ class Summary:
         rows += _section(
             "Failed runs", list(map(self._failure, self._failed)), "waypost log --kind run"
         )
-        awaited = [reminders.describe(self._ws, one) for one in self._awaited]
+        awaited = [reminders.describe(self._ws, reminder) for reminder in self._awaited]
         rows += _section("Waiting for", awaited, "waypost remind list")
         given = list(map(_steering_row, self._steering))
         rows += _section("Steering given meanwhile", given, "waypost log --kind steering")
         if tokens := self.spent.tokens():
             rows.append(f"Used {tokens}.")
         if len(costliest := self._costliest()) > 1:
-            each = (
+            shares = (
                 f"{name} ({spent.price() if spent.priced else spent.tokens()})"
                 for name, spent in costliest
             )
-            rows.append(f"Costliest: {', '.join(each)}.")
+            rows.append(f"Costliest: {', '.join(shares)}.")
         return rows + list(self._needs())
 
     def _passes_with_no_work(self) -> bool:
         ws, mission = self._ws, self._ws.reread(self._mission)
-        latest = (receipts.latest(ws, one.check) for one in mission.criteria if one.check)
+        latest = (
+            receipts.latest(ws, criterion.check)
+            for criterion in mission.criteria
+            if criterion.check
+        )
         accepted = ws.store.count("task:accepted", mission.key)
         return not accepted and any(receipt and receipt.passed for receipt in latest)
 
@@ -154,9 +160,13 @@ class Summary:
             if run.task:
                 by_task[run.task].append(run)
         spent = [(key, runs.spent_by(its)) for key, its in by_task.items()]
-        spent.sort(key=lambda one: (-one[1].cost, -one[1].tokens_in - one[1].tokens_out))
-        known = [(key, one) for key, one in spent[:_COSTLIEST] if one.priced or one.tokens()]
-        return [(self._ws.id_of(key), one) for key, one in known]
+        spent.sort(key=lambda pair: (-pair[1].cost, -pair[1].tokens_in - pair[1].tokens_out))
+        known = [
+            (key, spending)
+            for key, spending in spent[:_COSTLIEST]
+            if spending.priced or spending.tokens()
+        ]
+        return [(self._ws.id_of(key), spending) for key, spending in known]
 
     def _needs(self) -> Iterator[str]:
         ws, key = self._ws, self._mission.key
@@ -171,9 +181,9 @@ class Summary:
                 yield f"  And {count - _LISTED:,} more: {needs.LISTS[kind]}"
 
 
-def _steering_row(one: Steering) -> str:
-    told = "an agent was told" if one.delivered else "no agent was told yet"
-    return f"{one.id}: {line(one.text, 300)}" + f" ({told})" * (not one.bare)
+def _steering_row(steering: Steering) -> str:
+    told = "an agent was told" if steering.delivered else "no agent was told yet"
+    return f"{steering.id}: {line(steering.text, 300)}" + f" ({told})" * (not steering.bare)
 
 
 def _rejection(ws: Workspace, task: Task, said: str) -> str:

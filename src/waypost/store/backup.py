@@ -56,8 +56,10 @@ class _Line(Struct, omit_defaults=True):
 
 def portable(events: Iterable[Event]) -> list[Event]:
     """Each once, in an order and a form that are the same in every clone."""
-    unique = {one.id: one for one in events if one.kind not in PRIVATE_KINDS}.values()
-    return in_order(msgspec.structs.replace(one, via="") if one.via else one for one in unique)
+    unique = {event.id: event for event in events if event.kind not in PRIVATE_KINDS}.values()
+    return in_order(
+        msgspec.structs.replace(event, via="") if event.via else event for event in unique
+    )
 
 
 def encode_backup(backup: Backup) -> Iterator[bytes]:
@@ -162,7 +164,7 @@ def _read_journal(rows: Iterable[tuple[str, str]]) -> Backup:
         if transaction is None:
             raise _damaged(where, "it is cut short or altered", _REPAIR)
         _check_order(where, transaction.seq, seq, _REPAIR)
-        backup.events += [_checked(one, where) for one in transaction.events]
+        backup.events += [_checked(event, where) for event in transaction.events]
     return backup
 
 

@@ -22,14 +22,16 @@ _SHORTEST = 4
 
 def combined(many: Iterable[Erasures]) -> Erasures:
     erased: Erasures = {}
-    for one in many:
-        for target, paths in one.items():
+    for erasures in many:
+        for target, paths in erasures.items():
             erased.setdefault(target, []).extend(paths)
     return erased
 
 
 def known_to(store: Store) -> Erasures:
-    return combined(one.erased for one in store.linked(Redaction, "redaction", WORKSPACE))
+    return combined(
+        redaction.erased for redaction in store.linked(Redaction, "redaction", WORKSPACE)
+    )
 
 
 def among(events: Iterable[Event]) -> Erasures:
@@ -49,7 +51,7 @@ def texts_left(events: Iterable[Event], erased: Erasures) -> set[str]:
 
 
 def applied(events: Iterable[Event], erased: Erasures) -> list[Event]:
-    return [erase(one, erased[one.id]) if one.id in erased else one for one in events]
+    return [erase(event, erased[event.id]) if event.id in erased else event for event in events]
 
 
 def redacted(entries: Sequence[Entry]) -> Iterator[bytes]:

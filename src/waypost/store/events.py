@@ -132,7 +132,9 @@ def apply(before: Folded | None, event: Event) -> Folded | None:
             state["created_at"], state["created_by"] = event.at, event.actor
         state["updated_at"], state["head"], state["head_clock"] = event.at, event.id, event.clock
         if "clashes" in state:
-            state["clashes"] = {n: one for n, one in state["clashes"].items() if n not in written}
+            state["clashes"] = {
+                n: clash for n, clash in state["clashes"].items() if n not in written
+            }
         record = msgspec.convert(state, shape_of(event.kind))
     except (msgspec.DecodeError, TypeError, RecursionError):
         return None
@@ -214,8 +216,8 @@ def _reconcile_forks(folded: Folded, events: Sequence[Event]) -> Folded:
     for name, writes in standing.items():
         if shape.SHOWS_CLASHES and name in DECIDED and _disagree(name, writes):
             state["clashes"][name] = [
-                {"actor": one.event.actor, "at": one.event.at, "value": one.value(name)}
-                for one in writes
+                {"actor": write.event.actor, "at": write.event.at, "value": write.value(name)}
+                for write in writes
             ]
     with suppress(msgspec.ValidationError):
         return state, msgspec.convert(state, shape)
@@ -232,17 +234,20 @@ def _frontier(events: Sequence[Event]) -> tuple[list[str], dict[str, list[_Write
         for parent in event.follows.split():
             past |= pasts.get(parent, bit - 1)  # of one that has not arrived, assume no fork
         pasts[event.id] = past | bit
-        heads = {name: one for name, one in heads.items() if not one & past} | {event.id: bit}
+        heads = {name: ids for name, ids in heads.items() if not ids & past} | {event.id: bit}
         write = _Write(bit, event, msgspec.json.decode(event.body, type=Patch))
         for name in (*write.patch.set, *write.patch.add, *write.patch.unset):
-            standing[name] = [*(one for one in standing.get(name, ()) if not one.bit & past), write]
+            standing[name] = [
+                *(write for write in standing.get(name, ()) if not write.bit & past),
+                write,
+            ]
     return list(heads), standing
 
 
 def _settle_status(shape: type[Record], state: Json, rivals: list[_Write]) -> list[_Write]:
     """A lease that lapses in one clone must not undo an acceptance in another."""
-    highest = max(shape.precedence(one.value("status")) for one in rivals)
-    foremost = [one for one in rivals if shape.precedence(one.value("status")) == highest]
+    highest = max(shape.precedence(write.value("status")) for write in rivals)
+    foremost = [write for write in rivals if shape.precedence(write.value("status")) == highest]
     winner = foremost[-1].patch
     for name in shape.TOGETHER if len(rivals) > 1 else ():
         state.pop(name, None)
@@ -253,9 +258,9 @@ def _settle_status(shape: type[Record], state: Json, rivals: list[_Write]) -> li
 
 def _disagree(name: str, writes: list[_Write]) -> bool:
     """Additions to a list are all kept, so they never disagree with each other."""
-    if all(name in one.patch.add for one in writes):
+    if all(name in write.patch.add for write in writes):
         return False
-    return any(one.value(name) != writes[0].value(name) for one in writes)
+    return any(write.value(name) != writes[0].value(name) for write in writes)
 
 
 def strings_in(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[BodyPath, str]]:

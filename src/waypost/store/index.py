@@ -161,7 +161,7 @@ class Index:
     def note_seen(self, folder: str, noted: dict[str, Seen]) -> None:
         known = self.seen(folder)
         gone = [(folder, name) for name in known.keys() - noted.keys()]
-        new = [(folder, n, *astuple(one)) for n, one in noted.items() if known.get(n) != one]
+        new = [(folder, n, *astuple(seen)) for n, seen in noted.items() if known.get(n) != seen]
         if gone or new:
             with self.db:
                 self.db.execute("BEGIN IMMEDIATE")
@@ -284,13 +284,13 @@ def insert_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[
     """Many to a statement where there are many, which is quicker than one at a time."""
     if not rows:
         return
-    one = f"({','.join('?' * len(rows[0]))})"
+    placeholders = f"({','.join('?' * len(rows[0]))})"
     step = max(1, _MOST_PARAMETERS // len(rows[0]))
     whole = len(rows) - len(rows) % step
     if whole:
         parts = ([*chain.from_iterable(rows[n : n + step])] for n in range(0, whole, step))
-        db.executemany(f"{statement} VALUES {','.join([one] * step)}", parts)
-    db.executemany(f"{statement} VALUES {one}", rows[whole:])
+        db.executemany(f"{statement} VALUES {','.join([placeholders] * step)}", parts)
+    db.executemany(f"{statement} VALUES {placeholders}", rows[whole:])
 
 
 def note_gates(db: sqlite3.Connection, changes: list[tuple[Record | None, Record]]) -> list[str]:

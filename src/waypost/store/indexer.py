@@ -318,9 +318,9 @@ class _Update:
         marked = (event for events in fresh.values() for event in events if event.via)
         merged = list({event.record: None for event in marked if _is_from_elsewhere(event)})
         self._leave_hints(REORDERED, [key for key in merged if any(map(_reorders, fresh[key]))])
-        self._leave_hints(AWAITED, [one.new.key for one in changes if one.new.strange])
-        shaken = [one.new.key for one in changes if affects_suspects(one.old, one.new)]
-        gated = note_gates(self._db, [(one.old, one.new) for one in changes])
+        self._leave_hints(AWAITED, [change.new.key for change in changes if change.new.strange])
+        shaken = [change.new.key for change in changes if affects_suspects(change.old, change.new)]
+        gated = note_gates(self._db, [(change.old, change.new) for change in changes])
         self._derive(merged, shaken, gated)
 
     def _derive(self, merged: list[str], shaken: list[str], gated: list[str]) -> None:

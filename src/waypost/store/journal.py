@@ -64,8 +64,8 @@ def _plainly_ended(line: bytes) -> bytes:
 
 def _with_later_fields(content: bytes, line: bytes) -> bytes:
     """Rewriting a line must not drop the fields that only a later release knows."""
-    old, new = (msgspec.json.decode(one, type=dict[str, msgspec.Raw]) for one in (line, content))
-    were, are = (msgspec.json.decode(one, type=_Fields).events for one in (line, content))
+    old, new = (msgspec.json.decode(data, type=dict[str, msgspec.Raw]) for data in (line, content))
+    were, are = (msgspec.json.decode(data, type=_Fields).events for data in (line, content))
     events = [
         event | {name: was[name] for name in was if name not in Event.__struct_fields__}
         for was, event in zip(were, are, strict=True)

@@ -122,7 +122,7 @@ class LocalStore(Store):
         if not signature(self.paths.shared):
             return {}
         seen = self.ask(lambda index: index.seen(self.paths.shared, only_notable=True))
-        return {name: one for name, one in seen.items() if one.trouble}
+        return {name: seen for name, seen in seen.items() if seen.trouble}
 
     @property
     def epoch(self) -> int:
@@ -382,7 +382,7 @@ class LocalStore(Store):
     def damage(self) -> str:
         if self.indexer.position.faults or not self.indexer.position.seq:
             return "The journal is damaged, so records may be missing. See: waypost validate"
-        if any(one.incomplete for one in self.shared_troubles().values()):
+        if any(seen.incomplete for seen in self.shared_troubles().values()):
             return "Some shared events are damaged or missing. See: waypost validate"
         return ""
 

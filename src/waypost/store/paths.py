@@ -92,7 +92,9 @@ class Paths:
     def config_root(self) -> str:
         """The checkout whose ``config.toml`` holds. A new worktree lacks an uncommitted one."""
         roots = (self.root, self.home)
-        return next((one for one in roots if os.path.lexists(join(one, STATE, "config.toml"))), "")
+        return next(
+            (root for root in roots if os.path.lexists(join(root, STATE, "config.toml"))), ""
+        )
 
     def journals(self) -> list[str]:
         return [

@@ -273,44 +273,44 @@ def _take_in_batches(store: LocalStore, batches: dict[str, Batch]) -> None:
             )
     # By the file's epoch, since events that a backup restored keep the one that they were made in.
     current = (batch for batch in batches.values() if batch.epoch == store.epoch)
-    arrived = {one.id: one for batch in current for one in batch.events}
-    new = store.ask(lambda index: [one for one in arrived.values() if not index.has(one)])
+    arrived = {shared.id: shared for batch in current for shared in batch.events}
+    new = store.ask(lambda index: [shared for shared in arrived.values() if not index.has(shared)])
     held = store.ask(lambda index: _held_back(index, new))
     for batch in batches.values() if held else ():
-        if count := sum(one.id in held for one in batch.events):
+        if count := sum(shared.id in held for shared in batch.events):
             waiting = f"has {plural(count, 'event')} waiting for records from another shared file"
             batch.trouble, batch.incomplete = batch.trouble or waiting, True
-    take_in(store, [one for one in new if one.id not in held], "shared")
+    take_in(store, [shared for shared in new if shared.id not in held], "shared")
 
 
 def _held_back(index: Index, events: list[SharedEvent]) -> set[str]:
     """The events that name a record which is missing, as after a cherry-pick of a later commit."""
-    begun = {one.record for one in events if not one.follows}
+    begun = {shared.record for shared in events if not shared.follows}
     needing: dict[str, list[SharedEvent]] = {}
-    for one in events:
-        for key in filter(None, {one.record, one.scope, *one.needs}):
-            needing.setdefault(key, []).append(one)
+    for event in events:
+        for key in filter(None, {event.record, event.scope, *event.needs}):
+            needing.setdefault(key, []).append(event)
     missing = [key for key in needing if key not in begun and not index.knows(key)]
     held: set[str] = set()
     while missing:
-        for one in needing.pop(missing.pop(), ()):
-            held.add(one.id)
-            if not one.follows:
-                missing.append(one.record)
+        for event in needing.pop(missing.pop(), ()):
+            held.add(event.id)
+            if not event.follows:
+                missing.append(event.record)
     return held
 
 
 def take_in(store: LocalStore, events: Iterable[Event], via: Via) -> int:
     """Returns how many were new. A redaction reaches both ways."""
     with store.lock():
-        wanted = in_order(one for one in events if one.kind not in PRIVATE_KINDS)
+        wanted = in_order(event for event in events if event.kind not in PRIVATE_KINDS)
         arriving = erasures.among(wanted)
         erased = erasures.combined([erasures.known_to(store), arriving])
         count = 0
         # Shared files are read again after a crash. A backup is not, so it is one write.
         size = max(len(wanted), 1) if via == "import" else _EVENTS_TO_A_LINE
         for start in range(0, len(wanted), size):
-            part = (_marked(one, via) for one in wanted[start : start + size])
+            part = (_marked(event, via) for event in wanted[start : start + size])
             count += store.adopt(erasures.applied(part, erased))
         if (arriving and (count or via == "import")) or _was_interrupted(store):
             _carry_out_redactions(store)
@@ -324,7 +324,9 @@ def _marked(event: Event, via: Via) -> Event:
 
 def _was_interrupted(store: LocalStore) -> bool:
     """Whether a redaction was recorded, but its text was never taken out of the journal."""
-    first = next((one for one in journal.entries(store.path) if not isinstance(one, bytes)), None)
+    first = next(
+        (entry for entry in journal.entries(store.path) if not isinstance(entry, bytes)), None
+    )
     return first is not None and first.redactions < store.count("redaction", WORKSPACE)
 
 
@@ -342,7 +344,9 @@ def quarantine(store: LocalStore) -> None:
     paths, old = store.paths, store.paths.local
     # A link could lead to another project's journal, which `share` would then publish.
     journals = [
-        one for one in paths.journals() if os.path.realpath(one) == one and os.path.isfile(one)
+        journal
+        for journal in paths.journals()
+        if os.path.realpath(journal) == journal and os.path.isfile(journal)
     ]
     store.close()
     paths.local = os.path.join(paths.git_state, "local")

@@ -223,7 +223,11 @@ def _read(paths: list[str]) -> None:
         try:
             if os.path.isdir(path):
                 with os.scandir(path) as entries:  # a link to a folder could lead in a circle
-                    names = [one.name for one in entries if not (one.is_symlink() and one.is_dir())]
+                    names = [
+                        entry.name
+                        for entry in entries
+                        if not (entry.is_symlink() and entry.is_dir())
+                    ]
                 _say({path: {"names": sorted(names)}})
             else:
                 with open(path, "rb", buffering=0) as file:

@@ -65,13 +65,13 @@ def mission_list(visit: PageContext) -> Page:
     found = ws.store.linked(Mission, "mission", WORKSPACE, PAGE_SIZE, visit.number("offset"), True)
     rows = [
         {
-            "card": visit.card(one),
-            "accepted": ws.store.count("task:accepted", one.key),
-            "wanted": tasks_wanted(ws, one),
-            "needs": needs.summary(needs.counts(ws, one.key)),
-            "spent": runs.spent_on(ws, one.key),
+            "card": visit.card(mission),
+            "accepted": ws.store.count("task:accepted", mission.key),
+            "wanted": tasks_wanted(ws, mission),
+            "needs": needs.summary(needs.counts(ws, mission.key)),
+            "spent": runs.spent_on(ws, mission.key),
         }
-        for one in found
+        for mission in found
     ]
     pager = visit.pager(len(rows), ws.store.count("mission", WORKSPACE))
     return Page("missions", "Missions", rows=rows, pager=pager) if pager.total else welcome()
@@ -139,7 +139,9 @@ def evidence_page(visit: PageContext) -> Page:
         **values,
         focus=focus,
         drawing=charts.evidence_graph(visit, focus),
-        suspects=[(visit.card(one), invalidation.why_suspect(ws, one)) for one in suspects],
+        suspects=[
+            (visit.card(record), invalidation.why_suspect(ws, record)) for record in suspects
+        ],
         lists={
             name: list(
                 map(visit.card, visit.newest(Record, _EVIDENCE_LISTS[name], _EVIDENCE_LISTED)[0])

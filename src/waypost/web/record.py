@@ -61,13 +61,13 @@ def _task(visit: PageContext, task: Task) -> Page:
     receipts = store.linked(Receipt, "receipt:of", task.key, _RECEIPTS, last=True)
     reused = store.lookup(task.submission.receipt) if task.submission else None
     if isinstance(reused, Receipt) and reused not in receipts:
-        receipts = sorted([reused, *receipts], key=lambda one: -one.clock)
+        receipts = sorted([reused, *receipts], key=lambda receipt: -receipt.clock)
     attempts = store.linked(Run, "run:on", task.key, _LISTED, last=True)
     then, now = task.pinned or task.terms(), task.terms()
     return Page(
         "task",
         task.id,
-        receipts=[(visit.card(one), transcript.plain(one.output)) for one in receipts],
+        receipts=[(visit.card(receipt), transcript.plain(receipt.output)) for receipt in receipts],
         receipt_count=max(store.count("receipt:of", task.key), len(receipts)),
         attempts=[charts.timeline_row(visit, run) for run in attempts],
         attempt_count=store.count("run:on", task.key),
@@ -157,10 +157,10 @@ def _task_diffs(visit: PageContext, task: Task) -> list[Diff]:
             title = "The files now, against where the work began"
             title += ". This includes all later work" * (task.status != "active")
             found.append(Diff(title, review_package.diff(visit.ws, task)))
-        found += [Diff(f"Commit {one[:8]}", _of_commit(root, one)) for one in commits]
+        found += [Diff(f"Commit {commit[:8]}", _of_commit(root, commit)) for commit in commits]
     for ref in filter(_ATTEMPT.fullmatch, task.shelved[::-1][:_MOST]):
         found.append(Diff(f"Set aside as {ref}", _between(root, f"{ref}^..{ref}"), True))
-    return [one for one in found if one.text]
+    return [diff for diff in found if diff.text]
 
 
 @lru_cache(64)

@@ -73,9 +73,9 @@ def write(ws: Workspace, draft: Draft) -> tuple[Page, str]:
 
 def free_path(ws: Workspace, category: str, name: str) -> str:
     """Numbered if the slug is in use, in any letter case, even by a page that cannot be read."""
-    taken = {one.lower() for one in files.names_in(location(ws.paths, category))}
+    taken = {name.lower() for name in files.names_in(location(ws.paths, category))}
     names = (f"{slug(name)}{f'-{number}' * (number > 1)}.md" for number in count(1))
-    return f"{category}/{next(one for one in names if one not in taken)}"
+    return f"{category}/{next(name for name in names if name not in taken)}"
 
 
 def _place_for(ws: Workspace, title: str, category: str) -> tuple[str, Page | None]:
@@ -139,7 +139,9 @@ def withdrawn_lessons(ws: Workspace, page: Page) -> list[Note]:
     """The notes that a lessons page still gives, although they no longer stand."""
     mark = re.search(_MARK, page.text)
     names = re.findall(r"(?m)^- \[([\w.:-]+)\] ", page.text)
-    notes = [one for name in names if mark for one in ws.store.named(name, mark[1], Note.KIND)]
+    notes = [
+        record for name in names if mark for record in ws.store.named(name, mark[1], Note.KIND)
+    ]
     return [note for note in notes if isinstance(note, Note) and note.void]
 
 
@@ -227,7 +229,7 @@ def _scrub(ws: Workspace, file: str, leaks: list[str], mark: str) -> bool:
     """It works on bytes, so a page keeps its encoding, and one that is damaged is cleaned too."""
     with open(file, "rb") as opened:
         clean = data = opened.read()
-    for encoding in (one for one in _ENCODINGS if mark.encode(one) in data):
+    for encoding in (encoding for encoding in _ENCODINGS if mark.encode(encoding) in data):
         for leak in sorted(leaks, key=len, reverse=True):
             clean = clean.replace(leak.encode(encoding), ERASED.encode(encoding))
     if clean != data:
@@ -300,7 +302,7 @@ def _workers(pages: list[Page]) -> Iterator[Problem]:
     if vocabulary is None and any(page.category != "missions" for page in pages):
         message = "There is no list of capabilities. Write one: waypost wiki write _capabilities"
         yield Problem("missing-capability-vocabulary", VOCABULARY, f"{message} --content TEXT")
-    for page in (one for one in pages if one.category == "workers" and not one.is_special):
+    for page in (page for page in pages if page.category == "workers" and not page.is_special):
         if not page.values("capabilities"):
             message = "It names no capability. Add the line: - capabilities: A, B"
             yield Problem("missing-worker-capabilities", page.path, message)

@@ -147,20 +147,20 @@ def _build(pages: list[Page], signature: str) -> sqlite3.Connection:
     db = sqlite3.connect(":memory:")
     db.executescript(_SCHEMA)
     db.execute("INSERT INTO source VALUES (?)", (signature,))
-    for number, one in enumerate(pages):
-        db.execute("INSERT INTO pages VALUES (?, ?)", (number, msgspec.json.encode(one)))
-        reword(db, [(number, None, _wording(one))])
+    for number, page in enumerate(pages):
+        db.execute("INSERT INTO pages VALUES (?, ?)", (number, msgspec.json.encode(page)))
+        reword(db, [(number, None, _wording(page))])
     db.commit()
     return db
 
 
-def _wording(one: Page) -> Wording:
+def _wording(page: Page) -> Wording:
     # The title is given twice, to weigh more. Names of fields are left out: every page has them.
-    fields = [value for name, value in one.fields.items() if name != "updated"]
-    text = "\n".join([one.title, one.title, *fields, *one.body()])
-    domains = tuple(f"domain:{domain}" for domain in one.domains)
-    advises = not one.is_special and one.category != "workers"
-    return Wording(text, one.id, domains, not one.is_retired, advises)
+    fields = [value for name, value in page.fields.items() if name != "updated"]
+    text = "\n".join([page.title, page.title, *fields, *page.body()])
+    domains = tuple(f"domain:{domain}" for domain in page.domains)
+    advises = not page.is_special and page.category != "workers"
+    return Wording(text, page.id, domains, not page.is_retired, advises)
 
 
 def _report(ws: Workspace, troubles: Troubles) -> None:

@@ -160,20 +160,24 @@ def _due_reminders(ws: Workspace, mission: Mission, room: int = LIMIT) -> str:
     room -= size(REMINDERS)
     # Where nothing can be written, telling it again is better than not telling it.
     with suppress(WaypostError, OSError), ws.transaction():
-        for one in reminders.notes_for_me(ws, mission):
-            text = note(ws, one)
+        for reminder in reminders.notes_for_me(ws, mission):
+            text = note(ws, reminder)
             if rows and size(text) >= room:
                 break
-            rows.append(clip(text, room - 1, f"… Read the rest: waypost show {one.id}"))
+            rows.append(clip(text, room - 1, f"… Read the rest: waypost show {reminder.id}"))
             room -= size(text) + 1
-            reminders.mark_delivered(ws, [one])
+            reminders.mark_delivered(ws, [reminder])
     return "\n".join([REMINDERS, *rows]) if rows else ""
 
 
 def _seconds_to_reminders(ws: Workspace) -> list[float]:
     """Until each timed reminder is due."""
     watched = ws.store.linked(Reminder, "reminder:watched", WORKSPACE)
-    return [epoch(one.due) - ws.store.now() for one in watched if one.due and not one.unread]
+    return [
+        epoch(reminder.due) - ws.store.now()
+        for reminder in watched
+        if reminder.due and not reminder.unread
+    ]
 
 
 def _held(ws: Workspace) -> list[Task]:
@@ -268,7 +272,7 @@ def _refuse_stop(event: Event, ws: Workspace, mission: Mission) -> str:
 
 def _unrecorded(ws: Workspace, task: Task) -> list[str]:
     """The files that changed after the session took the task, and after its last word on it."""
-    said = (one.at for one in _recent_events(ws) if one.kind in _ACCOUNTS)
+    said = (event.at for event in _recent_events(ws) if event.kind in _ACCOUNTS)
     since = epoch(next(said, task.lease.since if task.lease else task.created_at))
     if ws.paths.top or checkpoints.has_account(ws):
         names = checkpoints.unrecorded_files(ws)

@@ -156,7 +156,7 @@ function centreGraph() {
   const node = document.querySelector(".node.focus") ?? document.querySelector(".node:is(.bad, .warn)");
   if (!node) return;
   const canvas = node.closest(".canvas");
-  const [inner, outer] = [node, canvas].map((one) => one.getBoundingClientRect());
+  const [inner, outer] = [node, canvas].map((element) => element.getBoundingClientRect());
   canvas.scrollBy(
     inner.x - outer.x + (inner.width - outer.width) / 2,
     inner.y - outer.y + (inner.height - outer.height) / 2,

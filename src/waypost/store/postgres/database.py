@@ -354,7 +354,9 @@ def _mark_merged(transaction: Transaction) -> None:
 
 
 def _epoch(transactions: list[Transaction]) -> int:
-    return next((one.events[0].epoch for one in transactions if one.events), 0)
+    return next(
+        (transaction.events[0].epoch for transaction in transactions if transaction.events), 0
+    )
 
 
 def _renumbered(transactions: list[Transaction]) -> dict[int, Entry]:
