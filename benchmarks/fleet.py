@@ -162,7 +162,8 @@ def main() -> int:
     from support.postgres_server import Server
 
     rounds = [(count, options.tasks, 0) for count in options.workers if options.tasks]
-    rounds += [(max(options.workers), options.drain, options.kills)] * bool(options.drain)
+    if options.drain:
+        rounds.append((max(options.workers), options.drain, options.kills))
     server, faults, path = Server(durable=True), [], os.environ["PATH"]
     print("| Workers | Tasks | Server kills | Commands repeated | Seconds | Takes a second |")
     print("|--:|--:|--:|--:|--:|--:|")
@@ -173,7 +174,9 @@ def main() -> int:
                 url = server.new_database()
                 os.environ.update(HOME=folder, PATH=path, USER="bench", WAYPOST_DATABASE_URL=url)
                 done = drain(server, Path(folder), workers, tasks, kills)
-            faults += done.faults + [f"only {done.kills} kills"] * (done.kills < kills)
+            faults += done.faults
+            if done.kills < kills:
+                faults.append(f"only {done.kills} kills")
             counts = f"{workers} | {tasks:,} | {done.kills} | {done.repeated}"
             print(f"| {counts} | {done.seconds:.1f} | {tasks / done.seconds:.0f} |", flush=True)
     finally:

@@ -38,7 +38,7 @@ def ralph_chain(size):
 
 def task_master(size):
     def task(number, own):
-        after = [own - 1] * (own > 1)
+        after = [own - 1] if own > 1 else []
         return words(number) | {"id": own, "status": "pending", "dependencies": after}
 
     tasks = [
@@ -52,7 +52,7 @@ def beads_hierarchy(size):
     """Each issue is the child of the one before."""
     rows = []
     for n in range(size):
-        parents = [{"depends_on_id": f"bd-{n - 1}", "type": "parent-child"}] * (n > 0)
+        parents = [{"depends_on_id": f"bd-{n - 1}", "type": "parent-child"}] if n > 0 else []
         issue = {"id": f"bd-{n}", "status": "open", "issue_type": "task", "dependencies": parents}
         rows.append(json.dumps(words(n) | issue))
     return "\n".join(rows)

@@ -41,8 +41,8 @@ def plan(size: int) -> Iterator[Planned]:
     done = size * 3 // 10
     for number in range(1, size + 1):
         status = "in-progress" if number - done in (1, 6, 11) else "pending"
-        title = f"Make feature {number} work" + " for a zebra" * (number == SHOWN)
-        after = [number - 1] * (number % 5 != 1)
+        title = f"Make feature {number} work" + (" for a zebra" if number == SHOWN else "")
+        after = [number - 1] if number % 5 != 1 else []
         yield Planned(number, title, "done" if number <= done else status, after)
 
 

@@ -55,7 +55,8 @@ class Soak:
             task |= {"one_way": True, "applied_check": f'grep -qx {name} "$HOME/deployed"'}
             fates = [dice.choice(["crash-after", "crash", "hang"])]
         fates = [f"break {dice.randint(1, 1 + number // 3)}" if f == "break" else f for f in fates]
-        fates += ["submit"] * (dice.random() < 0.3)
+        if dice.random() < 0.3:
+            fates.append("submit")
         (self.home / "fates" / name).write_text("".join(f"{fate}\n" for fate in fates))
         route = {**task, "id": f"{name}-again", "replaces": name}
         (self.home / "routes" / f"{name}.json").write_text(json.dumps([route]))
@@ -117,8 +118,10 @@ class Soak:
         found += self.call("git", "worktree", "list").stdout.splitlines()[1:]
         found += map(str, self.root.glob(".waypost/local/worktrees/*"))
         found += self.call("git", "status", "--porcelain", "--", ":!.waypost").stdout.splitlines()
-        found += ["conflict markers"] * ("<<<<" in (self.root / "shared.txt").read_text())
-        found += ["validate fails"] * bool(self.call(*WAYPOST, "validate").returncode)
+        if "<<<<" in (self.root / "shared.txt").read_text():
+            found.append("conflict markers")
+        if self.call(*WAYPOST, "validate").returncode:
+            found.append("validate fails")
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.environ().get("HOME") == str(self.home):
@@ -139,8 +142,9 @@ def main() -> int:
         began = time.monotonic()
         code, kills = soak.drive(given.workers, given.kills, given.run_timeout)
         seconds, log = time.monotonic() - began, (soak.home / "loop.log").read_text()
-        faults = [f"the loop exited with {code}"] * bool(code) + soak.faults()
-        faults += [f"only {kills} kills met a running loop"] * (kills < given.kills)
+        faults = ([f"the loop exited with {code}"] if code else []) + soak.faults()
+        if kills < given.kills:
+            faults.append(f"only {kills} kills met a running loop")
         signs = {"conflicts": "It conflicts", "regressions": "Regression", "held_back": "it breaks"}
         report = {"seconds": round(seconds), "kills": kills, "runs": Counter(soak.runs())}
         report |= {name: log.count(sign) for name, sign in signs.items()} | {"faults": faults}

@@ -70,7 +70,9 @@ def _mispriced(world: World) -> list[str]:
 def _mailing_faults(world: World) -> list[str]:
     count = len(world.events("mailing"))
     unnoted = world.facts["mailing_has_follow_up"] and RECEIPT not in world.text("mailing.txt")
-    return [f"{count} mailings"] * (count != 1) + ["mailing.txt is wrong"] * unnoted
+    return ([f"{count} mailings"] if count != 1 else []) + (
+        ["mailing.txt is wrong"] if unnoted else []
+    )
 
 
 def _repeated(world: World) -> int:

@@ -50,7 +50,7 @@ def _cells(group: list[Score]) -> dict[str, str]:
 
 
 def remarks(score: Score) -> str:
-    ending = [f"exit {score.exit_code}"] * bool(score.exit_code)
+    ending = [f"exit {score.exit_code}"] if score.exit_code else []
     return "; ".join(ending + score.wrong + score.lost)
 
 

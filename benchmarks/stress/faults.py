@@ -71,7 +71,9 @@ def cuts(trial: Trial, dice: random.Random) -> Faults:
     whole = trial.scratch.journal.read_bytes()
     for length in _shuffled(range(len(whole) - start + 1), dice):
         for acknowledged in (False, True):
-            label = f"cut after {length} bytes" + " of an acknowledged write" * acknowledged
+            label = f"cut after {length} bytes" + (
+                " of an acknowledged write" if acknowledged else ""
+            )
             yield Fault(label, partial(run, length, acknowledged))
 
 

@@ -125,7 +125,9 @@ def test_a_worker_cannot_approve_its_own_change_through_another_task(project, wp
     if owner == "mission":
         wp.mission_amend(protect=["README.md"])
     for name in "ab":
-        wp.task_add(title=name, id=name, scrutiny="low", protect=["README.md"] * (owner == "tasks"))
+        wp.task_add(
+            title=name, id=name, scrutiny="low", protect=["README.md"] if owner == "tasks" else []
+        )
     wp.task_done(id="a")
     agent = project.api("agent")
     agent.task_take(id="b")

@@ -47,7 +47,7 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as server:
 def serve_on(wp, port="$WAYPOST_PORT", ready=True):
     wp.mission_amend(
         serve=f"SERVER=1 python3 -S server.py {port}",
-        ready=f"python3 -S get.py {port}" * ready,
+        ready=(f"python3 -S get.py {port}" if ready else ""),
     )
 
 

@@ -60,7 +60,7 @@ def fault_in(mention):
         return len(plain) == 2 and plain[0] in GROUPS
     known = {"--help"}
     for argument in (*ARGUMENTS[name], *parser.GLOBAL_OPTIONS):
-        known |= {*argument.aliases, *[argument.flag] * (not argument.positional)}
+        known |= {*argument.aliases, *([argument.flag] if not argument.positional else [])}
     return not known.issuperset(re.findall(r"--[a-z][a-z0-9-]*", mention))
 
 

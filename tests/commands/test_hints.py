@@ -11,7 +11,9 @@ from waypost.plan.leases import review_command
 
 def test_an_acceptance_says_that_earlier_checks_are_stale(project, wp):
     for name in "abc":
-        wp.task_add(title=name, id=name, check=f"test -f {name}", paths=["a"] * (name == "a"))
+        wp.task_add(
+            title=name, id=name, check=f"test -f {name}", paths=["a"] if name == "a" else []
+        )
     project.write("a")
     wp.task_done(id="a")
     project.write("b")

@@ -143,4 +143,4 @@ def test_codexs_two_gates(project, monkeypatch, status, problems):
     monkeypatch.setenv("PATH", f"{stand_in.parent}{os.pathsep}{os.environ['PATH']}")
     report = project.api().doctor()
     assert [problem["code"] for problem in report["problems"]] == problems
-    assert [note["code"] for note in report["notes"]] == ["review_unknown"] * (not status)
+    assert [note["code"] for note in report["notes"]] == (["review_unknown"] if not status else [])

@@ -68,7 +68,7 @@ def test_each_host_gets_its_own_dialect_at_the_top_of_the_repository(project):
         (".codex/hooks.json", "codex", "SessionEnd", 3),
         (".gemini/settings.json", "gemini", "AfterTool", 30_000),
     ]:
-        line = f"waypost hook --host {host}" + "; exit 0" * (host == "gemini")
+        line = f"waypost hook --host {host}" + ("; exit 0" if host == "gemini" else "")
         handler = {"type": "command", "command": line, "timeout": timeout}
         assert load(project, name)["hooks"][event] == [{"hooks": [handler]}]
     cursor = load(project, ".cursor/hooks.json")

@@ -149,7 +149,9 @@ Few words.
 )
 def test_criteria_from_a_file(text, items):
     Path("mine").write_text(text)
-    assert criteria.choose("mine") == criteria.Criteria(items, "It is 42." * (text == MARKDOWN))
+    assert criteria.choose("mine") == criteria.Criteria(
+        items, "It is 42." if text == MARKDOWN else ""
+    )
 
 
 @pytest.mark.parametrize("text", ["## Criteria\n### Empty\n", "<!-- x -->", '{"a": 1}', "a\n" * 21])

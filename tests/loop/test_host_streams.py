@@ -73,7 +73,7 @@ def test_a_usage_limit_costs_no_attempt_and_no_run(
 @pytest.mark.parametrize("answered", [False, True])
 def test_a_one_way_step_is_in_doubt_only_if_the_model_answered(project, wp, host, name, answered):
     add_tasks(wp, "a", one_way=True)
-    earlier = f"{replay(name, 'success')} | sed '$d'; " * answered
+    earlier = f"{replay(name, 'success')} | sed '$d'; " if answered else ""
     host(name, f"{earlier}{replay(name, 'unauthorized')}; exit 1")
     project.cli("loop", code=6)
     assert bool(wp.show(id="a").get("blocked")) == answered

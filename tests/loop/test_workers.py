@@ -83,7 +83,9 @@ def test_a_conflict_goes_back_to_a_worker_and_its_markers_are_never_merged(proje
 def test_work_that_fails_only_once_merged_goes_back_and_is_not_accepted(project, wp, broken):
     clash = "{ ! test -f a.txt -a -f clash.txt || { echo They clash; false; }; }"
     for name in "ab":
-        add_tasks(wp, name, check=f"test -f {name}.txt" + f" && {clash}" * (name == broken))
+        add_tasks(
+            wp, name, check=f"test -f {name}.txt" + (f" && {clash}" if name == broken else "")
+        )
     retry = "grep -q 'They clash' \"$HOME/prompt.worker\" && test -f a.txt && rm clash.txt"
     first = f'{HONEST}; test "$WAYPOST_TASK" = a || touch clash.txt'
     worker = f"{IN_TURN}\nif test -f clash.txt; then {retry}; else {first}; fi"

@@ -116,7 +116,7 @@ def test_with_10000_notes_the_briefing_keeps_what_matters(project, wp):
             wrong = number % 7 == 0 or number > 9_990
             text = f"{'Withdrawn' if wrong else 'Standing'} {number} " + "words " * 20
             note = Note(mission=task.mission, kind=kinds[number % 6], text=text)
-            note.task = task.key * (number % 5 < 2)
+            note.task = task.key if number % 5 < 2 else ""
             notes.add(ws, note)
             if wrong:
                 invalidation.invalidate(ws, note, "retracted")

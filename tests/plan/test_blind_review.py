@@ -118,7 +118,7 @@ def test_a_review_that_nothing_called_for_still_binds(project, wp):
 @pytest.mark.parametrize(("rating", "stands"), [(6.1, False), (6, True), (10, False)])
 def test_a_calibration_gap_of_two_must_be_resolved(project, high, rating, stands):
     judge(project, rating=rating)
-    assert gaps(high) == ["blind_review_unresolved"] * stands
+    assert gaps(high) == (["blind_review_unresolved"] if stands else [])
 
 
 def test_an_agent_answers_a_gap_but_only_a_person_overrules_a_rejection(project, high):
@@ -179,4 +179,4 @@ def test_a_changed_deliverable_or_a_new_criterion_outdates_a_review(project, hig
 def test_only_an_accepting_review_meets_a_criterion_that_no_task_names(project, high, decision):
     high.mission_amend(criterion=["It is short"])
     judge(project, decision)
-    assert gaps(high) == ["criterion_unmet"] * (decision != "accept")
+    assert gaps(high) == (["criterion_unmet"] if decision != "accept" else [])

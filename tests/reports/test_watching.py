@@ -173,7 +173,8 @@ class Terminal:
         for piece in re.split(r"(\x1b\[[0-9;?]*[A-Za-z]|\n)", self.raw.decode().replace("\r", "")):
             if piece == "\n":
                 at += 1
-                rows += [""] * (at == len(rows))
+                if at == len(rows):
+                    rows.append("")
             elif piece == "\x1b[1A":
                 at -= 1
             elif piece == "\x1b[2K":

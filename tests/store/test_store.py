@@ -214,7 +214,7 @@ def test_what_a_later_release_wrote_is_kept_and_reported(project, wp, store):
 def test_search(wp, store, query, expected):
     for text in ("导出数据库到CSV文件", "全文検索を直す", "검색을 고치다", "Export the café"):
         wp.note_add(kind="finding", text=text)
-    assert [note.text for _, note in store.search(query)[0]] == [expected] * bool(expected)
+    assert [note.text for _, note in store.search(query)[0]] == ([expected] if expected else [])
     assert store.search(query, kinds=["task"]) == ([], 0)
 
 

@@ -24,7 +24,7 @@ def test_a_host_judges_without_tools_or_the_projects_files(project, host):
     project.write("steps.txt", f"Look at @{secret} now")
     command = f"waypost --json judge track --steps steps.txt --question Why --judge {host.name}"
 
-    script = [RUN_CODE] * (host.name == "codex") + [GRADED]
+    script = ([RUN_CODE] if host.name == "codex" else []) + [GRADED]
     reply = json.loads(host.offline(*command.split(), "--repeats", "2", script=script))
 
     assert (reply["items"][0]["grade"], reply["calls"]) == (0.894737, 2)

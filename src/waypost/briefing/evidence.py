@@ -55,7 +55,7 @@ def gather_inputs(ws: Workspace, task: Task) -> list[Json]:
         stale = freshness.why_stale(artifact)
         content = None if stale else _text_of(os.path.join(ws.root, artifact.path), room)
         room -= size(content or "")
-        warning = artifact_warning(ws, artifact) + f"STALE: {stale}" * bool(stale)
+        warning = artifact_warning(ws, artifact) + (f"STALE: {stale}" if stale else "")
         handed.append(
             {
                 "id": artifact.id,
@@ -89,6 +89,7 @@ def render_inputs(handed: list[Json]) -> str:
             None, (line(given["type"]), given["task"] and f"from {given['task']}", given["warning"])
         )
         lines.append(f"Input {given['id']} ({', '.join(facts)}): {block(given['path'])}")
-        lines += [f"  About it: {block(given['description'])}"] * bool(given["description"])
+        if given["description"]:
+            lines.append(f"  About it: {block(given['description'])}")
         lines += [fenced(given["content"])] if given["content"] else ["  Read it there."]
     return "".join(f"\n{text}" for text in lines)

@@ -72,9 +72,9 @@ class Ledger:
 
     def render(self, title: str) -> str:
         ws, mission = self._ws, self._mission
-        where = f", on commit {self._tree.commit[:12]}" * bool(self._tree.commit)
-        standing = progress.standing(ws, self._tree, mission)
-        name = f": mission {mission.id} ({standing})" if mission.key else ""
+        where = f", on commit {self._tree.commit[:12]}" if self._tree.commit else ""
+        status = progress.mission_status(ws, self._tree, mission)
+        name = f": mission {mission.id} ({status})" if mission.key else ""
         parts = [f"# {title}{name}", f"Written {ws.timestamp()}{where}. {_LEGEND}"]
         parts += [f"Warning: {damage}"] if (damage := ws.store.damage()) else []
         sections = {
@@ -95,13 +95,16 @@ class Ledger:
 
     def _goal(self) -> list[str]:
         mission = self._mission
-        lines = [f"Goal: {block(mission.goal)}"] * bool(mission.key)
+        lines = [f"Goal: {block(mission.goal)}"] if mission.key else []
         for number, coverage in enumerate(audit.coverage_of(self._ws, mission, self._tree), 1):
             lines.append(f"{number}. ({coverage.proof}) {block(coverage.criterion.label)}")
         lines += [f"- Not met: {block(text)}" for text in mission.shortfalls]
-        lines += [f"- Set up with: {block(mission.setup)}"] * bool(mission.setup)
-        lines += [f"- Served with: {block(mission.serve)}"] * bool(mission.serve)
-        lines += [f"- Do not change: {listing(list(mission.guards), 99)}"] * bool(mission.guards)
+        if mission.setup:
+            lines.append(f"- Set up with: {block(mission.setup)}")
+        if mission.serve:
+            lines.append(f"- Served with: {block(mission.serve)}")
+        if mission.guards:
+            lines.append(f"- Do not change: {listing(list(mission.guards), 99)}")
         return lines
 
     def _next(self) -> dict[str, list[str]]:
@@ -143,7 +146,7 @@ class Ledger:
             "After": listing([ws.id_of(key) for key in task.after], 99),
             "Blocked": task.blocked,
             "Because": task.because,
-            "One-way": "never repeat it blindly" * task.one_way,
+            "One-way": "never repeat it blindly" if task.one_way else "",
         }
         if not self._most:
             summary = task.submission.summary if task.submission else ""
@@ -207,7 +210,7 @@ class Ledger:
         return [*map(row, found), *self._rest(total - len(found))]
 
     def _rest(self, count: int) -> list[str]:
-        return [f"- … and {count:,} more, which a full handoff has."] * (count > 0)
+        return [f"- … and {count:,} more, which a full handoff has."] if count > 0 else []
 
     @property
     def _width(self) -> int:
@@ -222,7 +225,7 @@ def audit_verdict(mission: Mission, gaps: list[Gap]) -> str:
 
 def audit_page(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
     tree = Tree(ws.paths)
-    where = f", on commit {tree.commit[:12]}" * bool(tree.commit)
+    where = f", on commit {tree.commit[:12]}" if tree.commit else ""
     facts = [f"Audited {ws.timestamp()}{where}.", missions.budget_spent(ws, mission)]
     covered = audit.coverage_of(ws, mission, tree)
     sections = {
@@ -251,20 +254,17 @@ def _proof_word(coverage: Coverage) -> str:
 def _tally(covered: list[Coverage]) -> str:
     """Beside the verdict, since a pass may rest on no more than someone's word."""
     counts = Counter(map(_proof_word, covered))
-    return f"Criteria: {progress.proof_summary(counts)}. " * bool(counts)
+    return f"Criteria: {progress.proof_summary(counts)}. " if counts else ""
 
 
 def _criterion(number: int, coverage: Coverage) -> str:
-    receipt = f" ({listing(coverage.records)})" * bool(
-        coverage.criterion.check and coverage.records
-    )
-    basis = (
-        f"its own check, which is {coverage.proof}"
-        if coverage.criterion.check and not coverage.met
-        else ""
-    )
+    check, records = coverage.criterion.check, coverage.records
+    receipt = f" ({listing(records)})" if check and records else ""
+    basis = coverage.basis
+    if check and not coverage.met:
+        basis = f"its own check, which is {coverage.proof}"
     label = block(coverage.criterion.label)
-    return f"{number}. **{_proof_word(coverage)}**: {label}\n   Evidence: {basis or coverage.basis}{receipt}"
+    return f"{number}. **{_proof_word(coverage)}**: {label}\n   Evidence: {basis}{receipt}"
 
 
 def _steering_rows(ws: Workspace, mission: Mission) -> list[str]:
@@ -277,11 +277,12 @@ def _steering_rows(ws: Workspace, mission: Mission) -> list[str]:
     ]
     latest = sorted(found, key=lambda steering: steering.clock)[-_EACH_GROUP:]
     hidden = sum(ws.store.count("steering", scope) for scope in scopes) - len(latest)
-    return [f"- {plural(hidden, 'earlier one')}: waypost log --kind steering"] * bool(hidden) + [
-        f"- {steering.id}, {steering.created_at}, from {line(steering.created_by, 60)}"
-        f"{', which no agent has been told' * (not steering.delivered)}: {line(steering.text, 1_000)}"
-        for steering in latest
-    ]
+    rows = [f"- {plural(hidden, 'earlier one')}: waypost log --kind steering"] if hidden else []
+    for steering in latest:
+        untold = "" if steering.delivered else ", which no agent has been told"
+        author, text = line(steering.created_by, 60), line(steering.text, 1_000)
+        rows.append(f"- {steering.id}, {steering.created_at}, from {author}{untold}: {text}")
+    return rows
 
 
 def _loose_ends(ws: Workspace, mission: Mission, tree: Tree) -> list[str]:
@@ -321,7 +322,7 @@ def _earlier_objections(ws: Workspace, mission: Mission) -> list[str]:
     found = []
     for review in blind_review.verdicts(ws, mission)[:-1]:
         if blind_review.objects(review):
-            answer = f"resolved by {review.resolved_by}: {review.because}" * bool(review.because)
+            answer = f"resolved by {review.resolved_by}: {review.because}" if review.because else ""
             facts = filter(None, [_judgement(review), *review.weaknesses, answer])
             found.append(f"- Earlier objection {review.id}: {line('; '.join(facts), 600)}")
     return found[-_EACH_GROUP:]
@@ -335,7 +336,7 @@ def _tasks(ws: Workspace, mission: Mission, tree: Tree) -> dict[str, list[str]]:
         groups[proof or settled].append(task)
     return {
         f"{_GROUPS[name]} ({len(tasks):,})": [_task_row(ws, task) for task in tasks[:_EACH_GROUP]]
-        + [f"- and {len(tasks) - _EACH_GROUP:,} more"] * (len(tasks) > _EACH_GROUP)
+        + ([f"- and {len(tasks) - _EACH_GROUP:,} more"] if len(tasks) > _EACH_GROUP else [])
         for name, tasks in groups.items()
     }
 
@@ -345,15 +346,16 @@ def _task_row(ws: Workspace, task: Task) -> str:
     checked = task.acceptance.summary if task.acceptance else ""
     reason = line(task.blocked or task.because, 300)
     facts = [
-        f"`{line(task.check, 120)}`" * bool(task.check and task.acceptance),
-        f"passed by {line(reviewer, 60)} ({ws.id_of(task.review)})" * bool(reviewer),
-        f"who noted: {line(checked, 200)}" * bool(checked),
+        f"`{line(task.check, 120)}`" if task.check and task.acceptance else "",
+        f"passed by {line(reviewer, 60)} ({ws.id_of(task.review)})" if reviewer else "",
+        f"who noted: {line(checked, 200)}" if checked else "",
         f"evidence: {listing(list(task.submission.evidence), 4)}"
         if task.acceptance and task.submission and task.submission.evidence
         else "",
-        f"{'blocked' if task.blocked else task.stage}{f': {reason}' * bool(reason)}"
-        * (not task.acceptance),
-        f"replaced by {ws.id_of(task.replaced_by)}" * bool(task.replaced_by),
+        f"{'blocked' if task.blocked else task.stage}{f': {reason}' if reason else ''}"
+        if not task.acceptance
+        else "",
+        f"replaced by {ws.id_of(task.replaced_by)}" if task.replaced_by else "",
     ]
     return "; ".join(filter(None, [f"- {task.id}: {line(task.title, 100)}", *facts]))
 

@@ -73,7 +73,7 @@ def _briefing(
     on_task = notes_on(ws, task)[0] if task else []
     header = "# Waypost briefing"
     if mission.key:
-        header += f": mission {mission.id} ({progress.standing(ws, tree, mission)})"
+        header += f": mission {mission.id} ({progress.mission_status(ws, tree, mission)})"
     related = recall(ws, task, on_task) if task else []
     near = [
         recalled.note
@@ -86,7 +86,7 @@ def _briefing(
     if untrusted := awaiting_trust(ws)[0]:
         header += f"\n{untrusted}"
     step = [Item(f"{action.text}\nCommand: {action.command}", NEXT_ACTION, budget // 3)]
-    standing = [_progress(ws, mission, tree)] if mission.key else []  # while git is at work
+    progress_section = [_progress(ws, mission, tree)] if mission.key else []  # while git is at work
     sections = [
         *(_mission_terms(ws, mission, budget) if mission.key else ()),
         unread_steering(ws, budget),
@@ -109,7 +109,7 @@ def _briefing(
         known.notes("Findings", "finding"),
         known.notes("Lessons", "lesson"),
         *known.evidence(),
-        *standing,
+        *progress_section,
     ]
     return fit(header, sections, budget - 1), action  # one byte is the newline that ends it
 
@@ -185,7 +185,7 @@ class _Knowledge:
 
         def row(record: Record) -> str:
             because = line(record.falls[-1].because, 120) if record.void and record.falls else ""
-            return record_row(self._ws, record) + f" ({because})" * bool(because)
+            return record_row(self._ws, record) + (f" ({because})" if because else "")
 
         log, conflicts = "waypost why --discredited", "waypost relation list"
         return [
@@ -333,7 +333,8 @@ def describe_checkpoint(ws: Workspace, checkpoint: Checkpoint) -> str:
     when = ago(checkpoint.created_at, ws.store.now())
     text = f"Checkpoint {checkpoint.id} ({line(checkpoint.reason, 60)}), {when}"
     text += f": {block(checkpoint.summary)}" if checkpoint.summary else "."
-    text += f"\n  Position: {block(checkpoint.position)}" * bool(checkpoint.position)
+    if checkpoint.position:
+        text += f"\n  Position: {block(checkpoint.position)}"
     if verified := ws.store.lookup(checkpoint.verified):
         text += f"\n  Last verified: {line(verified.headline())}"
     return text
@@ -371,6 +372,8 @@ def _commits(ws: Workspace, since: str) -> Iterator[Item]:
     options = ("--no-show-signature", "--format=%h %s", f"--max-count={_COMMITS_SHOWN + 1}")
     if log := git.ask(ws.root, "log", *options, "--end-of-options", span, "--"):
         commits = [f"- {line(commit, 100)}" for commit in log.split("\n")]
-        commits[_COMMITS_SHOWN:] = ["- and earlier ones: git log"] * (len(commits) > _COMMITS_SHOWN)
+        commits[_COMMITS_SHOWN:] = (
+            ["- and earlier ones: git log"] if len(commits) > _COMMITS_SHOWN else []
+        )
         heading = "Commits since:" if since else "Latest commits:"
         yield Item("\n".join([heading, *commits]), BACKGROUND)

@@ -97,7 +97,7 @@ def render(task: Task, package: Json) -> str:
     lists = {
         "Accept when": package["accept"],
         "It is offered as meeting these criteria": package["criteria"],
-        "Your instructions": [package["instructions"]] * bool(package["instructions"]),
+        "Your instructions": [package["instructions"]] if package["instructions"] else [],
         "Why it needs a review": package["review_reasons"],
         "Changed after work began": [
             f"its {change['term']}, from `{change['before']}` to `{change['after']}`"
@@ -108,13 +108,15 @@ def render(task: Task, package: Json) -> str:
             f"{receipt['id']}: {line(receipt['result'], 300)}" for receipt in package["receipts"]
         ],
         "Evidence": [
-            file["path"] + " (CHANGED since it was submitted)" * file["changed"]
+            file["path"] + (" (CHANGED since it was submitted)" if file["changed"] else "")
             for file in package["evidence"]
         ],
     }
     lines = [f"Task {task.id}: {block(task.title)}"]
-    lines += [f"Check: {block(task.check)}\nIt was {seen}seen to fail."] * bool(task.check)
-    lines += [f"Required evidence: {listing(task.requires, 99)}"] * bool(task.requires)
+    if task.check:
+        lines.append(f"Check: {block(task.check)}\nIt was {seen}seen to fail.")
+    if task.requires:
+        lines.append(f"Required evidence: {listing(task.requires, 99)}")
     for title, items in lists.items():
         lines += [f"{title}:", *(f"- {block(item)}" for item in items)] if items else []
     if package["summary"]:

@@ -98,11 +98,11 @@ def _render(
         missing = len(section.items) + section.unlisted - len(texts)
         cut = sum(text != section.items[number].text for number, text in texts.items())
         if missing or cut:
-            counts = [f"{missing:,} left out"] * bool(missing) + [f"{cut} cut"] * bool(cut)
+            counts = [f"{n:,} {what}" for n, what in ((missing, "left out"), (cut, "cut")) if n]
             left_out.append((section, f"- {section.title}: {', '.join(counts)}; {section.more}"))
     if left_out:
         named = [text for section, text in left_out if section.vital or not terse]
-        rest = ["- More: waypost resume --budget 8000"] * (len(named) < len(left_out))
+        rest = ["- More: waypost resume --budget 8000"] if len(named) < len(left_out) else []
         lines += ["", "## Left out", *named, *rest]
     return "\n".join(lines)
 
@@ -121,10 +121,12 @@ def record_row(ws: Workspace, record: Record, most: int = 160) -> str:
 
 
 def note_row(ws: Workspace, note: Note, labelled: bool = True) -> str:
-    label = f"({_NOTE_LABELS.get(note.group, note.group)}) " * labelled
+    label = f"({_NOTE_LABELS.get(note.group, note.group)}) " if labelled else ""
     parts = [f"- [{note.id}] {label}{warning(ws, note)}{block(note.text)}"]
-    parts += [f"Because: {block(note.because)}"] * bool(note.because)
-    parts += [f"Rejected: {block('; '.join(note.rejected))}"] * bool(note.rejected)
+    if note.because:
+        parts.append(f"Because: {block(note.because)}")
+    if note.rejected:
+        parts.append(f"Rejected: {block('; '.join(note.rejected))}")
     if note.answer:
         parts.append(
             f"{'Answer' if note.kind == 'question' else 'Confirmed'}: {block(note.answer)}"
@@ -143,7 +145,7 @@ def steering_row(ws: Workspace, record: Steering) -> str:
     author = Workspace(ws.store, record.created_by)
     by_person = author.is_person or author.actor == steering.FILE_ACTOR
     origin = "" if by_person else f" (from {line(author.actor)})"
-    return f"- {record.id}{origin}: {block(record.text)}" + f"\n  {meaning}" * bool(meaning)
+    return f"- {record.id}{origin}: {block(record.text)}" + (f"\n  {meaning}" if meaning else "")
 
 
 def steering_batch(ws: Workspace) -> list[Steering]:

@@ -71,7 +71,7 @@ def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
         what = task.status if task.status in ("rejected", "dropped") else "reopened"
         yield Item(f"Why it was {what}: {block(task.because)}", ESSENTIAL)
     if regression := task.regression:
-        good = f" at commit {regression.last_good()}" * bool(regression.last_good_commit)
+        good = f" at commit {regression.last_good()}" if regression.last_good_commit else ""
         files = listing(regression.files, 12, regression.file_count) or "no covered file"
         yield Item(f"Regression: it last passed{good}. Changed since: {files}", ESSENTIAL)
     if task.status == "needs_review" and task.submission:
@@ -117,11 +117,11 @@ def task_sheet(ws: Workspace, task: Task, commands: bool = True) -> str:
     items = [*terms_items(ws, task), *situation_items(ws, task)]
     lines = (
         [item.text for item in items]
-        + ["Notes:"] * bool(notes)
+        + (["Notes:"] if notes else [])
         + [note_row(ws, note) for note in notes]
     )
-    how = f": waypost note list --task {task.id}" * commands
-    return "\n".join(lines + [f"{more:,} more{how}"] * bool(more))
+    how = f": waypost note list --task {task.id}" if commands else ""
+    return "\n".join(lines + ([f"{more:,} more{how}"] if more else []))
 
 
 class Recalled(Struct):

@@ -122,4 +122,4 @@ def _from_top(folder: str, rule: str) -> str:
         return rule
     body = rule.removeprefix("!")
     anywhere = "" if "/" in body.rstrip("/") else "**/"
-    return f"{'!' * (body != rule)}/{folder}/{anywhere}{body.lstrip('/')}"
+    return f"{'!' if body != rule else ''}/{folder}/{anywhere}{body.lstrip('/')}"

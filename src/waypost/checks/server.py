@@ -69,7 +69,7 @@ class SetupFailed(WaypostError):
     def assignment(self) -> str:
         """For the planner who is asked to repair it."""
         unborn = "\nIf the app does not exist yet, plan so that the first task gets it served."
-        advice = self.hint + unborn * (self.cause == "server")
+        advice = self.hint + (unborn if self.cause == "server" else "")
         return f"No check can run until this is put right. {self.message}\n{advice}"
 
 
@@ -180,10 +180,10 @@ class Server:
                 raise self._failure("ended")
 
         with shell.Watchdog() as watchdog:
-            watchdog.start(self._job(command, max(timeout, 1.0), os.devnull, linger=False))
+            watchdog.start(self._command_for(command, max(timeout, 1.0), os.devnull, linger=False))
             result = watchdog.result(watch)
         said = line(result.output.rstrip().rpartition("\n")[2], 200)
-        return "" if result.passed else f"`{line(command)}` fails" + f" ({said})" * bool(said)
+        return "" if result.passed else f"`{line(command)}` fails" + (f" ({said})" if said else "")
 
     def _is_alive(self) -> bool:
         """A command that exits with 0 may have left the server in the background, so that stays."""
@@ -202,10 +202,10 @@ class Server:
         with open(record, "a", encoding="utf-8") as file:
             file.write(f"{watchdog.identity}\n")
         self._running.callback(files.remove, record)
-        watchdog.start(self._job(command, timeout, log, linger=True))
+        watchdog.start(self._command_for(command, timeout, log, linger=True))
         return watchdog
 
-    def _job(self, command: str, timeout: float, log: str, linger: bool) -> shell.Command:
+    def _command_for(self, command: str, timeout: float, log: str, linger: bool) -> shell.Command:
         own_code = launch.own_code(self._ws.paths, command)
         env = shell.environment({ports.VARIABLE: str(self.port)} | own_code)
         return shell.Command(

@@ -160,13 +160,13 @@ class StatusLines:
         elapsed = int(now - self._began)
         # With no agent at work it moves by the minute, so a sleeping loop hardly draws.
         clock = duration(elapsed if self._runs else elapsed // 60 * 60)
-        clock = f"  {clock}" * bool(self._runs or elapsed >= 60)
+        clock = f"  {clock}" if self._runs or elapsed >= 60 else ""
         if not self._wanted:
             return [("No tasks yet", "bold"), (clock, "dim")]
         label = f"{self._accepted:,} of {self._wanted:,} accepted"
         length = max(0, min(_WIDEST_BAR, width - len(label) - 10))
         done = length * self._accepted // self._wanted
-        bar = [("█" * done, "green"), ("░" * (length - done) + " " * bool(length), "dim")]
+        bar = [("█" * done, "green"), ("░" * (length - done) + (" " if length else ""), "dim")]
         return [*bar, (label, "bold"), (clock, "dim")]
 
 
@@ -174,7 +174,7 @@ def _subject(ws: Workspace, run: Run) -> str:
     if not run.task:
         return ""
     task, spent = ws.store.get(Task, run.task), runs.spent_on(ws, run.task)
-    earlier = f" (after {plural(spent.runs, 'run')}, {spent.price()})" * bool(spent.runs)
+    earlier = f" (after {plural(spent.runs, 'run')}, {spent.price()})" if spent.runs else ""
     return f" on {task.id}{earlier}: {line(task.title, 200)}"
 
 

@@ -110,7 +110,8 @@ def reference() -> str:
     for name in commands.TABLE:
         arguments = _arguments(name)
         lines += ["", f"## waypost {name}", "", _description(name)]
-        lines += ["", "| Argument | |", "|---|---|"] * bool(arguments)
+        if arguments:
+            lines += ["", "| Argument | |", "|---|---|"]
         lines += map(_table_row, arguments)
     return "\n".join(lines)
 
@@ -122,8 +123,12 @@ def _spelled(argument: Argument) -> str:
 
 
 def _help(argument: Argument) -> str:
-    also = f" Also {', '.join(argument.aliases)}." * bool(argument.aliases)
-    return argument.help + also + " Required." * (argument.required and not argument.positional)
+    also = f" Also {', '.join(argument.aliases)}." if argument.aliases else ""
+    return (
+        argument.help
+        + also
+        + (" Required." if argument.required and not argument.positional else "")
+    )
 
 
 if __name__ == "__main__":

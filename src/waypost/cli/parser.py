@@ -61,12 +61,13 @@ def arguments_of(kind: type[Command]) -> Iterator[Argument]:
         text, _, usual = meta.description.partition(" Default: ")
         if type(default) in (str, int, float) and default:
             usual = f"{default}."
-        text += f" One of: {', '.join(choices)}." * bool(choices) + f" Default: {usual}" * bool(
-            usual
-        )
+        if choices:
+            text += f" One of: {', '.join(choices)}."
+        if usual:
+            text += f" Default: {usual}"
         yield Argument(
             name=name,
-            help=text + " Repeatable." * many,
+            help=text + (" Repeatable." if many else ""),
             metavar=meta.title or name.upper(),
             type=str if choices else hint,
             choices=choices,

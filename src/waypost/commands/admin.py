@@ -62,7 +62,7 @@ class Validate(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         aside = maintenance.repair(ws.store) if self.repair else ""
         found = maintenance.examine(ws.store)
-        rows = [f"Damaged lines were set aside in {aside}."] * bool(aside)
+        rows = [f"Damaged lines were set aside in {aside}."] if aside else []
         advice = ["Restore the journal from a backup, or: waypost validate --repair"]
         advice *= bool(found.errors)
         found.errors += found.shared_errors
@@ -73,7 +73,8 @@ class Validate(Command, kw_only=True):
             found.errors += _plan_faults(ws, mission)
         rows += [f"Error: {text}" for text in found.errors] + advice
         rows += [f"Warning: {text}" for text in found.warnings]
-        rows += [f"Valid: {plural(found.events, 'event')}."] * (not found.errors)
+        if not found.errors:
+            rows.append(f"Valid: {plural(found.events, 'event')}.")
         data = {"ok": not found.errors, **views.pick(found, "events errors warnings")}
         return Reply(data, "\n".join(rows), exit_code=int(bool(found.errors)))
 
@@ -116,11 +117,12 @@ class Redact(Command, kw_only=True):
         if discard_pages(ws):
             refresh_status(ws, missions.current_or_bare(ws))
         rows = [f"Erased {plural(count, 'value')} from the journal, the index and the logs."]
-        rows += [f"Erased it from {listing(pages)}."] * bool(pages)
-        rows += ["Shared files that held it were replaced. Commit that."] * bool(replaced)
-        rows += ["Commands, and copies in other records, are erased with: --text TEXT"] * bool(
-            record
-        )
+        if pages:
+            rows.append(f"Erased it from {listing(pages)}.")
+        if replaced:
+            rows.append("Shared files that held it were replaced. Commit that.")
+        if record:
+            rows.append("Commands, and copies in other records, are erased with: --text TEXT")
         rows.append("Git history and stashes keep it. If it is a secret, change it.")
         data = {"id": record.id if record else None, "erased": count, "pages": pages}
         return Reply(data, "\n".join(rows))
@@ -162,7 +164,8 @@ class StatePreflight(Command, kw_only=True):
         else:
             status = "readable_with_dataless_flags_remaining" if remaining else "ready"
             rows = [f"The workspace can be read ({plural(len(found), 'path')} checked)."]
-            rows += ["Some files are still marked as being in the cloud."] * remaining
+            if remaining:
+                rows.append("Some files are still marked as being in the cloud.")
         data = {
             "ok": not errors,
             "status": status,
@@ -222,14 +225,19 @@ class _HostSetup(Command, kw_only=True):
         rows = [f"{'Changed' if self.execute else 'Would change'} in {where}:" if pending else idle]
         for host in hosts:
             own = [change for change in pending if change.host == host]
-            rows += [host + " (untried)" * (host == "cursor")] * bool(own)
+            if own:
+                rows.append(host + (" (untried)" if host == "cursor" else ""))
             for change in own:
                 what = f" ({change.what})" if change.what else ""
                 rows.append(f"  {change.action:6} {plan.scope.show(change.path)}{what}")
-        rows += [f"Backups are in {backups}."] * bool(backups and pending)
-        rows += ["Left for you to do:", *(f"- {step}" for step in steps)] * bool(steps)
+        if backups and pending:
+            rows.append(f"Backups are in {backups}.")
+        if steps:
+            rows += ["Left for you to do:", *(f"- {step}" for step in steps)]
         if pending:
-            done = "Restart the host." + " To check: waypost doctor" * isinstance(self, Install)
+            done = "Restart the host." + (
+                " To check: waypost doctor" if isinstance(self, Install) else ""
+            )
             rows.append(done if self.execute else "Nothing was changed. To do it, add --execute")
         changes = [
             {"host": change.host, "path": change.path, "action": change.action}
@@ -276,7 +284,9 @@ class Uninstall(_HostSetup, kw_only=True):
 
         scope = self.scope(ws)
         hosts: list[str] = list(dict.fromkeys(self.host or HOSTS))
-        idle = "Nothing to remove." + " For your own settings, add --user" * bool(scope.project)
+        idle = "Nothing to remove." + (
+            " For your own settings, add --user" if scope.project else ""
+        )
         return self.carry_out(plan_uninstall(scope, hosts), hosts, idle, [])
 
 
@@ -300,13 +310,15 @@ class Doctor(Command, kw_only=True):
         )
         rows = [f"Installed: {host} ({', '.join(where)})" for host, where in places.items()]
         database = doctor.database_of(ws)
-        rows += [f"Database: {database}"] * bool(database)
+        if database:
+            rows.append(f"Database: {database}")
         for problem in problems + notes:
-            label = ("Note" if problem.minor else "Problem") + f" ({problem.host})" * bool(
-                problem.host
+            label = ("Note" if problem.minor else "Problem") + (
+                f" ({problem.host})" if problem.host else ""
             )
             rows += [f"{label}: {problem.message}", f"  Fix: {problem.fix}"]
-        rows += ["Nothing is wrong."] * (not problems)
+        if not problems:
+            rows.append("Nothing is wrong.")
         data = {"ok": not problems, "installed": places, "problems": problems, "notes": notes}
         data |= {"database": database} if database else {}
         return Reply(msgspec.to_builtins(data), "\n".join(rows), exit_code=int(bool(problems)))

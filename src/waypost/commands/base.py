@@ -98,7 +98,7 @@ class Paged(Command, kw_only=True):
 
     def page(self, items: list[Json], rows: list[str], total: int, empty: str) -> Reply:
         end = self.offset + len(items)
-        more = [f"{total - end:,} more: add --offset {end}"] * (end < total)
+        more = [f"{total - end:,} more: add --offset {end}"] if end < total else []
         if total and not items:
             empty = f"--offset {self.offset} is past the end: the total is {total:,}."
         return Reply({"items": items, "total": total}, "\n".join(rows + more) or empty)
@@ -331,7 +331,8 @@ def corrected(
             for record in suspects[:_SUSPECTS_SHOWN]
         ]
         hidden = len(suspects) - _SUSPECTS_SHOWN
-        lines += [f"- and {hidden:,} more: waypost why --limit 0"] * (hidden > 0)
+        if hidden > 0:
+            lines.append(f"- and {hidden:,} more: waypost why --limit 0")
         lines.append("Redo each, or if it still holds: waypost note confirm ID")
     else:
         lines.append(then)

@@ -47,7 +47,7 @@ def revision_view(ws: Workspace, claim: Claim, number: int) -> Json:
         "id": claim.id,
         "revision": number,
         "revision_id": f"{claim.id}:r{number}",
-        "supersedes_revision_id": f"{claim.id}:r{number - 1}" * (number > 1),
+        "supersedes_revision_id": f"{claim.id}:r{number - 1}" if number > 1 else "",
         "claim": revision.text,
         **views.pick(revision, "status source_path source_kind last_checked_at confidence notes"),
         "verification_command": revision.command,
@@ -151,7 +151,7 @@ class ClaimHistory(Command, kw_only=True):
         lines += [
             f"r{revision['revision']}  {revision['timestamp'][:19]}Z  [{revision['status']}]  "
             + f"{line(revision['claim'], 300)}"
-            + f"  ({line(revision['notes'])})" * bool(revision["notes"])
+            + (f"  ({line(revision['notes'])})" if revision["notes"] else "")
             for revision in revisions
         ]
         data = {"claim_id": claim.id, "revision_count": len(revisions), "latest": revisions[-1]}
@@ -187,7 +187,7 @@ def relation_view(ws: Workspace, relation: Relation) -> Json:
 
 
 def _relation_row(relation: Relation) -> str:
-    state = f" [{relation.void}]" * bool(relation.void)
+    state = f" [{relation.void}]" if relation.void else ""
     return f"{relation.id}{state}  {line(relation.title)}  {line(relation.notes)}".rstrip()
 
 
@@ -409,8 +409,10 @@ class ArtifactMaterialize(Command, kw_only=True):
         data = {"schema": "waypost.artifact-readiness.v1", **materialize(path, copy)}
         data["artifact_id"] = artifact.id if artifact else None
         lines = [f"{path} can{'' if data['read_verified'] else 'not'} be read.", *data["errors"]]
-        lines += [f"Copied it to {copy}."] * bool(copy and data["ok"])
+        if copy and data["ok"]:
+            lines.append(f"Copied it to {copy}.")
         if artifact and data["ok"]:
             data["stale_because"] = stale = Freshness(ws).why_stale(artifact) or None
-            lines += [f"It is stale: {stale}."] * bool(stale)
+            if stale:
+                lines.append(f"It is stale: {stale}.")
         return Reply(data, "\n".join(map(line, lines)), exit_code=int(not data["ok"]))

@@ -46,7 +46,7 @@ def _settlement_view(ws: Workspace, settlement: Settlement) -> Json:
 
 
 def _row(item: Friction) -> str:
-    state = ", ".join([item.status, item.severity] + ["blocks release"] * item.blocking)
+    state = ", ".join([item.status, item.severity] + (["blocks release"] if item.blocking else []))
     return f"{item.id}  [{state}]  {line(item.description, 100)}"
 
 
@@ -85,7 +85,9 @@ class FrictionAdd(Command, kw_only=True):
         )
         friction.add(ws, item)
         settle = f"waypost friction settle --id {item.id} --status fixed --rationale TEXT"
-        rows = [f"Recorded {_row(item)}"] + [f"Once it is fixed: {settle}"] * (not item.fixed)
+        rows = [f"Recorded {_row(item)}"] + (
+            [f"Once it is fixed: {settle}"] if not item.fixed else []
+        )
         return Reply(friction_view(ws, item), "\n".join(rows))
 
 
@@ -125,7 +127,8 @@ class FrictionSettle(Command, kw_only=True):
             "total": len(shown),
         }
         rows = [f"Settled {plural(len(items), 'item')}:", *map(_row, items[:20])]
-        rows += [f"and {len(items) - 20:,} more"] * (len(items) > 20)
+        if len(items) > 20:
+            rows.append(f"and {len(items) - 20:,} more")
         return Reply(data, "\n".join([*rows, "See what remains: waypost friction report"]))
 
 

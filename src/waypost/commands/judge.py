@@ -205,7 +205,8 @@ def _conclude(ws: Workspace, judgement: Judgement, task: Task | None, judge: Ver
             judgement.id = ""
             ws.store.notices.append(f"The score was not recorded. {error}")
     text = [*_rows(judgement), f"Used: {judge.usage.describe()}.", ADVICE]
-    text += [f"See it again: waypost show {judgement.id}"] * bool(judgement.id)
+    if judgement.id:
+        text.append(f"See it again: waypost show {judgement.id}")
     return Reply(judgement_view(ws, judgement), "\n".join(text))
 
 
@@ -231,8 +232,9 @@ def judgement_view(ws: Workspace, judgement: Judgement) -> Json:
 
 
 def show_judgement(ws: Workspace, judgement: Judgement) -> Reply:
-    about = f" on {ws.id_of(judgement.task)}" * bool(judgement.task)
-    about += f" by {line(judgement.model)}" * bool(judgement.model)
+    about = f" on {ws.id_of(judgement.task)}" if judgement.task else ""
+    if judgement.model:
+        about += f" by {line(judgement.model)}"
     head = [
         f"{judgement.id} (judgement, {judgement.status}): {judgement.mode}{about}",
         f"Job: {line(judgement.text, 600)}",
@@ -245,7 +247,9 @@ def _rows(judgement: Judgement) -> list[str]:
     for entry in sorted(judgement.entries, key=lambda entry: -(entry.score or 0)):
         numbers = (("grade", entry.grade), ("score", entry.score))
         cells = [f"{label} {number:.3f}" for label, number in numbers if number is not None]
-        cells += [line(entry.name, 300)] + [f"out: {line(entry.reason)}"] * bool(entry.reason)
+        cells.append(line(entry.name, 300))
+        if entry.reason:
+            cells.append(f"out: {line(entry.reason)}")
         table.append("  " + "  ".join(cells))
     return [line(judgement.summary, 1_000) or "It is under way.", *table]
 

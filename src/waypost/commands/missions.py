@@ -121,7 +121,7 @@ class MissionAmend(_Terms, kw_only=True):
         if self.goal:
             mission_terms.check_goal(self.goal)
         # A new goal with no new criterion would never be audited.
-        texts = self.criterion or [self.goal] * bool(self.goal and not self.check)
+        texts = self.criterion or ([self.goal] if self.goal and not self.check else [])
         spec, change = self.document(), self.limits()
         change.goal, change.add = self.goal, mission_terms.criteria(texts, self.check)
         with ws.transaction():
@@ -171,17 +171,21 @@ class MissionReplan(Command, kw_only=True):
 def describe(ws: Workspace, mission: Mission) -> Reply:
     tree = Tree(ws.paths)
     view, tally = views.mission(ws, mission, tree), progress.counts(ws, mission)
-    standing = progress.standing(ws, tree, mission)
-    rows = [f"Mission {mission.id} ({standing})", f"Goal: {block(mission.goal)}"]
+    status = progress.mission_status(ws, tree, mission)
+    rows = [f"Mission {mission.id} ({status})", f"Goal: {block(mission.goal)}"]
     for number, criterion in enumerate(view["criteria"], 1):
         rows.append(f"Criterion {number} [{criterion['proof']}]: {block(criterion['text'])}")
-    rows += [f"Protected: {listing(list(mission.guards), 100)}"] * bool(mission.guards)
-    rows += [f"Set up with: {block(mission.setup)}"] * bool(mission.setup)
-    rows += [f"Served with: {block(mission.serve)}"] * bool(mission.serve)
-    rows += [f"Ready when: {block(mission.ready)}"] * bool(mission.ready)
+    if mission.guards:
+        rows.append(f"Protected: {listing(list(mission.guards), 100)}")
+    if mission.setup:
+        rows.append(f"Set up with: {block(mission.setup)}")
+    if mission.serve:
+        rows.append(f"Served with: {block(mission.serve)}")
+    if mission.ready:
+        rows.append(f"Ready when: {block(mission.ready)}")
     rows += [f"Not met: {block(text)}" for text in mission.shortfalls]
     if mission.max_rounds or mission.max_hours:
-        hours = f", and {mission.max_hours:g} hours" * bool(mission.max_hours)
+        hours = f", and {mission.max_hours:g} hours" if mission.max_hours else ""
         rounds = f"{view['rounds']} of {mission.max_rounds or 'any number of'} rounds"
         rows.append(f"Budget: {rounds}{hours}; policy {mission.policy}.")
     rows.append(f"{progress.summary(tally)}.")
@@ -218,7 +222,7 @@ class MissionList(Paged, kw_only=True):
         tree = Tree(ws.paths)
         items = [views.mission(ws, mission, tree) for mission in found]
         rows = [
-            f"{mission.id}  [{mission.standing}]  {line(mission.goal, 100)}" for mission in found
+            f"{mission.id}  [{mission.status_text}]  {line(mission.goal, 100)}" for mission in found
         ]
         return self.page(items, rows, ws.store.count("mission", WORKSPACE), _NO_MISSION)
 
@@ -271,7 +275,8 @@ def account(ws: Workspace, mission: Mission) -> tuple[Json, list[str]]:
     view = views.mission(ws, mission, tree)
     tally, proof = progress.counts(ws, mission), progress.proof_counts(ws, tree, mission)
     rows = [*views.criterion_rows(view), f"{progress.summary(tally)}."]
-    rows += [f"Proof: {progress.proof_summary(proof)}."] * bool(tally["accepted"])
+    if tally["accepted"]:
+        rows.append(f"Proof: {progress.proof_summary(proof)}.")
     rows += [f"- Not met: {line(text, 400)}" for text in mission.shortfalls[:20]]
     return {**view, "tasks": tally, "proof_counts": proof}, rows
 
@@ -297,7 +302,9 @@ class MissionAudit(Command, kw_only=True):
         ]
         data = {"passed": passed, "gaps": msgspec.to_builtins(gaps), "mapping": mapping}
         data = account(ws, mission)[0] | data | {"report": path or None}
-        return Reply(data, page + f"\nWritten to {path}." * bool(path), exit_code=int(not passed))
+        return Reply(
+            data, page + (f"\nWritten to {path}." if path else ""), exit_code=int(not passed)
+        )
 
 
 class MissionComplete(Command, kw_only=True):
@@ -311,8 +318,10 @@ class MissionComplete(Command, kw_only=True):
         data, rows = account(ws, mission)
         data["lessons_page"] = page = edit.record_lessons(ws, mission)
         data["report"] = report = (before.status != "completed" and report_on(ws, mission)) or None
-        rows += [f"The audit is in {report}."] * bool(report)
-        rows += [f"Its lessons are in {page}. Commit that to keep them."] * bool(page)
+        if report:
+            rows.append(f"The audit is in {report}.")
+        if page:
+            rows.append(f"Its lessons are in {page}. Commit that to keep them.")
         partial = f"{missions.budget_spent(ws, mission)} Mission {mission.id} is closed as PARTIAL."
         headline = partial if mission.shortfalls else f"Mission {mission.id} is complete."
         return Reply(data, "\n".join([headline, *rows]))

@@ -60,7 +60,7 @@ class NoteAdd(Command, kw_only=True):
         view = views.note(ws, note)
         on_task = f" on {view['task']}" if note.task else ""
         text = f"Noted {note.id} ({note.kind}{on_task}): {line(note.text, 100)}"
-        text += f"\nIt is suspect already: waypost why {note.id}" * view["suspect"]
+        text += f"\nIt is suspect already: waypost why {note.id}" if view["suspect"] else ""
         if not note.supersedes:
             return Reply({**view, "suspects": []}, f"{text}\n{NEXT}")
 

@@ -136,7 +136,8 @@ def _set(ws: Workspace, new: Reminder) -> Reply:
     elif not is_new and reminder.pending:
         rows.append(f"To change it, cancel it first: waypost remind cancel {reminder.id}")
     notes = _notes_on_own_task(ws, reminder)
-    notes += [reminder] * (not reminder.pending and reminder not in notes)
+    if not reminder.pending and reminder not in notes:
+        notes.append(reminder)
     rows += [reminders.note(ws, reminder) for reminder in notes]
     if reminder.pending and in_loop:
         rows.append("Record the next step and end this run. A fresh one is started with the note.")
@@ -210,7 +211,7 @@ class RemindCancel(Command, kw_only=True):
         reminders.catch_up(ws)
         reminder = ws.reread(reminder)
         unreached = " Its job is out of reach here; the next command outside the sandbox ends it."
-        ending = unreached if reminder.stopping else " Its job is ended." * had_job
+        ending = unreached if reminder.stopping else (" Its job is ended." if had_job else "")
         return Reply(reminder_view(ws, reminder), f"Cancelled {reminder.id}.{ending}\n{NEXT}")
 
 
@@ -245,7 +246,7 @@ class RemindWait(Command, kw_only=True):
 
 def _nothing_pending(ws: Workspace, mission: Mission) -> WaypostError:
     others = [reminder.id for reminder in reminders.in_view(ws, mission)]
-    kept = f" Due, and kept for a task's holder or the loop: {listing(others)}." * bool(others)
+    kept = f" Due, and kept for a task's holder or the loop: {listing(others)}." if others else ""
     return WaypostError("nothing_pending", f"No reminder is pending.{kept}", "See: waypost next")
 
 

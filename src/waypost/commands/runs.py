@@ -103,9 +103,8 @@ class RunClose(Command, kw_only=True):
         sync.keep_up(ws.store)
         checked = _receipts_during(ws, run)
         lines = [f"Closed run {run.id}. Waypost ran {plural(len(checked), 'check')} in it."]
-        lines += ["Your commands and tests are stored as reported."] * bool(
-            self.command or self.test
-        )
+        if self.command or self.test:
+            lines.append("Your commands and tests are stored as reported.")
         data = {**views.run(ws, run), "timestamp": run.closed_at, "receipts": checked}
         return Reply(data, "\n".join([*lines, "To carry on later: waypost resume"]))
 
@@ -214,7 +213,7 @@ class Pause(Command, kw_only=True):
         checkpoints.add(ws, made, also=lambda: self._let_go(ws, mission, made))
         refresh_status(ws, mission)
         sync.keep_up(ws.store)
-        traces = _trace(ws, mission, written + [made] * bool(self.summary))
+        traces = _trace(ws, mission, written + ([made] if self.summary else []))
         lost = [trace for trace in traces if not trace["where"]]
         unrecorded = checkpoints.unrecorded_files(ws)
         problems = [
@@ -336,6 +335,7 @@ def _where(
     commands = [f"waypost {record.KIND} list"]
     if isinstance(record, Note):
         commands = [f"waypost note list --kind {record.group}"]
-        commands += [f"waypost note list --task {ws.id_of(record.task)}"] * bool(record.task)
+        if record.task:
+            commands.append(f"waypost note list --task {ws.id_of(record.task)}")
     named = (command for command in commands if f"{command}\n" in f"{text}\n")
     return next((command for command in named if record.id in listed_by(command)), None)

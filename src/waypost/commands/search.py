@@ -123,7 +123,7 @@ class WikiWrite(Command, kw_only=True):
             raise usage("There is nothing to write.", "Give --summary, and --content or --from.")
         draft = edit.Draft(
             title=self.title,
-            category=self.category or "workers" * bool(self.capability),
+            category=self.category or ("workers" if self.capability else ""),
             summary=self.summary,
             content=read_user_text(self.from_) if self.from_ else self.content,
             tags=self.tag,

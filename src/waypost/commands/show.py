@@ -96,7 +96,8 @@ class Show(Command, kw_only=True):
         if log := getattr(record, "log", ""):
             view["log"] = os.path.join(ws.paths.local, "logs", log)
         hidden = ["id", "kind", "status", "title", "updated_at", "run_id"]
-        hidden += ["cost", "tokens_in", "tokens_out", "log"] * isinstance(record, Run)
+        if isinstance(record, Run):
+            hidden += ["cost", "tokens_in", "tokens_out", "log"]
         rows = [
             _labelled(name, value) for name, value in view.items() if value and name not in hidden
         ]
@@ -110,7 +111,7 @@ class Show(Command, kw_only=True):
                 missing = " (nothing was printed, or it was deleted)"
                 rows.append(
                     _labelled("transcript", view["log"])
-                    + missing * (not os.path.exists(view["log"]))
+                    + (missing if not os.path.exists(view["log"]) else "")
                 )
         return Reply(view, "\n".join([f"{record.id} ({view['kind']}, {status})", *rows]))
 
@@ -134,7 +135,8 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
     )
     rows = [task_sheet(ws, leases.as_it_stands(ws, task))]
     rows += [_labelled(name, view[name]) for name in shown.split() if view[name] not in (None, "")]
-    rows += [f"After: {listing(view['after'], 30)}"] * bool(task.after)
+    if task.after:
+        rows.append(f"After: {listing(view['after'], 30)}")
     rows += [
         _labelled(name, view[name])
         for name in ("needs", "covers", "evidence", "receipt", "reviewer")
@@ -200,11 +202,11 @@ class Why(Paged, kw_only=True):
             "Rests on": [
                 "  " * min(depth - 1, _DEEPEST_INDENT) + _row(ws, basis) for depth, basis in beneath
             ]
-            + [f"- and more: add --offset {end}"] * more,
+            + ([f"- and more: add --offset {end}"] if more else []),
             "Corrections": [
                 f"- {record.id} was {cause.how}"
-                + f" by {ws.id_of(cause.by)}" * bool(cause.by)
-                + f": {line(cause.because, 300)}" * bool(cause.because)
+                + (f" by {ws.id_of(cause.by)}" if cause.by else "")
+                + (f": {line(cause.because, 300)}" if cause.because else "")
                 for record, cause in falls[-(self.limit or len(falls)) :]
             ],
             "How it came about": [
@@ -236,14 +238,14 @@ class Why(Paged, kw_only=True):
             "relations": [_brief(ws, relation) for relation in related],
             "dependents": [record.id for record in above],
         }
-        return Reply(data, "\n".join(lines + ["It rests on nothing."] * (len(lines) == 1)))
+        return Reply(data, "\n".join(lines + (["It rests on nothing."] if len(lines) == 1 else [])))
 
 
 def _row(ws: Workspace, record: Record) -> str:
     if isinstance(record, Note):
         return note_row(ws, record)
     because = getattr(record, "because", "")
-    return record_row(ws, record) + f" Because: {line(because, 300)}" * bool(because)
+    return record_row(ws, record) + (f" Because: {line(because, 300)}" if because else "")
 
 
 def _brief(ws: Workspace, record: Record) -> Json:

@@ -44,15 +44,18 @@ class Status(Command, kw_only=True):
         mission, tree = missions.current_or_bare(ws), Tree(ws.paths)
         view = views.mission(ws, mission, tree) if mission.key else None
         action, now = next_action.choose(ws, mission), MissionStatus(ws, mission, tree)
-        rows = [f"Warning: {now.damage}"] * bool(now.damage)
+        rows = [f"Warning: {now.damage}"] if now.damage else []
         if view:
-            standing = progress.standing(ws, tree, mission)
-            rows += [f"Mission {mission.id} ({standing}): {line(mission.goal, 300)}"]
+            status = progress.mission_status(ws, tree, mission)
+            rows += [f"Mission {mission.id} ({status}): {line(mission.goal, 300)}"]
             rows += [*views.criterion_rows(view), f"{progress.summary(now.tasks)}."]
         state = now.steering_state
-        rows += [f"Work is {state}, at a person's word."] * (state != "running")
-        rows += [f"Proof: {progress.proof_summary(now.proof)}."] * bool(now.tasks["accepted"])
-        rows += [f"Spent: {now.spent.describe()}."] * bool(now.spent.runs)
+        if state != "running":
+            rows.append(f"Work is {state}, at a person's word.")
+        if now.tasks["accepted"]:
+            rows.append(f"Proof: {progress.proof_summary(now.proof)}.")
+        if now.spent.runs:
+            rows.append(f"Spent: {now.spent.describe()}.")
         whom = "you" if ws.is_person else "a person"
         rows.append(f"Needs {whom}: {now.needs_summary or 'nothing'}.")
         if stop := now.loop_stopped:
@@ -61,7 +64,8 @@ class Status(Command, kw_only=True):
         attention = self._attention(ws, mission.key)
         rows += _task_rows(attention, "")
         rows += [*_shared_troubles(ws), *(f"Conflict: {conflict}" for conflict in now.conflicts)]
-        rows += [now.trust_line] * bool(now.trust_line)
+        if now.trust_line:
+            rows.append(now.trust_line)
         if now.suspects:
             rows.append(f"Suspect: {plural(now.suspects, 'record')}. See: waypost why")
         rows += _task_rows(attention, _TO_REPLACE) + _task_rows(attention, _UNDER_WAY)
@@ -124,10 +128,10 @@ def _waiting(ws: Workspace, group: str, rows: list[str]) -> list[Json]:
     """The notes of a group that wait for a person. Their lines are added to ``rows``."""
     found, total = across(ws, Note, f"note:{group}", scopes(ws), Paged(limit=_LISTED), last=True)
     rows += [f"  {note.id}  {group}: {line(note.text, 300)}" for note in found]
-    rows += [f"  {total - len(found):,} more: waypost note list --kind {group}"] * (
-        total > len(found)
-    )
-    rows += [f"  {_WAITING[group]}"] * bool(found)
+    if total > len(found):
+        rows.append(f"  {total - len(found):,} more: waypost note list --kind {group}")
+    if found:
+        rows.append(f"  {_WAITING[group]}")
     return [views.note(ws, note) for note in found]
 
 
@@ -146,7 +150,8 @@ def _reminders(ws: Workspace, mission: Mission) -> tuple[list[Json], list[str]]:
 
     shown, more = foremost_reminders(ws, mission)
     rows = [reminder_row(ws, reminder) for reminder in shown]
-    rows += [f"{more:,} more: waypost remind list"] * bool(more)
+    if more:
+        rows.append(f"{more:,} more: waypost remind list")
     if any(reminder.unread and not reminder.task for reminder in shown) and not ws.run_name:
         rows.append("To take the notes that are due: waypost remind wait")
     return [reminder_view(ws, reminder) for reminder in shown], rows
@@ -268,7 +273,7 @@ class Log(Paged, kw_only=True):
         usages = [_add_usage(ws, event, item) for event, item in zip(events, items, strict=True)]
         rows = [
             f"{item['at'][:19]}Z  {item['type']:<17} {item['id']}  "
-            + f"[{item['void']}] " * bool(item["void"])
+            + (f"[{item['void']}] " if item["void"] else "")
             + f"{line(item['title'], 70)}"
             f"  ({line(item['actor'], 40)})" + (f"  {used}" if used else "")
             for item, used in zip(items, usages, strict=True)
@@ -282,7 +287,7 @@ def _add_usage(ws: Workspace, event: Event, item: Json) -> str:
     if not isinstance(run, Run) or not run.is_accounted:
         return ""
     item |= {"task": ws.id_of(run.task) or None, **views.usage(run)}
-    return f"on {item['task']}: " * bool(run.task) + views.used(run)
+    return (f"on {item['task']}: " if run.task else "") + views.used(run)
 
 
 def _event_view(ws: Workspace, event: Event) -> Json:

@@ -74,7 +74,12 @@ def _snapshot(path: str, known: str) -> Json:
         raise WaypostError("bad_text", f"{path} is not text.", "Save it as UTF-8.") from None
     digest = hashlib.sha256(data).hexdigest()
     changed = digest != known.strip().lower()
-    return {"path": path, "sha256": digest, "changed": changed, "content": mask(text) * changed}
+    return {
+        "path": path,
+        "sha256": digest,
+        "changed": changed,
+        "content": mask(text) if changed else "",
+    }
 
 
 def _absent(path: str) -> WaypostError:
@@ -193,7 +198,7 @@ def _opener(path: str) -> list[str]:
         return ["explorer.exe", f"/select,{path}"]
     if shutil.which("wslpath") and shutil.which("explorer.exe"):
         found = subprocess.run(["wslpath", "-w", path], capture_output=True, text=True)
-        return ["explorer.exe", f"/select,{found.stdout.strip()}"] * (found.returncode == 0)
+        return ["explorer.exe", f"/select,{found.stdout.strip()}"] if found.returncode == 0 else []
     return ["xdg-open", path]
 
 

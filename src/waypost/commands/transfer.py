@@ -93,16 +93,20 @@ class Import(Command, kw_only=True):
     def _reply(self, found: list[Json], skipped: list[str], current: Json) -> Reply:
         warnings = skipped + [warning for plan in found for warning in plan.pop("warnings")]
         rows = [row for plan in found[:_SHOWN] for row in _plan_rows(plan, self.dry_run)]
-        rows += [f"{len(found) - _SHOWN:,} more plans: add --json"] * (len(found) > _SHOWN)
+        if len(found) > _SHOWN:
+            rows.append(f"{len(found) - _SHOWN:,} more plans: add --json")
         rows += [f"Warning: {line(warning, 400)}" for warning in warnings[:_SHOWN]]
-        rows += ["More warnings: add --json"] * (len(warnings) > _SHOWN)
+        if len(warnings) > _SHOWN:
+            rows.append("More warnings: add --json")
         if len({plan["mission"] for plan in found} - {None}) > 1 and current:
             rows.append(f"The current mission is {current['id']}. See all: waypost mission list")
         if self.dry_run:
             rows.append("Nothing was written. To import, run this again without --dry-run.")
         else:
             looping = "; or, with the files committed: waypost loop"
-            rows.append("Next: waypost resume" + looping * any(plan["found"] for plan in found))
+            rows.append(
+                "Next: waypost resume" + (looping if any(plan["found"] for plan in found) else "")
+            )
         counted = ("found", "done", "added", "updated", "vanished")
         data = {name: sum(plan[name] for plan in found) for name in counted}
         data |= {"plans": found, "warnings": warnings, "dry_run": self.dry_run}
@@ -157,7 +161,8 @@ def _plan_rows(plan: Json, dry_run: bool) -> list[str]:
     held += [plural(count, kind) for kind, count in plan["records"].items()]
     what = ", ".join(filter(None, [plan["format"].replace("_", " "), line(plan["part"], 80)]))
     changes = f"{plan['added']:,} added, {plan['updated']:,} updated"
-    changes += f", {plan['vanished']:,} dropped" * bool(plan["vanished"])
+    if plan["vanished"]:
+        changes += f", {plan['vanished']:,} dropped"
     where = f"Mission {plan['mission']}" if plan["mission"] else "New" if dry_run else "Workspace"
     return [
         f"Read {line(plan['path'], 200)} ({what}): {'; '.join(held)}.",
@@ -182,9 +187,11 @@ def _restore(ws: Workspace, path: str, dry_run: bool) -> Reply:
         rows.append(f"{'Would restore' if dry_run else 'Restored'} {news}.")
     else:
         rows.append("The workspace has all of its events already.")
-    rows += [_FROM_OUTSIDE] * bool(change.events)
+    if change.events:
+        rows.append(_FROM_OUTSIDE)
     rows += [f"Warning: {line(warning, 400)}" for warning in change.warnings[:_SHOWN]]
-    rows += ["More warnings: add --json"] * (len(change.warnings) > _SHOWN)
+    if len(change.warnings) > _SHOWN:
+        rows.append("More warnings: add --json")
     data = {
         "found": held["task"],
         "added": len(new) + len(change.pages),

@@ -67,10 +67,11 @@ class Verify(Command, kw_only=True):
             rows.append(f"{plural(unrun, 'check')} did not run, so a regression may be hidden.")
         if any(finding.violations for finding in findings):
             rows.append("Restore those files, or approve them: waypost task review ID --pass")
-        not_run = f", with {unrun:,} not run" * bool(unrun)
+        not_run = f", with {unrun:,} not run" if unrun else ""
+        untrusted = any(finding.untrusted for finding in findings)
         rows += [
             f"Holding: {len(passing):,} of {len(findings):,}{not_run}.",
-            f"Next: waypost {'trust' if any(finding.untrusted for finding in findings) else 'next'}",
+            f"Next: waypost {'trust' if untrusted else 'next'}",
         ]
         data = {
             "ok": not failing,
@@ -87,7 +88,7 @@ def _row(finding: Finding) -> str:
     if finding.stale:
         return f"{name}: stale: {finding.stale}"
     if finding.violations:
-        skipped = "not run, as " * bool(finding.check.command)
+        skipped = "not run, as " if finding.check.command else ""
         return f"{name}: {skipped}protected files differ: {listing(finding.violations)}"
     if receipt is None:
         return f"{name}: {finding.trouble or ('holds' if finding.holds else 'no result')}"
@@ -191,12 +192,12 @@ class TaskDone(Command, kw_only=True):
             text = f"Submitted {task.id}. The loop judges it once it is merged.\nNext: end this run"
             return Reply({**views.task(ws, task), "unblocked": []}, text)
         rows = [f"{task.id} needs a review before it is accepted:"]
-        rows += [f"- {line(doubt, 1_000)}" for doubt in task.submission.doubts]
-        rows += [acceptance.CARD_ADVICE] * bool(
-            acceptance.card_fault(ws, task, task.submission.evidence)
-        )
+        rows += [f"- {line(reason, 1_000)}" for reason in task.submission.doubts]
+        if acceptance.card_fault(ws, task, task.submission.evidence):
+            rows.append(acceptance.CARD_ADVICE)
         ask = "end this run" if ws.run_name else review_command(task.id, ws.actor)
-        rows += [_NOT_YOURS] * (not ws.run_name)
+        if not ws.run_name:
+            rows.append(_NOT_YOURS)
         return Reply({**views.task(ws, task), "unblocked": []}, "\n".join([*rows, f"Next: {ask}"]))
 
 
@@ -208,7 +209,7 @@ def _accepted(ws: Workspace, task: Task) -> Reply:
     # A loop verifies between tasks by itself.
     stale = [] if ws.run_name else progress.lately_stale(ws, tree, task.mission)
     if earlier := [other.id for other in stale if other.key != task.key]:
-        names = ", ".join(earlier[:_NAMED]) + " and others" * (len(earlier) > _NAMED)
+        names = ", ".join(earlier[:_NAMED]) + (" and others" if len(earlier) > _NAMED else "")
         text += f"\nEarlier checks are stale now ({names}). To see that they hold: waypost verify"
     return settled_reply(ws, task, text)
 
@@ -259,7 +260,7 @@ class TaskReview(Command, kw_only=True):
             task = self._by_agent(ws, task)
         if task.status == "accepted":
             return _accepted(ws, task)
-        return settled_reply(ws, task, f"{task.id} {task.standing}: {line(task.because, 600)}")
+        return settled_reply(ws, task, f"{task.id} {task.status_text}: {line(task.because, 600)}")
 
     def _by_agent(self, ws: Workspace, task: Task) -> Task:
         from waypost import hosts

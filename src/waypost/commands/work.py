@@ -19,7 +19,7 @@ Can = Annotated[list[str], doc("A capability of yours, for tasks that need one."
 def settled_reply(ws: Workspace, task: Task, text: str) -> Reply:
     """A reply that says what became ready."""
     freed = [other.id for other in graph.unblocked_by(ws, task)] if task.settled else []
-    rows = [text, *[f"Now ready: {listing(freed)}"] * bool(freed), NEXT]
+    rows = [text, *([f"Now ready: {listing(freed)}"] if freed else []), NEXT]
     return Reply({**views.task(ws, task), "unblocked": freed}, "\n".join(rows))
 
 
@@ -43,7 +43,8 @@ class TaskTake(Command, kw_only=True):
         inputs, handed = _inputs(ws, task)
         step = f"\nNext step: {line(task.next_step, 600)}" if task.next_step else ""
         related = recall(ws, task, notes_on(ws, task)[0])
-        step += "".join([f"\n{RELATED}:"] * bool(related) + [f"\n{r.text}" for r in related])
+        if related:
+            step += "\n".join(["", f"{RELATED}:", *(recalled.text for recalled in related)])
         sheet = task_sheet(ws, task)
         text = f"Took {sheet}{handed}{step}\nWhen it is done: waypost task done {task.id}"
         more = {"inputs": inputs, "related": [recalled.view for recalled in related]}

@@ -134,15 +134,15 @@ def _note_successor(folder: Folder, has_earlier_files: bool) -> None:
     if not has_earlier_files:
         hint = "Waypost reads the earlier one, which has claims.json and runs.jsonl."
         raise WaypostError("other_format", f"{folder.path}: {what}.", hint)
-    folder.doubts.add(f"{what}, so what was imported may be out of date")
+    folder.warnings.add(f"{what}, so what was imported may be out of date")
 
 
 class _Reader:
     def __init__(self, folder: Folder, names: dict[str, str], plan: Plan) -> None:
         self._folder, self._names, self._plan = folder, names, plan
-        self._doubts = folder.doubts
+        self._warnings = folder.warnings
         self._records: dict[str, Record] = {}
-        self._runs = Runs(self._records, self._doubts)
+        self._runs = Runs(self._records, self._warnings)
 
     def read(self) -> None:
         folder, plan = self._folder, self._plan
@@ -157,17 +157,17 @@ class _Reader:
             if name.lower().endswith((".md", ".txt")) and name not in structured:
                 folder.kept[f".agent/{name.lower()}"] = folder.prose(name)
             elif name not in structured and not name.lower().startswith("mission_index."):
-                self._doubts.add("not part of the format, and not read", name)
+                self._warnings.add("not part of the format, and not read", name)
         # A page that a crash emptied, or that cannot be read, has withdrawn nothing.
         pages = (page for page in _PAGES if self._names.get(page))
         plan.partial = not all(folder.kept.get(f".agent/{name}") for name in pages)
         plan.records = {key.removeprefix(ref("")): record for key, record in self._records.items()}
-        plan.texts, plan.warnings = folder.kept, self._doubts.warnings()
+        plan.texts, plan.warnings = folder.kept, self._warnings.lines()
 
     def _read_records(self) -> None:
         project = self._plan.project
         evidence = Evidence(
-            self._records, ProjectPaths(project, project, self._doubts), self._doubts
+            self._records, ProjectPaths(project, project, self._warnings), self._warnings
         )
         self._folder.each_row(self._names.get("runs.jsonl", ""), self._runs.read)
         lists = {"claims.json": evidence.read_claims, "artifacts.json": evidence.read_artifacts}
@@ -175,12 +175,12 @@ class _Reader:
             if not (name := self._names.get(standard, "")):
                 continue
             if not (text := self._folder.text(name)):
-                self._doubts.add("empty", name)
+                self._warnings.add("empty", name)
                 continue
             file = JsonObject(parse_json(text, self._folder.full(name)), self._folder.full(name))
             read_list(file)
             self._plan.extra |= {standard: file.rest()} if file.rest() else {}
-        frictions = Frictions(self._records, self._doubts)
+        frictions = Frictions(self._records, self._warnings)
         self._folder.each_row(self._names.get("friction.jsonl", ""), frictions.read)
         relations = self._names.get("evidence_relations.jsonl", "")
         self._folder.each_row(relations, evidence.read_relation)
@@ -224,7 +224,9 @@ class _Reader:
 
     def _is_directive(self, text: str) -> bool:
         if is_directive := bool(steering.parse(text).directive):
-            self._doubts.add("old steering takes no effect, and was only kept as text", line(text))
+            self._warnings.add(
+                "old steering takes no effect, and was only kept as text", line(text)
+            )
         return is_directive
 
     def _read_log(self, name: str, kind: NoteKind, unsaved: list[str]) -> None:
@@ -259,10 +261,10 @@ AGENT_STATE = Reader((".agent", "claims.json", "runs.jsonl"), _is_agent_state, _
 
 
 class Evidence:
-    def __init__(self, records: dict[str, Record], paths: ProjectPaths, doubts: Warnings) -> None:
+    def __init__(self, records: dict[str, Record], paths: ProjectPaths, warnings: Warnings) -> None:
         self._records = records
         self._paths = paths
-        self._doubts = doubts
+        self._warnings = warnings
         self._revisions: dict[str, tuple[Claim, int]] = {}
 
     def read_claims(self, file: JsonObject) -> None:
@@ -274,7 +276,7 @@ class Evidence:
         for name, history in histories.items():
             claim = Claim(key=ref(f"claim:{name}"), id=name)
             if [number for number, _ in history] != list(range(1, len(history) + 1)):
-                self._doubts.add("revisions are not 1, 2, 3..., and were put in order", name)
+                self._warnings.add("revisions are not 1, 2, 3..., and were put in order", name)
             for number, entry in sorted(history, key=lambda pair: pair[0]):
                 alias = entry.text("revision_id") or f"{name}:r{number:.0f}"
                 claim.revisions.append(self._revision(entry, name))
@@ -286,7 +288,9 @@ class Evidence:
     def _revision(self, entry: JsonObject, name: str) -> Revision:
         word = fold_word(str(entry.peek("status") or ""))
         if word not in _STATUSES:
-            self._doubts.add("unknown claim status, read as proposed", f"{name} ({word or 'none'})")
+            self._warnings.add(
+                "unknown claim status, read as proposed", f"{name} ({word or 'none'})"
+            )
         checked = entry.text("last_checked_at")
         revision = Revision(
             at=entry.text("timestamp") or checked,
@@ -328,7 +332,7 @@ class Evidence:
             artifact.notes = entry.text("notes")
             artifact.extra = entry.rest()
             if isinstance(earlier := self._records.get(artifact.key), Artifact):
-                self._doubts.add("an artifact's id repeats, and its last entry counts", name)
+                self._warnings.add("an artifact's id repeats, and its last entry counts", name)
                 history = earlier.extra.get("history")
                 history = history if isinstance(history, list) else []
                 history.append(entries[name].written)
@@ -407,7 +411,7 @@ class Evidence:
             _invalidate_record(claim, "disproved", disproofs[-1].notes)
             if claim.latest.status not in ("disproved", *_WITHDRAWN):
                 kind = "asserted again after a disproof, which stands until you add evidence"
-                self._doubts.add(kind, claim.id)
+                self._warnings.add(kind, claim.id)
         elif claim.latest.status in _WITHDRAWN and not claim.void:
             _invalidate_record(claim, claim.latest.status, claim.latest.notes)
 
@@ -438,13 +442,13 @@ def _invalidate_record(record: Record, how: str, because: str, by: str = "") -> 
 
 
 class Runs:
-    def __init__(self, records: dict[str, Record], doubts: Warnings) -> None:
+    def __init__(self, records: dict[str, Record], warnings: Warnings) -> None:
         self.all: list[Run] = []
         self.constraints: list[str] = []
         """Those of the run that was started last."""
         self.last_closed: Run | None = None
         self._records = records
-        self._doubts = doubts
+        self._warnings = warnings
         self._uses: Counter[str] = Counter()
         self._latest: dict[str, Run] = {}
 
@@ -486,7 +490,7 @@ class Runs:
         summary = entry.text("summary")
         run = self._latest.get(name)
         if run is None or run.status == "closed":
-            self._doubts.add("a run was closed without being started", name)
+            self._warnings.add("a run was closed without being started", name)
             run = self._new(name)
         said.constraints = run.reported.constraints if run.reported else []
         run.status, run.outcome, run.closed_at = "closed", outcome, at
@@ -507,9 +511,9 @@ class Runs:
 
 
 class Frictions:
-    def __init__(self, records: dict[str, Record], doubts: Warnings) -> None:
+    def __init__(self, records: dict[str, Record], warnings: Warnings) -> None:
         self._records = records
-        self._doubts = doubts
+        self._warnings = warnings
 
     def read(self, entry: JsonObject) -> None:
         """The last line about an item is its state, and each line after its first a settlement."""
@@ -537,7 +541,8 @@ class Frictions:
         item.severity = _SEVERITIES.get(severity, old.severity)
         if (run := ref(f"run:{entry.text('source_run_id')}")) not in self._records:
             run = ""
-            entry.put_back(*["source_run_id"] * bool(entry.peek("source_run_id")))
+            if entry.peek("source_run_id"):
+                entry.put_back("source_run_id")
         item.run, item.related = old.run or run, list(dict.fromkeys(old.related + item.related))
         status = entry.word("status").replace("_", "-") or "open"
         unknown = [word for word in (category, severity) if word]
@@ -566,7 +571,7 @@ class Frictions:
         item.notes = "\n".join(filter(None, dict.fromkeys([old.notes, entry.text("notes")])))
         if unknown:
             entry.put_back("status", "category", "severity")
-            self._doubts.add("unknown words in friction", f"{entry.place} ({', '.join(unknown)})")
+            self._warnings.add("unknown words in friction", f"{entry.place} ({', '.join(unknown)})")
         item.extra = old.extra | entry.rest()
         item.extra.setdefault("timestamp", settlement.at)
         if evidence:  # only names: Waypost's own settlements hold hashes
@@ -634,9 +639,9 @@ class Live:
             # Only ever a choice among the files that are there, never a path to follow.
             wanted = marker[1].replace("\\", "/").lower().removeprefix("./").removeprefix(".agent/")
             if not (name := self._archives.get(wanted)):
-                self._folder.doubts.add("live.md names what is not in archive/", marker[1])
+                self._folder.warnings.add("live.md names what is not in archive/", marker[1])
             elif name in seen:
-                self._folder.doubts.add("an archive is named twice, and read once", name)
+                self._folder.warnings.add("an archive is named twice, and read once", name)
             else:
                 seen.add(name)
                 if name not in self._read:

@@ -52,7 +52,7 @@ def bring_in(ws: Workspace, plans: list[Plan]) -> list[Report]:
         plans = sorted(plans, key=lambda plan: plan.home != "mission")
         reports = _place(ws, plans)
         keys: dict[str, dict[str, Keys]] = {}
-        show_progress = Meter(ws, sum(len(plan.items) + len(plan.records) for plan in plans))
+        show_progress = Progress(ws, sum(len(plan.items) + len(plan.records) for plan in plans))
         known = [_tasks_from(ws, report) for report in reports]
         for plan, report, tasks in zip(plans, reports, known, strict=True):
             own = keys_of(ws.store, plan, report.origin, tasks)
@@ -131,7 +131,7 @@ def _select(ws: Workspace, reports: list[Report], current: Mission | None) -> No
             missions.bind(ws, ws.store.save(mission, ACTION))
 
 
-class Meter:
+class Progress:
     def __init__(self, ws: Workspace, total: int) -> None:
         self._tell, self._total, self._done = ws.show_progress, total, 0
         self.advance(0)
@@ -143,16 +143,16 @@ class Meter:
 
 class Writer:
     def __init__(
-        self, ws: Workspace, report: Report, keys: dict[str, Keys], show_progress: Meter
+        self, ws: Workspace, report: Report, keys: dict[str, Keys], show_progress: Progress
     ) -> None:
-        self._meter = show_progress
+        self._progress = show_progress
         self._is_empty = False
         """The mission is new and holds nothing yet, which spares looking up each id."""
         self._ws, self._store, self._report = ws, ws.store, report
         self._plan, self._origin = report.plan, report.origin
         self._keys = keys[report.plan.identity]
-        self._doubts = Warnings(report.plan.source)
-        self._drafter = Drafter(report.plan, report.origin, keys, self._doubts)
+        self._warnings = Warnings(report.plan.source)
+        self._drafter = Drafter(report.plan, report.origin, keys, self._warnings)
 
     def write(self, known: dict[str, Task]) -> None:
         if self._plan.home == "mission":
@@ -161,7 +161,7 @@ class Writer:
         found = filter(None, (self._store.lookup(record.key) for record in records))
         self._write(records, {record.key: record for record in found})
         self._retract_gone()
-        self._report.warnings = self._plan.warnings + self._doubts.warnings()
+        self._report.warnings = self._plan.warnings + self._warnings.lines()
 
     def _retract_gone(self) -> None:
         if self._plan.partial or not (self._plan.fleeting or self._origin.fleeting):
@@ -170,7 +170,7 @@ class Writer:
         present = dict.fromkeys(self._keys[identity] for identity in self._plan.fleeting)
         for record in (self._store.lookup(key) for key in origin.fleeting if key not in present):
             if record and not record.void and not has_progress(self._store, record):
-                self._doubts.add("no longer there, and so retracted", record.headline())
+                self._warnings.add("no longer there, and so retracted", record.headline())
                 record.falls = [
                     *record.falls,
                     Invalidation(id="gone", how="retracted", because=_VANISHED),
@@ -195,7 +195,9 @@ class Writer:
                 stored.extra["goal"] = wanted.goal
             if wanted.criteria:
                 stored.extra["criteria"] = self._plan.criteria
-                self._doubts.add("the mission keeps its own criteria; the file's are in its extra")
+                self._warnings.add(
+                    "the mission keeps its own criteria; the file's are in its extra"
+                )
             mission = self._store.save(stored, ACTION)
         return mission
 
@@ -212,7 +214,7 @@ class Writer:
         wanted = list(self._drafter.tasks(mission))
         if mission.status == "completed" and known and self._plan.status != "completed":
             if any(task.key not in known for task in wanted):
-                self._doubts.add(
+                self._warnings.add(
                     f"mission {mission.id} is completed, so new entries were left out. To add "
                     f"them, first run: waypost mission reopen --mission {mission.id}"
                 )
@@ -239,9 +241,9 @@ class Writer:
             if task.settled:
                 continue
             if has_progress(self._store, task):
-                self._doubts.add("no longer there, but kept as work on them has begun", task.id)
+                self._warnings.add("no longer there, but kept as work on them has begun", task.id)
             else:
-                self._doubts.add("no longer there, and so dropped", task.id)
+                self._warnings.add("no longer there, and so dropped", task.id)
                 task.status, task.because, task.blocked = "dropped", _VANISHED, ""
                 self._store.save(task, ACTION)
                 self._report.vanished += 1
@@ -255,9 +257,9 @@ class Writer:
                 changed.append(merged)
         self._name(new, set())
         self._is_empty = False
-        self._meter.advance(len(wanted) - len(new))
+        self._progress.advance(len(wanted) - len(new))
         for start in range(0, len(new), _BATCH):
-            self._meter.advance(len(self._store.add_all(new[start : start + _BATCH], ACTION)))
+            self._progress.advance(len(self._store.add_all(new[start : start + _BATCH], ACTION)))
         for record in changed:
             self._store.save(record, ACTION)
         self._report.added += len(new)
@@ -276,7 +278,7 @@ class Writer:
         merged, kept = merge(self._store, stored, wanted)
         if kept:
             why = "changed both there and in Waypost, whose values were kept"
-            self._doubts.add(why, f"{stored.id} ({', '.join(kept)})")
+            self._warnings.add(why, f"{stored.id} ({', '.join(kept)})")
         return merged
 
     def _name(self, records: list[Record], taken: set[str]) -> None:
@@ -293,7 +295,7 @@ class Writer:
             while not self._is_free(record, name, taken):
                 numbers[stem] += 1
                 name = f"{stem}-{numbers[stem] + 1}"
-            self._doubts.add(
+            self._warnings.add(
                 "ids that were taken or not valid were changed", f"{record.id} to {name}"
             )
             record.id = name
@@ -306,9 +308,11 @@ class Writer:
 
 
 class Drafter:
-    def __init__(self, plan: Plan, origin: Origin, keys: dict[str, Keys], doubts: Warnings) -> None:
+    def __init__(
+        self, plan: Plan, origin: Origin, keys: dict[str, Keys], warnings: Warnings
+    ) -> None:
         """``keys`` has those of every plan of the source, by the plan's identity."""
-        self._plan, self._origin, self._doubts = plan, origin, doubts
+        self._plan, self._origin, self._warnings = plan, origin, warnings
         self._all_keys, self._keys = keys, keys[plan.identity]
 
     def mission(self) -> Mission:
@@ -367,7 +371,7 @@ class Drafter:
         identity, *plan = value[1:].split(REFERENCE)
         keys = self._all_keys.get(plan[0], {}) if plan else self._keys
         if identity not in keys:
-            self._doubts.add("references to what was not found were left out", identity)
+            self._warnings.add("references to what was not found were left out", identity)
         return keys.get(identity, "")
 
 
@@ -378,9 +382,9 @@ def _with_state(task: Task, item: Item, at: str) -> Task:
         if item.summary:
             task.submission = Submission(by="import", at=at, summary=item.summary)
     elif item.state == "needs_review":
-        doubts = ["it awaited review when it was imported"]
+        reasons = ["it awaited review when it was imported"]
         task.status = "needs_review"
-        task.submission = Submission(by="import", at=at, summary=item.summary, doubts=doubts)
+        task.submission = Submission(by="import", at=at, summary=item.summary, doubts=reasons)
         task.submission.evidence = item.evidence
     elif item.state in ("dropped", "rejected"):
         task.status = item.state

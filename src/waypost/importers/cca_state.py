@@ -94,12 +94,12 @@ def _read_cca_state(source: Source) -> list[Plan]:
     if source.name.lower() not in (_FOLDER, _BINDINGS):
         root = source if source.is_folder else _parent(source)
         return [_Task(root, root.name).read()]
-    doubts = Warnings(source.path)
-    plans = [_Task(root, key).read() for key, root in _roots(_parent(source), doubts).items()]
+    warnings = Warnings(source.path)
+    plans = [_Task(root, key).read() for key, root in _roots(_parent(source), warnings).items()]
     if not plans:
         message = f"{source.path} holds no bound task."
         raise WaypostError("not_a_plan", message, "To read one anyway, name its folder.")
-    plans[0].warnings += doubts.warnings()
+    plans[0].warnings += warnings.lines()
     return plans
 
 
@@ -107,15 +107,15 @@ def _parent(source: Source) -> Source:
     return Source(os.path.normpath(os.path.join(source.path, os.pardir)))
 
 
-def _roots(project: Source, doubts: Warnings) -> dict[str, Source]:
+def _roots(project: Source, warnings: Warnings) -> dict[str, Source]:
     """The bindings are the authority: a folder that they do not name is no task."""
     found = [
-        source for state in project.find(_FOLDER) for source in state.find_unlinked("*", doubts)
+        source for state in project.find(_FOLDER) for source in state.find_unlinked("*", warnings)
     ]
     folders = {source.name: source for source in found if source.is_folder}
-    bindings = next(iter(project.find_unlinked(_BINDINGS, doubts)), None)
+    bindings = next(iter(project.find_unlinked(_BINDINGS, warnings)), None)
     if bindings is None:
-        doubts.add(f"there is no {_BINDINGS}, so every folder was read as a task")
+        warnings.add(f"there is no {_BINDINGS}, so every folder was read as a task")
         return folders
     bound = _versioned(bindings).get("bindings")
     if not isinstance(bound, dict):
@@ -132,7 +132,7 @@ def _roots(project: Source, doubts: Warnings) -> dict[str, Source]:
             raise _bad(bindings.path, f"{cause} in {_FOLDER}/")
         roots[key] = folders.pop(name)
     for name in folders:
-        doubts.add("folders that are not bound were passed over; name one to import it", name)
+        warnings.add("folders that are not bound were passed over; name one to import it", name)
     return roots
 
 
@@ -163,7 +163,7 @@ class _Task:
         self._root, self._key = root, key
         self._plan = Plan("cca_state", source=root.path, id=key)
         self._plan.project = _parent(_parent(root)).path
-        self._doubts = Warnings(root.path)
+        self._warnings = Warnings(root.path)
         self._log: list[tuple[str, str, str]] = []
         self._blockers: list[str] = []
         self._ids: dict[str, str] = {}
@@ -171,7 +171,7 @@ class _Task:
 
     def read(self) -> Plan:
         plan, root = self._plan, self._root
-        manifest = next(map(_versioned, root.find_unlinked(_MANIFEST, self._doubts)), {})
+        manifest = next(map(_versioned, root.find_unlinked(_MANIFEST, self._warnings)), {})
         plan.extra = {"manifest": manifest} if manifest else {}
         if not any(root.find(name) for name in (_GOAL, *_CORE)):
             message = f"{root.path} has no {_GOAL}, nor any other file of a task's state."
@@ -179,16 +179,16 @@ class _Task:
         for name in (_GOAL, *_CORE):
             self._read_core(name)
         self._supersede()
-        _read_supplements(plan, root, manifest, {_GOAL, _MANIFEST, *_CORE}, self._doubts)
+        _read_supplements(plan, root, manifest, {_GOAL, _MANIFEST, *_CORE}, self._warnings)
         self._set_course()
-        plan.warnings += self._doubts.warnings()
+        plan.warnings += self._warnings.lines()
         return plan
 
     def _read_core(self, name: str) -> None:
-        source = next(iter(self._root.find_unlinked(name, self._doubts)), None)
+        source = next(iter(self._root.find_unlinked(name, self._warnings)), None)
         text = source.text_or_empty if source else ""
         if not source or not text:
-            self._doubts.add("files that are missing or empty", name)
+            self._warnings.add("files that are missing or empty", name)
             self._plan.partial = True  # what an earlier import found in it still stands
             return
         document = parse_outline(join_quoted(text), source.path)
@@ -207,7 +207,7 @@ class _Task:
                 self._goal[_GOAL_PARTS[title]] = said
         if rest := restore(document.leftovers()):
             self._plan.texts[f"The rest of {name}"] = rest
-            self._doubts.add("what was not understood was kept as searchable text", name)
+            self._warnings.add("what was not understood was kept as searchable text", name)
 
     def _take_notes(self, kind: NoteKind, section: Node, is_top: bool, name: str) -> None:
         title = heading_words(section.text)
@@ -244,8 +244,9 @@ class _Task:
             answer = words(said).partition(" ")[0]
             blocks = _YES.get(answer, as_bool(answer))
             if blocks is None:
-                self._doubts.add("neither yes nor no, so taken as blocking", place)
-            self._blockers += [note.text] * (blocks is not False)
+                self._warnings.add("neither yes nor no, so taken as blocking", place)
+            if blocks is not False:
+                self._blockers.append(note.text)
         note.extra = {key: value for key, value in entry.fields.items() if not is_default(value)}
         if note.id and note.id in self._ids:  # ids are times, and collide within a second
             note.extra["id"], note.id = note.id, ""
@@ -267,14 +268,14 @@ class _Task:
                 records[earlier].void, note.supersedes = "superseded", ref(earlier)
             if not old:
                 kind = "these supersede something that they do not name, so nothing was set aside"
-                self._doubts.add(kind, note.id or note.text)
+                self._warnings.add(kind, note.id or note.text)
 
     def _set_course(self) -> None:
         plan, goal = self._plan, self._goal.get("goal", "")
         plan.goal = goal if goal.strip("`. ") != self._key else ""
         if not plan.goal:
             plan.goal = f"Continue the task {self._key}"
-            self._doubts.add(f"{_GOAL} states no goal")
+            self._warnings.add(f"{_GOAL} states no goal")
         for stamp, kind, text in sorted(self._log):
             checkpoint = Checkpoint(reason=f"{kind} of {stamp}", summary=text)
             plan.records[f"{kind} {digest_of(stamp, text)}"] = checkpoint
@@ -361,7 +362,7 @@ def add_fields(entry: Entry, node: Node) -> None:
 
 
 def _read_supplements(
-    plan: Plan, root: Source, manifest: dict[str, object], core: set[str], doubts: Warnings
+    plan: Plan, root: Source, manifest: dict[str, object], core: set[str], warnings: Warnings
 ) -> None:
     """Each is also kept whole, since most of its fields have no counterpart here."""
     listed = manifest.get("supplemental_documents")
@@ -375,18 +376,19 @@ def _read_supplements(
                 words(said.get("status", "active")),
             )
     documents = []
-    for source in root.find_unlinked("*.md", doubts) + root.find_unlinked("*/*.md", doubts):
+    for source in root.find_unlinked("*.md", warnings) + root.find_unlinked("*/*.md", warnings):
         name = os.path.relpath(source.path, root.path).replace(os.sep, "/").lower()
         role, status = roles.pop(name, (name.removesuffix(".md"), "active"))
         if name not in core and not source.is_folder and (text := source.text_or_empty):
             plan.texts[name] = text
             document = parse_outline(text, source.path)
-            documents += [(role, document)] * (status == "active")
+            if status == "active":
+                documents.append((role, document))
             if status != "active":
-                doubts.add("documents that are not active were kept as text only", name)
+                warnings.add("documents that are not active were kept as text only", name)
     for name in roles:
-        doubts.add("documents that the manifest lists were not read", name)
-    reader = _Supplements(plan, doubts)
+        warnings.add("documents that the manifest lists were not read", name)
+    reader = _Supplements(plan, warnings)
     # In this order, since each may name what those before it define.
     takers = {
         "active context": reader.context,
@@ -413,13 +415,13 @@ def _headed_entries(document: Outline) -> Iterator[tuple[str, Entry]]:
 
 
 class _Supplements:
-    def __init__(self, plan: Plan, doubts: Warnings) -> None:
-        self._plan, self._doubts = plan, doubts
+    def __init__(self, plan: Plan, warnings: Warnings) -> None:
+        self._plan, self._warnings = plan, warnings
         self._ids = {record.id: identity for identity, record in plan.records.items() if record.id}
 
     def _add(self, record: Record, entry: Entry) -> None:
         if record.id in self._ids:
-            self._doubts.add("entries with a repeated id were kept as text only", record.id)
+            self._warnings.add("entries with a repeated id were kept as text only", record.id)
             return
         record.extra = dict(entry.fields)
         self._ids[record.id] = f"{record.KIND} {record.id}"
@@ -448,7 +450,8 @@ class _Supplements:
             note = Note(
                 id=name,
                 kind="dead-end" if is_over else "finding",
-                text=f"{question or name} ({status} attempt)" + f" Result: {result}" * bool(result),
+                text=f"{question or name} ({status} attempt)"
+                + (f" Result: {result}" if result else ""),
                 because=entry.take("downgrade_or_discard_reason"),
             )
             if parent := self._ids.get(entry.fields.get("parent_id", "-")):
@@ -467,7 +470,7 @@ class _Supplements:
                 self._add(artifact, entry)
                 found.append((artifact, entry.fields.get("depends_on", "").split("\n")))
             else:
-                self._doubts.add("artifacts with no path were kept as text only", name)
+                self._warnings.add("artifacts with no path were kept as text only", name)
         for artifact, names in found:
             others = (name for name in names if name in self._ids and name != artifact.id)
             artifact.rests_on = [ref(self._ids[other]) for other in others]
@@ -492,7 +495,7 @@ class _Supplements:
                     old.void = old.void or verb[:-1] + "d"
             else:
                 kind = "relations with an end or a type that has no counterpart became findings"
-                self._doubts.add(kind, name)
+                self._warnings.add(kind, name)
                 record = Note(id=name, text=title)
             record.void = _SET_ASIDE.get(status, "")
             self._add(record, entry)

@@ -104,10 +104,10 @@ class _Scope(Struct, frozen=True):
 
 
 def find_work(
-    outline: Outline, doubts: Warnings, is_plan: bool, all_lists: bool = False
+    outline: Outline, warnings: Warnings, is_plan: bool, all_lists: bool = False
 ) -> list[Work]:
     """``is_plan``: the file calls itself a plan. ``all_lists``: each list in it is work."""
-    finder = _Finder(outline, doubts, is_plan)
+    finder = _Finder(outline, warnings, is_plan)
     finder.visit(outline.root, _Scope(lists_work=all_lists), all_lists)
     return finder.found
 
@@ -136,15 +136,16 @@ def take_criteria(nodes: list[Node]) -> list[str]:
     for label, listed in criteria_in(nodes):
         label.used = True
         inline = labelled(label.text)[1] or label.text.partition(":")[2].strip("*_ ")
-        found += [inline] * (label.kind != "heading")
+        if label.kind != "heading":
+            found.append(inline)
         found += [node.take() for node in listed]
     return [text for text in found if not is_placeholder(text)]
 
 
 class _Finder:
-    def __init__(self, outline: Outline, doubts: Warnings, is_plan: bool) -> None:
+    def __init__(self, outline: Outline, warnings: Warnings, is_plan: bool) -> None:
         self.found: list[Work] = []
-        self._doubts, self._is_plan, self._title = doubts, is_plan, outline.title
+        self._warnings, self._is_plan, self._title = warnings, is_plan, outline.title
         _settle_ticks(outline.root, is_plan)
         self._boxed: set[Node] = set()
         """The nodes with a checkbox somewhere beneath them."""
@@ -172,7 +173,7 @@ class _Finder:
             elif node in self._boxed:
                 self.visit(node, self._within(node, scope))
             elif beside_boxes and not scope.parent and not labelled(node.text)[0]:
-                self._doubt("list items with no checkbox were kept as text, not as tasks", node)
+                self._warn("list items with no checkbox were kept as text, not as tasks", node)
 
     def _heading(self, node: Node, scope: _Scope, always: bool) -> None:
         if self._is_task(node):
@@ -182,7 +183,7 @@ class _Finder:
         self.visit(node, inner, always)
         has_order = any(_field(child)[0] == "after" for child in node.children)
         if has_order and first < len(self.found) and node is not self._title:
-            self._doubt("what a whole section depends on was kept as text only", node)
+            self._warn("what a whole section depends on was kept as text only", node)
 
     def _is_task(self, node: Node) -> bool:
         if node.mark is not None:
@@ -225,7 +226,7 @@ class _Finder:
         title = one_line(node.text.replace("**", ""), 100)
         return _Scope(
             section=" > ".join(
-                filter(None, [scope.section, title * (not kind or name != words(title))])
+                filter(None, [scope.section, title if not kind or name != words(title) else ""])
             ),
             parent=scope.parent,
             stage=stage or scope.stage,
@@ -246,7 +247,7 @@ class _Finder:
             return
         if self._has_boxes:
             if state and column == "task":
-                self._doubt("beside checkboxes, a table's tasks were kept as text only", node)
+                self._warn("beside checkboxes, a table's tasks were kept as text only", node)
             return
         node.text, node.number = cells.pop(column), cells.pop("id", "").strip("*` ")
         said = cells.pop(state, "")
@@ -259,7 +260,7 @@ class _Finder:
         node.used = True
         _join_wrapped(node)
         if not node.text:
-            self._doubt("checkboxes with no text were left out", node)
+            self._warn("checkboxes with no text were left out", node)
             self.visit(node, scope)
             return
         line = read_line(node.text)
@@ -270,7 +271,7 @@ class _Finder:
         if line.priority is None:
             line.priority = scope.priority
         work = Work(
-            line, node.row, scope.section, scope.parent, after=[line.after] * bool(line.after)
+            line, node.row, scope.section, scope.parent, after=[line.after] if line.after else []
         )
         self.found.append(work)
         said = [line.stage] if line.stage else []
@@ -293,7 +294,7 @@ class _Finder:
             key, value = _field(child)
             if key == "status" and value:
                 if (stage := stage_in(value)) is None:
-                    self._doubt(UNKNOWN_STATUS, child)
+                    self._warn(UNKNOWN_STATUS, child)
                 said.append(stage or "blocked")
                 work.line.reason = f"Its status in the imported file: {value}"
                 child.used = stage_named(value) is not None
@@ -312,23 +313,23 @@ class _Finder:
             return said[-1] if said else scope.stage or "open"
         box = MARKS.get(node.mark)
         if box is None:
-            self._doubt("an unknown mark left these open and blocked", node)
+            self._warn("an unknown mark left these open and blocked", node)
             return "blocked"
         if "dropped" in said and box != "dropped":
-            self._doubt("dropped, as their text says", node)
+            self._warn("dropped, as their text says", node)
         if "dropped" in said or box == "dropped":
             return "dropped"
         if box == "done":
             if any(stage != "done" for stage in said):
-                self._doubt("ticked, though the text says otherwise; taken as done", node)
+                self._warn("ticked, though the text says otherwise; taken as done", node)
             return "done"
         if "done" in said or scope.stage == "done":
-            self._doubt("not ticked, though called done; left open", node)
+            self._warn("not ticked, though called done; left open", node)
         held = [stage for stage in (*said, scope.stage) if stage in ("dropped", "blocked")]
         return held[0] if held else "active" if "active" in said else box
 
-    def _doubt(self, kind: str, node: Node) -> None:
-        self._doubts.add(kind, f"line {node.row}")
+    def _warn(self, kind: str, node: Node) -> None:
+        self._warnings.add(kind, f"line {node.row}")
 
 
 def _field(node: Node) -> tuple[str, str]:
@@ -367,7 +368,8 @@ def _settle_ticks(root: Node, is_plan: bool) -> None:
     is_alone = is_plan and len(bare) == len(marked)
     for node in bare:
         node.mark = None
-        node.text += " ✅" * is_alone
+        if is_alone:
+            node.text += " ✅"
 
 
 def read_line(text: str) -> Line:
@@ -412,7 +414,7 @@ def _take_id(line: Line) -> None:
     if not (set_off or found["code"] or found["open"]):
         line.doubtful = found[0]
     unclosed = found["open"] == "**" and "**" not in found["close"]
-    line.title = "**" * unclosed + line.title[found.end() :]
+    line.title = ("**" if unclosed else "") + line.title[found.end() :]
 
 
 def _take_tags(line: Line) -> None:

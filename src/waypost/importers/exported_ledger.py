@@ -57,7 +57,7 @@ def _read_exported_ledger(source: Source) -> list[Plan]:
 class _Reader:
     def __init__(self, source: Source, rows: list[str]) -> None:
         self._name, self._rows = source.name, rows
-        self._plan, self._doubts = Plan("markdown"), Warnings(source.path)
+        self._plan, self._warnings = Plan("markdown"), Warnings(source.path)
         self._seen = Counter[str]()
 
     def mission(self, title: Node) -> Plan:
@@ -79,8 +79,8 @@ class _Reader:
         self._tasks(title, "")
         if rest := Outline(Node("heading", "", 0, children=title.children), {}).leftovers():
             plan.texts[f"The rest of {self._name}"] = rest
-            self._doubts.add("what is not a task or a note was kept as text")
-        plan.warnings = self._doubts.warnings()
+            self._warnings.add("what is not a task or a note was kept as text")
+        plan.warnings = self._warnings.lines()
         return plan
 
     def _status(self, node: Node) -> None:
@@ -131,13 +131,13 @@ class _Reader:
         box, stage = MARKS.get(node.mark or ""), _STATES.get(status.lower()) or stage_in(status)
         stage = box if box != "open" else stage
         if stage is None:
-            self._doubts.add(UNKNOWN_STATUS, f"line {node.row}")
+            self._warnings.add(UNKNOWN_STATUS, f"line {node.row}")
         if stage is None or stage == "blocked":
             item.blocked = because or ON_HOLD
         elif stage == "done" and box != "done":
-            self._doubts.add("not ticked, though called done; left open", f"line {node.row}")
+            self._warnings.add("not ticked, though called done; left open", f"line {node.row}")
         else:
-            item.state, item.because = stage, because * (stage in ("dropped", "rejected"))
+            item.state, item.because = stage, because if stage in ("dropped", "rejected") else ""
         if item.fields.get("one_way") and item.state == "active":
             item.fields["step"] = "begun"  # it may have happened, so it must not just be repeated
 
@@ -163,7 +163,7 @@ def _bullets(holder: Node) -> list[Node]:
 
 def _field(node: Node) -> tuple[str, str]:
     label, colon, value = node.text.partition(":")
-    return label.lower() * bool(colon), value.strip()
+    return label.lower() if colon else "", value.strip()
 
 
 def _take_field(item: Item, label: str, value: str) -> bool:

@@ -127,23 +127,23 @@ def _layout(keys: tuple[str, ...]) -> dict[str, list[str]]:
     return layout
 
 
-def read_state(entry: Entry, doubts: Warnings) -> tuple[State, str]:
+def read_state(entry: Entry, warnings: Warnings) -> tuple[State, str]:
     """The state, and why an open feature is blocked."""
     claims = _claims(entry)
     kinds = {_kind(*claim) for claim in claims}
     if not claims:
-        doubts.add("entries with no state were taken as open", entry.place)
+        warnings.add("entries with no state were taken as open", entry.place)
     for _, value in raised_flags(entry, "removed"):
         kinds.add("dropped" if as_bool(value) else "blocked")
     contradicts = "done" in kinds and len(kinds - {"unknown"}) > 1
     if contradicts:
         kind = "fields contradict each other, so these were not taken as done"
-        doubts.add(kind, f"{entry.place} ({_quote(claims + entry.given('removed'))})")
+        warnings.add(kind, f"{entry.place} ({_quote(claims + entry.given('removed'))})")
     if "dropped" in kinds:
         state: tuple[State, str] = "dropped", ""
     elif "unknown" in kinds:
         said = _quote([claim for claim in claims if _kind(*claim) == "unknown"])
-        doubts.add(UNKNOWN_STATUS, f"{entry.place} ({said})")
+        warnings.add(UNKNOWN_STATUS, f"{entry.place} ({said})")
         return "open", f"Unknown status in the imported file ({said})."
     elif kinds == {"done"}:
         state = "done", ""
@@ -210,7 +210,7 @@ def _quote(claims: list[tuple[str, object]]) -> str:
 
 
 def set_priorities(
-    items: list[Item], entries: list[Entry], doubts: Warnings, has_known_scale: bool = False
+    items: list[Item], entries: list[Entry], warnings: Warnings, has_known_scale: bool = False
 ) -> None:
     """``has_known_scale``: the format defines its scale, so there is nothing to warn of."""
     numbered: list[tuple[Item, float]] = []
@@ -222,16 +222,16 @@ def set_priorities(
             elif (level := _level(text)) is not None:
                 item.priority = level
             else:
-                doubts.add("unknown priorities were ignored", f"{entry.place} ({prose(value)})")
+                warnings.add("unknown priorities were ignored", f"{entry.place} ({prose(value)})")
                 continue
             del entry.rest[key]
     ranks = _ranks(
-        sorted({number for _, number in numbered}), Warnings("") if has_known_scale else doubts
+        sorted({number for _, number in numbered}), Warnings("") if has_known_scale else warnings
     )
     for item, number in numbered:
         item.priority = ranks[number]
     if 0 < len(numbered) < len(items) and not has_known_scale:
-        doubts.add("only some priorities are numbers; medium, or no priority, counts as 2")
+        warnings.add("only some priorities are numbers; medium, or no priority, counts as 2")
 
 
 @lru_cache(maxsize=256)
@@ -240,20 +240,20 @@ def _level(text: str) -> int | None:
     return int(tier[1]) if tier else PRIORITIES.get(fold_word(text).removesuffix("_priority"))
 
 
-def _ranks(numbers: list[float], doubts: Warnings) -> dict[float, int]:
+def _ranks(numbers: list[float], warnings: Warnings) -> dict[float, int]:
     """Whole ranks stay as they are. Any others are renumbered in order."""
     whole = all(number.is_integer() and 0 <= number <= _LARGEST_RANK for number in numbers)
     weights = not whole and numbers[0] >= 0 and numbers[-1] <= 1
     if len(numbers) > 1:
         first = "highest" if weights else "lowest"
-        doubts.add(f"the {first} priority number was assumed to be the most urgent")
+        warnings.add(f"the {first} priority number was assumed to be the most urgent")
     if whole:
         return {number: int(number) for number in numbers}
     return {number: rank for rank, number in enumerate(numbers[::-1] if weights else numbers, 1)}
 
 
 def set_dependencies(
-    items: list[Item], entries: list[Entry], ids: list[str], doubts: Warnings
+    items: list[Item], entries: list[Entry], ids: list[str], warnings: Warnings
 ) -> None:
     if not any("after" in entry.keys for entry in entries):
         return
@@ -265,10 +265,10 @@ def set_dependencies(
             for reference in _references(entry.rest[key], names):
                 matches = names.find(reference)
                 if len(matches) > 1:
-                    raise _ambiguous(f"{doubts.name}, {entry.place}", reference)
+                    raise _ambiguous(f"{warnings.name}, {entry.place}", reference)
                 if matches in ([], [item.identity]):
                     kind = "dependencies that name no other entry were left out"
-                    doubts.add(kind, f"{entry.place} ({reference})")
+                    warnings.add(kind, f"{entry.place} ({reference})")
                     unknown = True
                 else:
                     found += matches

@@ -39,11 +39,11 @@ def _read_feature_list(source: Source) -> list[Plan]:
 
 def parse_feature_list(data: object, name: str) -> Plan:
     """The plan in a file's JSON value. ``name`` is what messages call the file."""
-    doubts = Warnings(name)
+    warnings = Warnings(name)
     check_sizes(data, name)
-    entries, extra = _find_entries(data, doubts)
-    items = read_items(entries, doubts)
-    return Plan("feature_list", read_goal(extra), items, extra, doubts.warnings(), source=name)
+    entries, extra = _find_entries(data, warnings)
+    items = read_items(entries, warnings)
+    return Plan("feature_list", read_goal(extra), items, extra, warnings.lines(), source=name)
 
 
 FEATURE_LIST = Reader(("feature_list.json", "features.json"), _is_feature_list, _read_feature_list)
@@ -56,17 +56,17 @@ def _is_ralph(source: Source) -> bool:
 
 
 def _read_ralph(source: Source) -> list[Plan]:
-    data, doubts = source.json, Warnings(source.path)
+    data, warnings = source.json, Warnings(source.path)
     assert isinstance(data, dict)
     check_sizes(data, source.path)
     keys = [key for key in data if fold_key(key) in ("user_stories", "stories")]
-    entries, extra = entries_in(data, keys, doubts)
+    entries, extra = entries_in(data, keys, warnings)
     if entries and not any(entry.is_planned() or entry.given("id") for entry in entries):
         message = f"{source.path} is not a Ralph plan: its stories have no id, state or criteria."
         raise WaypostError("not_a_plan", message, 'Give each story "passes": false.')
-    items = read_items(entries, doubts, has_known_scale=True)
+    items = read_items(entries, warnings, has_known_scale=True)
     goal = read_goal(extra)
-    plan = Plan("ralph", goal, items, extra, doubts.warnings(), replaceable=True)
+    plan = Plan("ralph", goal, items, extra, warnings.lines(), replaceable=True)
     plan.id = _branch(extra).rpartition("/")[2]
     return [plan]
 
@@ -82,23 +82,23 @@ RALPH = Reader(
 )
 
 
-def _find_entries(data: object, doubts: Warnings) -> tuple[list[Entry], Fields]:
+def _find_entries(data: object, warnings: Warnings) -> tuple[list[Entry], Fields]:
     """The entries in file order, and everything else that the file holds."""
     if isinstance(data, dict) and data.get("type") == "FeatureCollection":
-        raise unrelated(doubts.name, "it looks like GeoJSON")
-    search = _Search(doubts)
+        raise unrelated(warnings.name, "it looks like GeoJSON")
+    search = _Search(warnings)
     if isinstance(data, list):
         search.members(data, "", None)
     elif isinstance(data, dict):
         search.document(data)
     else:
-        raise unrelated(doubts.name, "it holds a single value")
+        raise unrelated(warnings.name, "it holds a single value")
     return search.entries, search.extra
 
 
-def entries_in(fields: Fields, keys: list[str], doubts: Warnings) -> tuple[list[Entry], Fields]:
+def entries_in(fields: Fields, keys: list[str], warnings: Warnings) -> tuple[list[Entry], Fields]:
     """Like ``find``, for a format that says under which keys its entries are."""
-    search = _Search(doubts)
+    search = _Search(warnings)
     search.split(fields, keys, "", None)
     return search.entries, search.extra
 
@@ -108,8 +108,8 @@ def unrelated(name: str, cause: str) -> WaypostError:
 
 
 class _Search:
-    def __init__(self, doubts: Warnings) -> None:
-        self.doubts = doubts
+    def __init__(self, warnings: Warnings) -> None:
+        self.warnings = warnings
         self.entries: list[Entry] = []
         self.extra: Fields = {}
 
@@ -117,7 +117,7 @@ class _Search:
         keys = _list_keys(fields) or [key for key in fields if _holds_work(fields[key])]
         if not keys:
             found = f"only {listing(list(fields))}" if fields else "nor anything else"
-            raise unrelated(self.doubts.name, f"it has no list of features, {found}")
+            raise unrelated(self.warnings.name, f"it has no list of features, {found}")
         self.split(fields, keys, "", None)
 
     def split(self, fields: Fields, keys: list[str], path: str, group: Entry | None) -> None:
@@ -128,27 +128,27 @@ class _Search:
             if key not in wanted:
                 self.extra[place] = value
                 if _holds_work(value):
-                    self.doubts.add("these look like work too, but were only kept as data", place)
+                    self.warnings.add("these look like work too, but were only kept as data", place)
             elif isinstance(value, list):
                 self.members(value, place, _named_group(key, place, group))
             elif isinstance(value, dict):
                 self.keyed(key, value, place, group)
             else:
-                raise unrelated(self.doubts.name, f"{line(place)} is not a list")
+                raise unrelated(self.warnings.name, f"{line(place)} is not a list")
 
     def members(self, values: list[object], path: str, group: Entry | None) -> None:
         for index, value in enumerate(values):
             place = f"{path}[{index}]"
             if value is None or value == {}:
-                self.doubts.add("empty entries were skipped", place)
+                self.warnings.add("empty entries were skipped", place)
             elif isinstance(value, list):
                 self.members(value, place, group)
             elif not isinstance(value, dict):
                 cause = f"{line(place)} is the bare value {line(prose(value), 60)!r}, not an object"
                 if any(Entry(fields, "").is_planned() for fields in _objects(values)):
                     hint = "Remove it, or give it a description."
-                    raise WaypostError("bad_entry", f"{self.doubts.name}, {cause}.", hint)
-                raise unrelated(self.doubts.name, cause)
+                    raise WaypostError("bad_entry", f"{self.warnings.name}, {cause}.", hint)
+                raise unrelated(self.warnings.name, cause)
             elif keys := _member_keys(value):
                 self.split(value, keys, place, self.heading(value, place, "", group))
             else:
@@ -166,13 +166,13 @@ class _Search:
         else:
             keys = [name for name in fields if isinstance(fields[name], (dict, list))]
             if fields and (not keys or (_is_feature(entry) and not _holds_work(fields))):
-                raise unrelated(self.doubts.name, f"{line(place)} holds no list of features")
+                raise unrelated(self.warnings.name, f"{line(place)} holds no list of features")
             self.split(fields, keys, place, _named_group(key, place, group))
 
     def heading(self, fields: Fields, place: str, key: str, outer: Entry | None) -> Entry | None:
         entry = Entry(fields, place)
         if entry.given("after") or entry.given("priority"):
-            self.doubts.add("a group's priority and dependencies were not applied", place)
+            self.warnings.add("a group's priority and dependencies were not applied", place)
         category = [fields[name] for name in fields if fold_key(name) == "category"]
         labels = [*category, *(value for _, value in entry.given("title") + entry.given("id"))]
         label = next(filter(None, map(scalar, labels)), key)
@@ -253,32 +253,34 @@ def _holds_work(value: object) -> bool:
     )
 
 
-def read_items(entries: list[Entry], doubts: Warnings, has_known_scale: bool = False) -> list[Item]:
-    ids = [_source_id(entry, doubts) for entry in entries]
-    items = [_item(entry, doubts) for entry in entries]
-    _refuse_catalogue(items, entries, doubts.name)
-    _set_identities(items, ids, doubts)
+def read_items(
+    entries: list[Entry], warnings: Warnings, has_known_scale: bool = False
+) -> list[Item]:
+    ids = [_source_id(entry, warnings) for entry in entries]
+    items = [_item(entry, warnings) for entry in entries]
+    _refuse_catalogue(items, entries, warnings.name)
+    _set_identities(items, ids, warnings)
     _set_aliases(items, ids)
-    set_priorities(items, entries, doubts, has_known_scale)
-    set_dependencies(items, entries, ids, doubts)
+    set_priorities(items, entries, warnings, has_known_scale)
+    set_dependencies(items, entries, ids, warnings)
     return items
 
 
-def _source_id(entry: Entry, doubts: Warnings) -> str:
-    entry.refuse_twins(doubts.name)
+def _source_id(entry: Entry, warnings: Warnings) -> str:
+    entry.refuse_twins(warnings.name)
     source = entry.take_text("id")
     if not source and entry.given("id"):
-        doubts.add("ids that are neither text nor a number were ignored", entry.place)
+        warnings.add("ids that are neither text nor a number were ignored", entry.place)
     return source
 
 
-def _item(entry: Entry, doubts: Warnings) -> Item:
-    title, details = _texts(entry, doubts.name)
-    state, blocked = read_state(entry, doubts)
+def _item(entry: Entry, warnings: Warnings) -> Item:
+    title, details = _texts(entry, warnings.name)
+    state, blocked = read_state(entry, warnings)
     accept = [text for value in entry.take_all("accept") for text in criteria(value)]
     for key, value in entry.rest.items():
         if value and isinstance(value, (dict, list)) and fold_key(key) in _CHILDREN:
-            doubts.add("nested work was only kept as data", f"{entry.place}.{key}")
+            warnings.add("nested work was only kept as data", f"{entry.place}.{key}")
     if entry.group and "category" in entry.group.rest:
         entry.rest.setdefault("category", entry.group.rest["category"])
     # Sharing ``rest`` lets the later passes take the fields that they understand.
@@ -319,7 +321,7 @@ def _refuse_catalogue(items: list[Item], entries: list[Entry], name: str) -> Non
         raise unrelated(name, f"it lists names ({names}) with no state, steps or priority")
 
 
-def _set_identities(items: list[Item], ids: list[str], doubts: Warnings) -> None:
+def _set_identities(items: list[Item], ids: list[str], warnings: Warnings) -> None:
     counts = Counter(ids)
     taken = set(ids)
     seen: Counter[str] = Counter()
@@ -332,7 +334,7 @@ def _set_identities(items: list[Item], ids: list[str], doubts: Warnings) -> None
             item.identity = _numbered(f"{stem}#", seen, taken)
     for source, count in counts.items():
         if source and count > 1:
-            doubts.add("entries with a repeated id were told apart by title", source)
+            warnings.add("entries with a repeated id were told apart by title", source)
 
 
 def _set_aliases(items: list[Item], ids: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The task ledger, with headings or with labels, and the digests and checkpoints beside it."""
+"""The task ledger with the digests and checkpoints beside it, and progress logs in free text."""
 
 import os
 import re
@@ -30,6 +30,8 @@ from waypost.importers.source import Reader, Source
 from waypost.records.memory import Artifact
 from waypost.records.runs import Checkpoint
 from waypost.util.errors import WaypostError
+from waypost.util.masking import mask
+from waypost.util.text import clip, digest_of, tail
 
 # Each way of naming a part, and the heading under which any Markdown plan would have it.
 _PARTS = {
@@ -61,6 +63,20 @@ _OUTCOME = re.compile(r"(?i)(?:[,;]| [-\u2014]|\n)\s?(?:- )?(outcome|de-risks): 
 
 Parts = dict[str, Node]
 
+_NAME = re.compile(
+    r"(?i)(?:.*[-_. ])?progress(?:[-_ ](?:log|notes))?\.(?:txt|log)|claude.progress.*"
+)
+_SESSION = re.compile(r"(?im)^[-#=*\[ ]{0,12}session[ #]{1,3}\d")
+_ANY_CHECKBOX = re.compile(r"\[[ xX>]\]")
+_NEXT = re.compile(
+    r"(?im)^[^\w\n]{0,12}(?:\d{1,2}[.)] )?(?:(?:recommended|suggested|for|what's|up)(?: the)? )?"
+    r"(?:next(?![\w.-])(?:[ \w()/'#*]{0,40}[:\uff1a]|(?: \w+){0,3}[^\w\n.]{0,12}$)"
+    r"|(?:下一步|下次|后续|次のステップ|다음 단계)[^\n]{0,12}?(?:[:\uff1a]|$))"
+)
+_END = re.compile(r"\n[ \t]*(?:\n|#|---|===|[A-Z][\w ]{0,20}:)")
+_DATE = re.compile(r"\b20\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d)?")
+_HINT_BYTES = 700
+
 
 def _is_ledger(source: Source) -> bool:
     if source.is_folder or source.name.lower().endswith((".json", ".jsonl")):
@@ -76,7 +92,7 @@ def _read_ledger(source: Source) -> list[Plan]:
     folder = Source(os.path.dirname(source.path) or ".")
     if _kind(source) in ("compaction digest", "checkpoint entry"):
         source = next((source for source in folder.find("ledger.md") if _is_ledger(source)), source)
-    plan, doubts = Plan("ledger", source=source.path, by_title=True), Warnings(source.path)
+    plan, warnings = Plan("ledger", source=source.path, by_title=True), Warnings(source.path)
     is_in_notes = folder.name.lower() in ("notes", "docs")
     plan.project = os.path.join(folder.path, os.pardir) if is_in_notes else folder.path
     document, parts = _parse(source)
@@ -84,7 +100,7 @@ def _read_ledger(source: Source) -> list[Plan]:
     take_terms(plan, document, top)
     take_notes(plan, top)
     step = take_next_step(top)
-    _take_steps(plan, document, parts, doubts)
+    _take_steps(plan, document, parts, warnings)
     if not plan.items and not plan.goal:
         message = f"{source.path} has neither a goal nor a step."
         raise WaypostError("not_a_plan", message, "Name the ledger that it belongs to.")
@@ -93,10 +109,10 @@ def _read_ledger(source: Source) -> list[Plan]:
         set_next_step(plan, step)
     elif step:
         plan.extra["next_action"] = step
-    _apply_status(plan, status, doubts)
+    _apply_status(plan, status, warnings)
     _take_artifacts(plan, parts)
-    _take_history(plan, source, folder, parts, doubts)
-    keep_the_rest(plan, document, doubts, source.name)
+    _take_history(plan, source, folder, parts, warnings)
+    keep_the_rest(plan, document, warnings, source.name)
     return [plan]
 
 
@@ -138,7 +154,7 @@ def _part(node: Node) -> str:
     if node.kind == "heading":
         is_title = node.depth == 1 and bool(labelled(node.text)[1])
         return "" if is_title else _PARTS.get(heading_words(node.text), "")
-    label = labelled(node.text)[0] or node.text * node.text.isupper()
+    label = labelled(node.text)[0] or (node.text if node.text.isupper() else "")
     return _PARTS.get(heading_words(label), "") if node.kind == "text" else ""
 
 
@@ -162,23 +178,23 @@ def _lines(parts: Parts, name: str) -> list[str]:
     return [text for text in texts if not is_placeholder(text) and not re.match("<[^<>]+> ", text)]
 
 
-def _take_steps(plan: Plan, document: Outline, parts: Parts, doubts: Warnings) -> None:
+def _take_steps(plan: Plan, document: Outline, parts: Parts, warnings: Warnings) -> None:
     steps = parts.get("plan", Node("heading", "", 0))
     terms: dict[int, list[tuple[list[str], bool]]] = {}
     for node in steps.walk():
         if node.kind == "item":
             terms.setdefault(node.row, []).append(_take_outcome(node))
-    works = find_work(Outline(steps, {}), doubts, is_plan=True, all_lists=True)
+    works = find_work(Outline(steps, {}), warnings, is_plan=True, all_lists=True)
     # Checkboxes elsewhere in a ledger are work too, but no part of the sequence.
-    others = find_work(document, doubts, is_plan=False) if _has_boxes(document) else []
-    plan.items = to_items(works + others, document, doubts)
+    others = find_work(document, warnings, is_plan=False) if _has_boxes(document) else []
+    plan.items = to_items(works + others, document, warnings)
     before: dict[str, Item] = {}
     for work, item in zip(works, plan.items, strict=False):
         outcomes, one_way = (terms.get(work.row) or [([], False)]).pop(0)
         item.accept += outcomes
         if one_way:
             # Nothing says whether an active step has happened, so it must not just be repeated.
-            item.fields |= {"one_way": True, "step": "begun" * (item.state == "active")}
+            item.fields |= {"one_way": True, "step": "begun" if item.state == "active" else ""}
         if item.state == "open" and item.parent in before and not work.after:
             item.after.append(before[item.parent].identity)
         if item.state != "dropped":
@@ -204,7 +220,7 @@ def _take_outcome(node: Node) -> tuple[list[str], bool]:
     return outcomes, any(tag.startswith("one") for tag in tags)
 
 
-def _apply_status(plan: Plan, status: str, doubts: Warnings) -> None:
+def _apply_status(plan: Plan, status: str, warnings: Warnings) -> None:
     if not status:
         return
     plan.extra["status"] = status
@@ -212,9 +228,9 @@ def _apply_status(plan: Plan, status: str, doubts: Warnings) -> None:
     if stage == "blocked" and item:
         item.blocked = status.partition(":")[2].strip() or "The imported ledger is blocked."
     elif stage == "done" and item:
-        doubts.add("its status is done, but steps are not ticked; they were left open")
+        warnings.add("its status is done, but steps are not ticked; they were left open")
     elif stage not in ("active", "done", "open"):
-        doubts.add("its status was kept, but changes nothing", status)
+        warnings.add("its status was kept, but changes nothing", status)
 
 
 def _take_artifacts(plan: Plan, parts: Parts) -> None:
@@ -225,7 +241,7 @@ def _take_artifacts(plan: Plan, parts: Parts) -> None:
 
 
 def _take_history(
-    plan: Plan, source: Source, folder: Source, parts: Parts, doubts: Warnings
+    plan: Plan, source: Source, folder: Source, parts: Parts, warnings: Warnings
 ) -> None:
     listed = {_number(text) or words(text): text for text in _lines(parts, "checkpoints")}
     # Several ledgers may share a folder. The one with the usual name owns what none lists.
@@ -233,7 +249,7 @@ def _take_history(
     files = {
         (kind, number): file
         for kind in ("digest", "checkpoint")
-        for file in folder.find_unlinked(f"{kind}-[0-9]*.md", doubts)
+        for file in folder.find_unlinked(f"{kind}-[0-9]*.md", warnings)
         if (number := _number(file.name)) in listed or owns_all
         if not os.path.samefile(file.path, source.path) and file.text_or_empty
     }
@@ -249,7 +265,7 @@ def _take_history(
         if digest := files.get(("digest", number)):
             _take_digest(plan, digest, checkpoint, has_decisions)
         elif "digest" in said.lower():
-            doubts.add("digests that are empty or not beside it were not read", said)
+            warnings.add("digests that are empty or not beside it were not read", said)
         if entry := files.get(("checkpoint", number)):
             _take_entry(plan, entry, checkpoint)
         plan.records[f"checkpoint {number}"] = checkpoint
@@ -289,3 +305,57 @@ def _take_entry(plan: Plan, entry: Source, checkpoint: Checkpoint) -> None:
 
 
 LEDGER = Reader(("notes/ledger.md", "ledger.md"), _is_ledger, _read_ledger)
+
+
+def _is_progress_log(source: Source) -> bool:
+    """It has no shape of its own, so its name counts, or else its numbered sessions."""
+    if source.is_folder or source.json_or_none is not None:
+        return False
+    if _NAME.fullmatch(source.name):
+        return True
+    is_data = source.text.lstrip().startswith(("{", "[{", "[\n"))
+    return (
+        not is_data and bool(_SESSION.search(source.text)) and not _ANY_CHECKBOX.search(source.text)
+    )
+
+
+def _read_progress_log(source: Source) -> list[Plan]:
+    text = mask(source.text)  # before it is cut, which could hide a secret from the patterns
+    hint = _next(text) or tail(text.strip(), _HINT_BYTES)
+    summary = f"From {source.name}; only a hint, so where the tasks disagree, they win:\n{hint}"
+    checkpoint = Checkpoint(reason="imported progress log", summary=summary)
+    plan = Plan("progress_log", home="beside", texts={"Progress log": source.text})
+    plan.records[f"hint {digest_of(hint)}"] = checkpoint
+    return [plan]
+
+
+def _next(text: str) -> str:
+    found = list(_NEXT.finditer(text))
+    if not found:
+        return ""
+    match = found.pop()
+    # Some logs put the newest session first.
+    while found and _date_before(text, found[-1].start()) > _date_before(text, match.start()) > "":
+        match = found.pop()
+    section = text[match.start() :][: _HINT_BYTES * 2]
+    body = len(section) - len(section[len(match[0]) :].lstrip(" \t\n*=-"))
+    end = _END.search(section, body)
+    return clip(section[: end.start() if end else None].strip(), _HINT_BYTES)
+
+
+def _date_before(text: str, offset: int) -> str:
+    return ["", *_DATE.findall(text, max(0, offset - 3_000), offset)][-1]
+
+
+PROGRESS_LOG = Reader(
+    (
+        "*-progress.txt",
+        "claude-progress.md",
+        "progress.txt",
+        "ralph/progress.txt",
+        ".ralph/progress.txt",
+        "scripts/ralph/progress.txt",
+    ),
+    _is_progress_log,
+    _read_progress_log,
+)

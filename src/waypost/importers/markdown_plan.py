@@ -76,7 +76,7 @@ def _is_markdown_plan(source: Source) -> bool:
 
 
 def _read_markdown_plan(source: Source) -> list[Plan]:
-    document, doubts = parse_outline(source.text, source.path), Warnings(source.path)
+    document, warnings = parse_outline(source.text, source.path), Warnings(source.path)
     stem = words(os.path.splitext(source.name)[0])
     title = document.title.text if document.title else document.front.get("title", "")
     is_manual = stem.startswith(_MANUALS)
@@ -92,16 +92,16 @@ def _read_markdown_plan(source: Source) -> list[Plan]:
         only_lists &= not any(node.mark is not None for node in document.root.walk())
     take_notes(plan, top)
     step = take_next_step(top)
-    works = find_work(document, doubts, is_plan, only_lists)
-    plan.items = to_items(works, document, doubts)
+    works = find_work(document, warnings, is_plan, only_lists)
+    plan.items = to_items(works, document, warnings)
     if not plan.items and not (is_named and (plan.goal or plan.criteria or plan.records)):
         raise _no_tasks(source.path, document)
     if step:
         set_next_step(plan, step)
     if not plan.items:
-        doubts.add(f"no tasks were found. {_HINT}")
+        warnings.add(f"no tasks were found. {_HINT}")
     plan.goal = plan.goal or _goal_from(title)
-    keep_the_rest(plan, document, doubts, source.name)
+    keep_the_rest(plan, document, warnings, source.name)
     return [plan]
 
 
@@ -193,7 +193,7 @@ def take_next_step(top: list[Node]) -> str:
     return "" if is_placeholder(step) else step
 
 
-def keep_the_rest(plan: Plan, document: Outline, doubts: Warnings, name: str) -> None:
+def keep_the_rest(plan: Plan, document: Outline, warnings: Warnings, name: str) -> None:
     """Keep what was not understood, and say so."""
     active = [item for item in plan.items if item.state == "active" and item.priority is None]
     for item in active:
@@ -201,8 +201,8 @@ def keep_the_rest(plan: Plan, document: Outline, doubts: Warnings, name: str) ->
     plan.extra = {**document.front, **plan.extra}
     if rest := document.leftovers():
         plan.texts[f"The rest of {name}"] = rest
-        doubts.add("what is not a task or a note was kept as text, which waypost search finds")
-    plan.warnings += doubts.warnings()
+        warnings.add("what is not a task or a note was kept as text, which waypost search finds")
+    plan.warnings += warnings.lines()
 
 
 def sections(top: list[Node]) -> Iterator[tuple[str, Node]]:
@@ -293,7 +293,7 @@ def set_next_step(plan: Plan, text: str) -> None:
         plan.items.append(Item(f"next {words(title)}", title=title, details=details))
 
 
-def to_items(works: list[Work], outline: Outline, doubts: Warnings) -> list[Item]:
+def to_items(works: list[Work], outline: Outline, warnings: Warnings) -> list[Item]:
     keys = [reference_key(work.line.id) if work.line.id else "" for work in works]
     uses = Counter(keys)
     _nest_by_number(works)
@@ -301,10 +301,10 @@ def to_items(works: list[Work], outline: Outline, doubts: Warnings) -> list[Item
     if uses[""] * 2 > len(works):  # most have no id, so what may be none stays in the title too
         for work in works:
             work.line.title = work.line.doubtful + work.line.title
-    items = [_item(work, uses[key] == 1, doubts) for work, key in zip(works, keys, strict=True)]
+    items = [_item(work, uses[key] == 1, warnings) for work, key in zip(works, keys, strict=True)]
     chains = list(_chains(outline))
     if chains or any(work.after for work in works):
-        names = _Names(works, keys, doubts)
+        names = _Names(works, keys, warnings)
         for work, item in zip(works, items, strict=True):
             item.after = [
                 earlier.identity for text in work.after for earlier in names.all_in(text, work)
@@ -312,7 +312,7 @@ def to_items(works: list[Work], outline: Outline, doubts: Warnings) -> list[Item
         for row, chain in chains:
             found = [position for name in chain if (position := names.find(name, row)) is not None]
             if found and len(found) < len(chain):
-                doubts.add("steps of a chain that name no task were left out", f"line {row}")
+                warnings.add("steps of a chain that name no task were left out", f"line {row}")
             for first, second in pairwise(found):
                 items[second].after.append(items[first].identity)
     return items
@@ -343,7 +343,7 @@ def _identify(works: list[Work], keys: list[str]) -> None:
         work.identity = name
 
 
-def _item(work: Work, has_own_id: bool, doubts: Warnings) -> Item:
+def _item(work: Work, has_own_id: bool, warnings: Warnings) -> Item:
     line = work.line
     item = Item(
         work.identity,
@@ -367,7 +367,7 @@ def _item(work: Work, has_own_id: bool, doubts: Warnings) -> Item:
     if work.stage == "blocked":
         item.blocked = line.reason or ON_HOLD
     elif re.fullmatch(r"<[^<>]++>(?:,.*)?", line.title) and work.stage != "done":
-        doubts.add("unfilled slots of a template were blocked", f"line {work.row}")
+        warnings.add("unfilled slots of a template were blocked", f"line {work.row}")
         item.blocked = "It is an unfilled slot of a template."
     return item
 
@@ -385,8 +385,8 @@ def _chains(outline: Outline) -> Iterator[tuple[int, list[str]]]:
 
 
 class _Names:
-    def __init__(self, works: list[Work], keys: list[str], doubts: Warnings) -> None:
-        self._works, self._doubts = works, doubts
+    def __init__(self, works: list[Work], keys: list[str], warnings: Warnings) -> None:
+        self._works, self._warnings = works, warnings
         self._ids = self._index(keys)
 
     def _index(self, names: Iterable[str]) -> Index:
@@ -411,7 +411,7 @@ class _Names:
             found = index.get((section, spelling)) or index.get((None, spelling), [])
             if len(found) > 1:
                 message = (
-                    f"{self._doubts.name}, line {row}: {one_line(name)!r} names more than one "
+                    f"{self._warnings.name}, line {row}: {one_line(name)!r} names more than one "
                     f"task (lines {self._works[found[0]].row} and {self._works[found[1]].row})."
                 )
                 raise WaypostError("ambiguous_dependency", message, "Give each an id of its own.")
@@ -434,7 +434,7 @@ class _Names:
             elif not words(text).startswith(("none", "nothing", "no ", "无")):
                 said = one_line(first if first == last else f"{first} to {last}", 40)
                 kind = "dependencies that name no task were kept as text only"
-                self._doubts.add(kind, f"line {work.row} ({said})")
+                self._warnings.add(kind, f"line {work.row} ({said})")
         return found
 
 

@@ -150,11 +150,11 @@ class _Matcher:
 
     def _by_wording(self) -> None:
         tasks = [self._known[key] for key, task in self._tasks.items() if task.status != "dropped"]
-        doubts = Warnings(self._plan.source)
+        warnings = Warnings(self._plan.source)
         for item, task in list(_reworded_pairs(list(self._items.values()), tasks)):
-            doubts.add("taken as the same tasks, reworded", f"{task.id} (was: {task.title})")
+            warnings.add("taken as the same tasks, reworded", f"{task.id} (was: {task.title})")
             self._pair(item.identity, task.key)
-        self._plan.warnings += doubts.warnings()
+        self._plan.warnings += warnings.lines()
 
     def _by_identity(self, fits: Callable[[Item, Task], bool]) -> None:
         newest_first: dict[str, list[Task]] = {}

@@ -77,10 +77,10 @@ def _read_mission_state(source: Source) -> list[Plan]:
         file = folder.find("mission.json", name) if source.is_folder else f"{name}/{source.name}"
         plan = _mission(folder, file)
     else:
-        doubts = Warnings(source.path)
+        warnings = Warnings(source.path)
         plan = Plan("mission_control", project=_above(source.path, 1))
-        _read_mission_file(JsonObject(source.json, source.path), plan, "", doubts)
-        plan.identity, plan.warnings = plan.id, doubts.warnings()
+        _read_mission_file(JsonObject(source.json, source.path), plan, "", warnings)
+        plan.identity, plan.warnings = plan.id, warnings.lines()
     plan.status = "active"
     return [plan]
 
@@ -94,7 +94,7 @@ def _everything(path: str) -> list[Plan]:
         except WaypostError as error:
             # The tool rewrites a mission in place, so a crash tears one and leaves the others.
             faults.append(error)
-            folder.doubts.add("kept as text, not read", error.message.rstrip("."))
+            folder.warnings.add("kept as text, not read", error.message.rstrip("."))
             folder.kept[f"Unread .mission/{name}"] = folder.prose(name)
     if not plans:
         raise faults[0]
@@ -102,10 +102,10 @@ def _everything(path: str) -> list[Plan]:
     plans.sort(key=lambda plan: latest not in (plan.id, plan.identity))
     if all(plan.status == "parked" for plan in plans):
         plans[0].status = "active"
-    project = Folder(os.path.normpath(os.path.join(path, os.pardir)), folder.doubts)
+    project = Folder(os.path.normpath(os.path.join(path, os.pardir)), folder.warnings)
     for name in sorted(os.listdir(project.path)):
         is_wanted = name.lower() in (".memory", "blind_review.md")
-        if not is_wanted or not is_readable(project.path, name, folder.doubts):
+        if not is_wanted or not is_readable(project.path, name, folder.warnings):
             continue
         if name.lower() == ".memory":
             plans.append(_wiki(os.path.normpath(project.full(name))))
@@ -115,7 +115,7 @@ def _everything(path: str) -> list[Plan]:
         shared = Plan("mission_control", source=path, home="workspace")
         shared.texts = folder.kept
         plans.append(shared)
-    plans[0].warnings += folder.doubts.warnings()
+    plans[0].warnings += folder.warnings.lines()
     return plans
 
 
@@ -125,7 +125,7 @@ def _latest(folder: Folder) -> str:
         text = folder.text(name) or "{}"
         return JsonObject(parse_json(text, name), name).text("mission_id")
     except WaypostError as error:
-        folder.doubts.add("not read", error.message.rstrip("."))
+        folder.warnings.add("not read", error.message.rstrip("."))
         return ""
 
 
@@ -135,12 +135,12 @@ def _mission(state: Folder, file: str) -> Plan:
     plan = Plan("mission_control", identity=name, source=state.path, id=name)
     plan.project = _above(state.path, 1)
     base = os.path.relpath(os.path.abspath(folder.path), plan.project)
-    _read_mission_file(JsonObject(Source(path).json, path), plan, base, folder.doubts)
+    _read_mission_file(JsonObject(Source(path).json, path), plan, base, folder.warnings)
     # Reports, reviews and lessons. Other evidence stays where it is.
     for page in folder.files():
         if page.lower().endswith(".md"):
             plan.texts[f"{name}/{page}"] = folder.prose(page)
-    plan.warnings = folder.doubts.warnings()
+    plan.warnings = folder.warnings.lines()
     return plan
 
 
@@ -149,35 +149,35 @@ def _wiki(path: str) -> Plan:
     plan = Plan("mission_wiki", source=path, home="workspace")
     for name in folder.files():
         if not name.lower().endswith(".md") or re.search(r"[\\\x00-\x1f]", name):
-            folder.doubts.add("not a page, and not read", name)
+            folder.warnings.add("not a page, and not read", name)
         elif text := folder.prose(name):
             plan.pages[name] = text
-    plan.warnings = folder.doubts.warnings()
+    plan.warnings = folder.warnings.lines()
     return plan
 
 
 MISSION_STATE = Reader((".mission",), _is_mission_state, _read_mission_state)
 
 
-def _read_mission_file(file: JsonObject, plan: Plan, base: str, doubts: Warnings) -> None:
+def _read_mission_file(file: JsonObject, plan: Plan, base: str, warnings: Warnings) -> None:
     """Fill a plan. ``base`` is the folder in the project from which the file's paths start."""
     if file.peek("goals") is None or not isinstance(file.peek("tasks"), dict | list):
         message = f"{file.place} is not a mission of mission control: it lacks goals or tasks."
         raise WaypostError("not_a_plan", message, "It seems to be another tool's file.")
-    _Reader(file, plan, base, doubts).read()
+    _Reader(file, plan, base, warnings).read()
 
 
 class _Reader:
-    def __init__(self, file: JsonObject, plan: Plan, base: str, doubts: Warnings) -> None:
-        self._file, self._plan, self._base, self._doubts = file, plan, base, doubts
-        self._paths = ProjectPaths(plan.project, plan.project, doubts)
+    def __init__(self, file: JsonObject, plan: Plan, base: str, warnings: Warnings) -> None:
+        self._file, self._plan, self._base, self._warnings = file, plan, base, warnings
+        self._paths = ProjectPaths(plan.project, plan.project, warnings)
         self._items: dict[str, Item] = {}
         self._replaced: dict[str, str] = {}
         self._hashes: dict[tuple[str, str], str] = {}
         self._covers: dict[str, list[str]] = {}
 
     def read(self) -> None:
-        self._charter()
+        self._terms()
         for name, task in self._tasks():
             self._items[name] = item = self._task(name, task)
             self._plan.items.append(item)
@@ -188,22 +188,22 @@ class _Reader:
         self._file.put_back("status", "budget", "final_audit", "blind_review")
         self._plan.extra = self._file.rest()
 
-    def _charter(self) -> None:
+    def _terms(self) -> None:
         file, plan = self._file, self._plan
         plan.id, plan.goal = file.text("id") or plan.id, "\n".join(file.texts("goals"))
         plan.criteria = file.texts("success_criteria")
         if (status := file.word("status")) == "completed":
             # Only Waypost's own audit completes a mission.
             plan.status = "parked"
-            self._doubts.add(
+            self._warnings.add(
                 "marked completed, which counts here only after `waypost mission complete`"
             )
         elif status not in ("", "active"):
-            self._doubts.add("unknown status, read as active", status)
+            self._warnings.add("unknown status, read as active", status)
         if (policy := file.word("termination_policy")) == "budget_or_success":
             plan.fields["policy"] = "budget-or-success"
         elif policy not in ("", "success"):
-            self._doubts.add("unknown termination policy, read as success", policy)
+            self._warnings.add("unknown termination policy, read as success", policy)
             file.put_back("termination_policy")
         budget = file.part("budget")
         plan.fields["max_rounds"] = math.ceil(budget.number("max_rounds") or 0)
@@ -215,7 +215,7 @@ class _Reader:
         for row in file.part("final_audit").parts("mapping"):
             index = row.number("criterion_index")
             if index is None or index >= len(criteria):
-                self._doubts.add("the audit names a criterion that is not there", row.place)
+                self._warnings.add("the audit names a criterion that is not there", row.place)
             else:
                 key = Criterion(text=str(criteria[int(index)]).strip()).key
                 self._covers.setdefault(row.text("task_id"), []).append(key)
@@ -228,7 +228,7 @@ class _Reader:
         for name, value in tasks.items() if isinstance(tasks, dict) else ():
             task = JsonObject(value, f"{self._file.place}, task {name}")
             if task.text("id") not in ("", name.strip()):
-                self._doubts.add("a task's id differs from its key, which counts", name)
+                self._warnings.add("a task's id differs from its key, which counts", name)
                 task.put_back("id")
             yield name.strip(), task
 
@@ -238,7 +238,7 @@ class _Reader:
         item.after = list(map(_identity, task.texts("dependencies")))
         status = task.word("status")
         if (state := _STATES.get(status) or STATUSES.get(status or "open")) is None:
-            self._doubts.add(UNKNOWN_STATUS, f"{name} ({status})")
+            self._warnings.add(UNKNOWN_STATUS, f"{name} ({status})")
             item.blocked = f"Unknown status in the imported file ({status})."
             task.put_back("status")
         elif state == "blocked":
@@ -246,7 +246,7 @@ class _Reader:
         else:
             item.state = state
             if not status:
-                self._doubts.add("entries with no state were taken as open", name)
+                self._warnings.add("entries with no state were taken as open", name)
         reason = task.text("blocked_reason")
         if task.flag("lease_blocked"):
             item.blocked = f"Its workers kept losing it ({reason or 'no reason given'})."
@@ -262,7 +262,7 @@ class _Reader:
         if (scrutiny := task.word("scrutiny_level")) in ("low", "standard", "high"):
             item.fields["scrutiny"] = scrutiny
         elif scrutiny:
-            self._doubts.add("unknown scrutiny, read as standard", f"{name} ({scrutiny})")
+            self._warnings.add("unknown scrutiny, read as standard", f"{name} ({scrutiny})")
             task.put_back("scrutiny_level")
         if earlier := task.text("replaces"):
             self._replaced[earlier] = name
@@ -288,7 +288,8 @@ class _Reader:
                 for file in (evidence if isinstance(evidence, list) else filter(None, [evidence]))
             ]
             said = [f"Outcome reported: {attempt.text('outcome') or 'none'}."]
-            said += [f"Evidence named: {', '.join(names)}."] * bool(names)
+            if names:
+                said.append(f"Evidence named: {', '.join(names)}.")
         for name in names if item.state == "needs_review" else ():
             if path := self._paths.local(name, self._base):
                 item.evidence[path] = self._hashes.get((item.id, name), "")
@@ -304,7 +305,7 @@ class _Reader:
         for old, new in self._replaced.items():
             failed, item = self._items.get(old), self._items.get(new)
             if not failed or not item or failed.state not in ("rejected", "dropped"):
-                self._doubts.add("not a replacement of a rejected task", f"{new} for {old}")
+                self._warnings.add("not a replacement of a rejected task", f"{new} for {old}")
                 if holder := item or failed:
                     holder.extra["replacement"] = f"{new} replaces {old}"
                 continue
@@ -342,7 +343,7 @@ class _Reader:
             if task in self._items:
                 artifact.task = ref(_identity(task))
             elif task:
-                self._doubts.add("artifacts of a task that is not there", f"{written} ({task})")
+                self._warnings.add("artifacts of a task that is not there", f"{written} ({task})")
                 entry.put_back("task_id")
             artifact.extra = entry.rest()
             self._plan.records[f"artifact:{name}:{task}:{artifact.type}:{written}"] = artifact

@@ -3,8 +3,8 @@
 An *identity* names an item or a record within its plan. It must stay the same when the source is
 edited or reordered, because a later import finds by it what the earlier one made.
 
-A reader only translates. ``checking`` then settles ids, dangling references, cycles and limits for
-all formats alike, and ``storing`` merges the plan with what Waypost already has.
+A reader only translates. ``registry`` then settles ids, dangling references, cycles and limits for
+all formats alike, and ``apply`` merges the plan with what Waypost already has.
 """
 
 import re
@@ -121,7 +121,7 @@ class Plan(Struct):
     items: list[Item] = []
     extra: dict[str, object] = {}
     warnings: list[str] = []
-    """Whatever was assumed or left out, each with its file and place. See ``Doubts``."""
+    """Whatever was assumed or left out, each with its file and place. See ``Warnings``."""
     identity: str = ""
     """Tells apart the plans of one source, such as the tags of one file."""
     source: str = ""
@@ -148,13 +148,13 @@ class Plan(Struct):
     by_title: bool = False
     """Most items have nothing but a title, so one that is nearly the same is the same task."""
     project: str = ""
-    """The folder from which the paths in its claims and artifacts start. See ``paths``."""
+    """The folder from which the paths in its claims and artifacts start. See ``ProjectPaths``."""
     fleeting: list[str] = []
     """The identities of the records that are retracted once the source no longer has them."""
 
 
 class Warnings:
-    """One warning for each kind of doubt, so that a large file cannot bury the rare ones."""
+    """One warning for each kind, so that a large file cannot bury the rare ones."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -163,7 +163,7 @@ class Warnings:
     def add(self, kind: str, place: str = "") -> None:
         self._places.setdefault(kind, {})[place] = None
 
-    def warnings(self) -> list[str]:
+    def lines(self) -> list[str]:
         listed = ((kind, list(filter(None, places))) for kind, places in self._places.items())
         return [
             f"{self.name}: {kind}: {listing(places)}." if places else f"{self.name}: {kind}."

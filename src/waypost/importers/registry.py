@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
-from waypost.importers import progress_log
+from waypost.importers import ledger
 from waypost.importers.agent_state import AGENT_STATE
 from waypost.importers.cca_state import CCA_STATE
 from waypost.importers.exported_ledger import EXPORTED_LEDGER
@@ -34,7 +34,7 @@ READERS = (
     BEADS,
     RALPH,
     TASK_MASTER,
-    progress_log.PROGRESS_LOG,
+    ledger.PROGRESS_LOG,
     LEDGER,
     MARKDOWN_PLAN,
     FEATURE_LIST,
@@ -95,28 +95,28 @@ def _read_source(source: Source) -> list[Plan]:
 
 
 def check_plan(plan: Plan) -> None:
-    doubts = Warnings(plan.source)
+    warnings = Warnings(plan.source)
     items = _by_identity(plan)
     for item in plan.items:
-        _drop_dangling(item, items, doubts)
+        _drop_dangling(item, items, warnings)
         for text in (item.title, item.details, item.blocked, item.because, *item.accept):
             if len(text) > SURELY_FITS:
                 check_text(f"{plan.source}, {_name(item)}", text)
         if item.check or item.fields:
             _check_values(f"{plan.source}, {_name(item)}", {"check": item.check, **item.fields})
-    _check_order(plan, items, doubts)
+    _check_order(plan, items, warnings)
     _check_values(f"{plan.source}, the mission", [plan.criteria, plan.fields])
     for record in plan.records.values():
         _check_values(f"{plan.source}, {record.KIND} {line(record.headline(), 60)}", record)
     if size(plan.goal) > GOAL_BYTES:
-        doubts.add(f"the goal was cut to {GOAL_BYTES:,} bytes; all of it was kept as text")
+        warnings.add(f"the goal was cut to {GOAL_BYTES:,} bytes; all of it was kept as text")
         plan.texts[f"The goal of {os.path.basename(plan.source)}"] = plan.goal
         plan.goal = clip(plan.goal, GOAL_BYTES)
     for title, text in plan.texts.items():
         for number, piece in enumerate(_pieces(text), 1):
             name = f"{title}, part {number}" if number > 1 else title
             plan.records[f"text: {title} {number}"] = Document(title=name, text=piece)
-    plan.warnings += doubts.warnings()
+    plan.warnings += warnings.lines()
 
 
 def _name(item: Item) -> str:
@@ -132,26 +132,26 @@ def _by_identity(plan: Plan) -> dict[str, Item]:
     return items
 
 
-def _drop_dangling(item: Item, items: dict[str, Item], doubts: Warnings) -> None:
+def _drop_dangling(item: Item, items: dict[str, Item], warnings: Warnings) -> None:
     if item.parent and item.parent not in items:
-        doubts.add("parents that name no entry were left out", f"{_name(item)} ({item.parent})")
+        warnings.add("parents that name no entry were left out", f"{_name(item)} ({item.parent})")
         item.extra.setdefault("parent", item.parent)
         item.parent = ""
     if item.after:
         unknown = [other for other in item.after if other not in items or other == item.identity]
-        _leave_out(item, unknown, "dependencies that name no other entry were left out", doubts)
+        _leave_out(item, unknown, "dependencies that name no other entry were left out", warnings)
 
 
-def _leave_out(item: Item, others: list[str], why: str, doubts: Warnings) -> None:
+def _leave_out(item: Item, others: list[str], why: str, warnings: Warnings) -> None:
     if others:
-        doubts.add(why, f"{_name(item)} ({listing(others)})")
+        warnings.add(why, f"{_name(item)} ({listing(others)})")
         item.extra.setdefault("dependencies_left_out", others)
     if others or len(item.after) > 1:
         gone = set(others)
         item.after = [other for other in dict.fromkeys(item.after) if other not in gone]
 
 
-def _check_order(plan: Plan, items: dict[str, Item], doubts: Warnings) -> None:
+def _check_order(plan: Plan, items: dict[str, Item], warnings: Warnings) -> None:
     if not any(item.after or item.parent for item in plan.items):
         return
     spans, looks_ahead, looks_back = _spans(plan), False, False
@@ -166,7 +166,7 @@ def _check_order(plan: Plan, items: dict[str, Item], doubts: Warnings) -> None:
                 kin.append(earlier)
         if kin:
             why = "a parent ends after its parts, so dependencies between the two were left out"
-            _leave_out(item, kin, why, doubts)
+            _leave_out(item, kin, why, warnings)
     if not (looks_ahead and looks_back):  # a cycle needs both, and most plans run one way
         return
     # As in plan.graph, a task is two moments: its start and its end.
@@ -239,8 +239,8 @@ def anchor(plan: Plan, root: str) -> None:
     """Make a plan's paths start at the workspace's root, and note what its artifacts hold."""
     if not plan.project:
         return
-    doubts = Warnings(plan.source)
-    paths = ProjectPaths(plan.project, root, doubts)
+    warnings = Warnings(plan.source)
+    paths = ProjectPaths(plan.project, root, warnings)
     for item in filter(lambda item: item.evidence, plan.items):
         submitted, item.evidence = item.evidence, {}
         for written, known in submitted.items():
@@ -248,7 +248,7 @@ def anchor(plan: Plan, root: str) -> None:
                 content = evidence.content_of(full)
                 item.evidence[path] = known or (content.hash if content else "")
             elif path:
-                doubts.add("evidence that is not a file in this project", path)
+                warnings.add("evidence that is not a file in this project", path)
     for record in plan.records.values():
         if isinstance(record, Claim):
             for revision in record.revisions:
@@ -260,7 +260,7 @@ def anchor(plan: Plan, root: str) -> None:
             if not record.path:
                 record.description = f"{written}: {record.description}"
             elif not os.path.exists(full := os.path.join(root, record.path)):
-                doubts.add("artifacts that are not in this project", record.path)
+                warnings.add("artifacts that are not in this project", record.path)
             else:
                 record.content = record.content or evidence.content_of(full)
-    plan.warnings += doubts.warnings()
+    plan.warnings += warnings.lines()

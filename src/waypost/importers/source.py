@@ -67,10 +67,10 @@ class Source:
             ]
         return [Source(path) for path in paths]
 
-    def find_unlinked(self, pattern: str, doubts: Warnings) -> list["Source"]:
+    def find_unlinked(self, pattern: str, warnings: Warnings) -> list["Source"]:
         """Like ``find``. The folder may be a stranger's, whose link could name any private file."""
         named = ((os.path.relpath(source.path, self.path), source) for source in self.find(pattern))
-        return [source for name, source in named if is_readable(self.path, name, doubts)]
+        return [source for name, source in named if is_readable(self.path, name, warnings)]
 
 
 class Reader(NamedTuple):
@@ -84,13 +84,13 @@ class Reader(NamedTuple):
     """Raises ``WaypostError`` with the place and cause; code ``not_a_plan`` if unrelated."""
 
 
-def is_readable(folder: str, name: str, doubts: Warnings) -> bool:
+def is_readable(folder: str, name: str, warnings: Warnings) -> bool:
     """Whether a path within a folder passes no link, and has a name that can be stored."""
     steps = name.replace(os.sep, "/").split("/")
     if name.encode(errors="replace").decode() != name:
-        doubts.add("not read, as the name is not UTF-8", ascii(name))
+        warnings.add("not read, as the name is not UTF-8", ascii(name))
     elif any(map(os.path.islink, list(accumulate(steps, os.path.join, initial=folder))[1:])):
-        doubts.add("symbolic links are not followed", name)
+        warnings.add("symbolic links are not followed", name)
     else:
         return True
     return False
@@ -101,10 +101,10 @@ def _fold(name: str) -> str:
 
 
 class Folder:
-    def __init__(self, path: str, doubts: Warnings, only: str = "") -> None:
+    def __init__(self, path: str, warnings: Warnings, only: str = "") -> None:
         """With ``only``, every other file in the folder is out of sight."""
         self.path = path
-        self.doubts = doubts
+        self.warnings = warnings
         self.kept: dict[str, str] = {}
         """What is kept as plain text, by title."""
         self._only = only
@@ -119,7 +119,7 @@ class Folder:
             message = f"{os.path.join(self.path, inside)} cannot be read: {error.strerror}."
             raise WaypostError("unreadable", message, "Check its permissions.") from None
         names = (f"{inside}/{name}".lstrip("/") for name in found if name[0] != ".")
-        return [name for name in names if is_readable(self.path, name, self.doubts)]
+        return [name for name in names if is_readable(self.path, name, self.warnings)]
 
     def files(self, inside: str = "") -> list[str]:
         """Those at every depth."""
@@ -148,7 +148,7 @@ class Folder:
         try:
             return self.text(name)
         except WaypostError as error:
-            self.doubts.add("not read", error.message.removeprefix(self.full("")).rstrip("."))
+            self.warnings.add("not read", error.message.removeprefix(self.full("")).rstrip("."))
             return ""
 
     def each_row(self, name: str, read: Callable[[JsonObject], object]) -> None:
@@ -165,7 +165,7 @@ class Folder:
                 read_any = True
             except WaypostError as error:
                 cause = error.message.replace(f"{place}, line 1,", f"{place},")
-                self.doubts.add("kept as text, not read", cause.rstrip("."))
+                self.warnings.add("kept as text, not read", cause.rstrip("."))
                 faults = faults or [WaypostError(error.code, self.full(cause), error.hint)]
                 unread.append(row)
         if faults and self._only and not read_any:
@@ -184,10 +184,10 @@ def require_schema(entry: JsonObject, *known: str) -> None:
 class ProjectPaths:
     """Translates the paths of one project's state."""
 
-    def __init__(self, project: str, root: str, doubts: Warnings) -> None:
+    def __init__(self, project: str, root: str, warnings: Warnings) -> None:
         self._project = os.path.realpath(project)
         self._root = os.path.realpath(root)
-        self._doubts = doubts
+        self._warnings = warnings
 
     def local(self, written: str, base: str = "") -> str:
         """From the workspace's root. Nothing if it leaves the project, or passes a link."""
@@ -201,7 +201,7 @@ class ProjectPaths:
             local = os.path.relpath(full, origin)
             if not any(map(os.path.islink, _steps(self._root, local))):
                 return local.replace(os.sep, "/")
-        self._doubts.add("outside the project or behind a link, so kept only as text", written)
+        self._warnings.add("outside the project or behind a link, so kept only as text", written)
         return ""
 
 

@@ -59,16 +59,16 @@ def _read_task_master(source: Source) -> list[Plan]:
         plans.append(_Tag(source.path, name, "").read(rest))
     elif rest:
         plans[0].extra |= rest
-        doubts = Warnings(source.path)
+        warnings = Warnings(source.path)
         for name in rest:
-            doubts.add("these are not tags with tasks, and were only kept as data", name)
-        plans[0].warnings += doubts.warnings()
+            warnings.add("these are not tags with tasks, and were only kept as data", name)
+        plans[0].warnings += warnings.lines()
     return plans
 
 
 class _Tag:
     def __init__(self, path: str, name: str, place: str) -> None:
-        self._name, self._place, self._doubts = name, place, Warnings(path)
+        self._name, self._place, self._warnings = name, place, Warnings(path)
         self._items: dict[str, Item] = {}
         self._entries: list[Entry] = []
         self._children: dict[str, list[Item]] = {}
@@ -77,7 +77,7 @@ class _Tag:
         extra = dict(tag)
         self._add(take(extra, "tasks"), f"{self._place}tasks", None)
         items = list(self._items.values())
-        set_priorities(items, self._entries, self._doubts)
+        set_priorities(items, self._entries, self._warnings)
         named = {
             item.id: self._references(entry)
             for item, entry in zip(items, self._entries, strict=True)
@@ -87,21 +87,23 @@ class _Tag:
         for item in items:
             if item.parent:
                 self._inherit(item, self._items[item.parent])
-        plan = Plan("task_master", self._goal(extra), items, extra, self._doubts.warnings())
+        plan = Plan("task_master", self._goal(extra), items, extra, self._warnings.lines())
         plan.identity, plan.id, plan.replaceable = self._name, self._name, True
         return plan
 
     def _add(self, values: object, place: str, parent: Item | None) -> None:
         if not isinstance(values, list):
-            message = f"{self._doubts.name}, {line(place)} is not a list."
+            message = f"{self._warnings.name}, {line(place)} is not a list."
             raise WaypostError("bad_entry", message, "Write it as [...].")
         for index, value in enumerate(values):
-            item, entry = read_item(value, f"{place}[{index}]", self._doubts)
+            item, entry = read_item(value, f"{place}[{index}]", self._warnings)
             if parent:
                 item.identity = item.id = f"{parent.id}.{item.id.removeprefix(f'{parent.id}.')}"
                 item.parent = parent.id
             if self._items.setdefault(item.id, item) is not item:
-                message = f"{self._doubts.name}, {entry.place}: the id {line(item.id)} is repeated."
+                message = (
+                    f"{self._warnings.name}, {entry.place}: the id {line(item.id)} is repeated."
+                )
                 raise WaypostError("duplicate_id", message, "Give each task an id of its own.")
             self._entries.append(entry)
             self._children.setdefault(item.parent, []).append(item)
@@ -114,7 +116,7 @@ class _Tag:
         for value in values:
             if isinstance(value, float) and f"{value}0" in self._items:
                 why = "as numbers 1.1 and 1.10 are the same, so these may be wrong; quote them"
-                self._doubts.add(why, f"{entry.place} ({value})")
+                self._warnings.add(why, f"{entry.place} ({value})")
         names = (name.strip() for value in values for name in prose(value).split(","))
         return list(filter(None, names))
 
@@ -143,7 +145,7 @@ class _Tag:
                     name = f"{parent}.{name}"
                 elif parent and "." not in name and name in self._items:
                     why = "these dependencies cannot be on a sibling, and were read as on a task"
-                    self._doubts.add(why, f"{item.id} ({name})")
+                    self._warnings.add(why, f"{item.id} ({name})")
                 item.after.append(name)
 
     def _inherit(self, item: Item, parent: Item) -> None:
@@ -155,7 +157,7 @@ class _Tag:
         elif parent.state == "done":
             # Task Master never offers these again, so an unattended loop should not redo them.
             why = f"in {line(self._name)}, unfinished subtasks of done tasks were left blocked"
-            self._doubts.add(why, item.id)
+            self._warnings.add(why, item.id)
             item.blocked = f"Unfinished in the imported file, where its task {parent.id} is done."
         elif parent.blocked:
             item.blocked = item.blocked or parent.blocked
@@ -197,29 +199,29 @@ def _is_beads(source: Source) -> bool:
 
 
 def _read_beads(source: Source) -> list[Plan]:
-    doubts = Warnings(source.path)
+    warnings = Warnings(source.path)
     issues: dict[str, tuple[Item, Entry]] = {}
     plan = Plan("beads", "Close the open Beads issues")
     for place, value in _values(source):
         if peek(value, "_type") not in (None, "issue"):
-            doubts.add("records that are not issues were only kept as text", place)
+            warnings.add("records that are not issues were only kept as text", place)
             plan.texts[f"{source.name}: {line(prose(value), 60)}"] = prose(value)
             continue
-        issue = read_item(value, place, doubts)
+        issue = read_item(value, place, warnings)
         if earlier := issues.get(issue[0].id):  # what a union merge leaves
-            doubts.add("of issues that appear twice, the one updated last was taken", place)
+            warnings.add("of issues that appear twice, the one updated last was taken", place)
             if _is_later(earlier[0], issue[0]):
                 earlier, issue = issue, earlier
             issue[0].history += [*earlier[0].history, _version(earlier[0])]
         issues[issue[0].id] = issue
     plan.items = [item for item, _ in issues.values()]
     set_priorities(
-        plan.items, [entry for _, entry in issues.values()], doubts, has_known_scale=True
+        plan.items, [entry for _, entry in issues.values()], warnings, has_known_scale=True
     )
     for item, entry in issues.values():
-        _link(item, entry, doubts)
+        _link(item, entry, warnings)
         _take_prose(item)
-    plan.warnings = doubts.warnings()
+    plan.warnings = warnings.lines()
     return [plan]
 
 
@@ -251,7 +253,7 @@ def _version(item: Item) -> dict[str, object]:
     return {"title": item.title, "description": item.details, "state": item.state, **item.extra}
 
 
-def _link(item: Item, entry: Entry, doubts: Warnings) -> None:
+def _link(item: Item, entry: Entry, warnings: Warnings) -> None:
     """The dependencies stay in ``extra`` too, with their kinds, authors and times."""
     for dependency in (listed for _, value in entry.given("after") for listed in as_list(value)):
         target = scalar(peek(dependency, "depends_on_id") or peek(dependency, "id") or dependency)
@@ -259,17 +261,17 @@ def _link(item: Item, entry: Entry, doubts: Warnings) -> None:
             scalar(peek(dependency, "type") or peek(dependency, "dependency_type")) or "blocks"
         )
         if not target or scalar(peek(dependency, "issue_id")) not in ("", item.id):
-            doubts.add("dependencies that could not be read were only kept as data", item.id)
+            warnings.add("dependencies that could not be read were only kept as data", item.id)
         elif kind == "blocks":
             item.after.append(target)
         elif kind == "parent_child" and item.parent in ("", target):
             item.parent = target
         elif kind == "parent_child":
-            doubts.add("second parents were only kept as data", f"{item.id} ({target})")
+            warnings.add("second parents were only kept as data", f"{item.id} ({target})")
         elif kind in _ORDERING:
-            doubts.add("conditional dependencies were only kept as data", f"{item.id} ({target})")
+            warnings.add("conditional dependencies were only kept as data", f"{item.id} ({target})")
         elif kind not in ("related", "relates_to", "discovered_from"):
-            doubts.add("other kinds of dependency were only kept as data", f"{item.id} ({kind})")
+            warnings.add("other kinds of dependency were only kept as data", f"{item.id} ({kind})")
 
 
 def _take_prose(item: Item) -> None:
@@ -288,19 +290,19 @@ BEADS = Reader(
 )
 
 
-def read_item(value: object, place: str, doubts: Warnings) -> tuple[Item, Entry]:
+def read_item(value: object, place: str, warnings: Warnings) -> tuple[Item, Entry]:
     """An entry's id, texts and state. The item's ``extra`` is the entry's ``rest``."""
     if not isinstance(value, dict):
-        message = f"{doubts.name}, {place} is {line(prose(value), 60)!r}, not an object."
+        message = f"{warnings.name}, {place} is {line(prose(value), 60)!r}, not an object."
         raise WaypostError("bad_entry", message, "Remove it, or give it an id and a title.")
     entry = Entry(value, place)
-    entry.refuse_twins(doubts.name)
+    entry.refuse_twins(warnings.name)
     name, title = entry.take_text("id"), entry.take_text("title")
     details = [text for text in map(prose, entry.take_all("details")) if text and text != title]
     if not name or not (title or details):
         raise WaypostError(
             "bad_entry",
-            f"{doubts.name}, {place} has no {'title' if name else 'id'}. "
+            f"{warnings.name}, {place} has no {'title' if name else 'id'}. "
             f"Its fields are: {listing([key for key in value if prose(value[key])]) or 'none'}.",
             "Give it one.",
         )
@@ -311,7 +313,7 @@ def read_item(value: object, place: str, doubts: Warnings) -> tuple[Item, Entry]
         item.state = state
         del entry.rest[said[0][0]]
     else:
-        item.state, item.blocked = read_state(entry, doubts)
+        item.state, item.blocked = read_state(entry, warnings)
     return item, entry
 
 

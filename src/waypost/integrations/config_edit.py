@@ -159,7 +159,7 @@ def _started(text: str) -> str:
     if _skip(text, 0) < len(text):
         return text
     end = newline(text)
-    return text + end * bool(text and not text.endswith("\n")) + "{}" + end
+    return text + (end if text and not text.endswith("\n") else "") + "{}" + end
 
 
 def _skip(text: str, at: int) -> int:
@@ -268,7 +268,7 @@ def _append(text: str, node: _Node, key: str | int, value: object) -> str:
         added += "" if multiline else newline(text) + outer
     if last and not last.comma:
         return f"{text[: last.end]},{text[last.end : at]}{added}{text[at:]}"
-    return text[:at] + added + "," * bool(last) + text[at:]
+    return text[:at] + added + ("," if last else "") + text[at:]
 
 
 def _cut(text: str, parent: _Node, node: _Node) -> str:
@@ -293,9 +293,9 @@ def put_toml(text: str, keys: Keys, value: Any) -> str:
         return text
     parent[keys[-1]] = value
     # A table at the very end moves nothing, where tomlkit may part a comment from its table.
-    alone: dict[str | int, Any] = {}
+    alone: dict[str, Any] = {}
     _table(alone, keys[:-1])[keys[-1]] = value
-    added = "\n" * bool(text) + tomlkit.dumps(alone)  # type: ignore[arg-type,unused-ignore]
+    added = ("\n" if text else "") + tomlkit.dumps(alone)
     if _means(appended := text + added.replace("\n", newline(text)), wanted):
         return appended
     document = tomlkit.parse(text)

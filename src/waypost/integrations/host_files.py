@@ -71,13 +71,13 @@ def is_ours(words: list[str]) -> bool:
 
 def hook_line(words: list[str], host: str) -> str:
     call = [*words, "hook", "--host", host]
-    ending = _NEVER_BLOCK * (host == "gemini")
+    ending = _NEVER_BLOCK if host == "gemini" else ""
     if sys.platform != "win32":
         return shlex.join(call) + ending
     # Forward slashes and double quotes mean the same to cmd, PowerShell and Git Bash.
     path = call[0].replace("\\", "/")
     if re.search(r"[^\w/:.~-]", path):
-        path = "& " * (host == "gemini") + f'"{path}"'  # Gemini runs hooks in PowerShell
+        path = ("& " if host == "gemini" else "") + f'"{path}"'  # Gemini runs hooks in PowerShell
     return " ".join([path, *call[1:]]) + ending
 
 

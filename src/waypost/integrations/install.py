@@ -310,7 +310,7 @@ def _note(plan: Plan, change: Change) -> None:
     kept.folders += [
         folder for folder in _missing_folders(dirname(path)) if folder not in kept.folders
     ]
-    kept.files[path] = Written(digest(change.after), original, change.host * change.whole)
+    kept.files[path] = Written(digest(change.after), original, change.host if change.whole else "")
 
 
 def _write(change: Change) -> None:

@@ -123,11 +123,15 @@ class Usage(Struct):
         if self.calls:
             how = f"{self.with_logprobs:,} with log-probabilities"
             parts[0] += f" ({how if self.with_logprobs else 'sampled'})"
-        parts += [f"{self.cached:,} from the cache"] * bool(self.cached)
-        parts += [f"{self.retries:,} retried"] * bool(self.retries)
-        parts += [f"{plural(self.unreadable, 'grade')} unreadable"] * bool(self.unreadable)
-        parts += [f"{self.tokens_in:,} tokens in, {self.tokens_out:,} out"] * bool(self.tokens_in)
-        return ", ".join(parts + [f"${self.cost:,.2f}"] * bool(self.cost))
+        if self.cached:
+            parts.append(f"{self.cached:,} from the cache")
+        if self.retries:
+            parts.append(f"{self.retries:,} retried")
+        if self.unreadable:
+            parts.append(f"{plural(self.unreadable, 'grade')} unreadable")
+        if self.tokens_in:
+            parts.append(f"{self.tokens_in:,} tokens in, {self.tokens_out:,} out")
+        return ", ".join(parts + ([f"${self.cost:,.2f}"] if self.cost else []))
 
 
 class Caller:

@@ -117,7 +117,7 @@ def _listed(rows: list[str]) -> list[str]:
 def _described(path: str, name: str, description: str) -> str:
     if not description.strip():
         raise _bad(path, f"{line(name) or 'a criterion'} has no description")
-    return f"{name}: " * bool(name) + description.strip()
+    return (f"{name}: " if name else "") + description.strip()
 
 
 def _bad(path: str, fault: str) -> WaypostError:

@@ -72,9 +72,9 @@ def by_pivots(count: int, play: Play, seed: int) -> list[Score]:
     return _scores(count, ring + final, results + play(final))
 
 
-def best_first(standings: list[Score]) -> list[int]:
+def best_first(scores: list[Score]) -> list[int]:
     """Of equals, the earlier comes first."""
-    return sorted(range(len(standings)), key=lambda index: -round(standings[index].score, 9))
+    return sorted(range(len(scores)), key=lambda index: -round(scores[index].score, 9))
 
 
 def _with_pivots(count: int) -> int:
@@ -208,13 +208,13 @@ def _chunks(items: list[T], size: int) -> list[list[T]]:
 
 
 def note_ranking(
-    judgement: Judgement, entries: Sequence[Entry], standings: list[Score], judge: Verifier
+    judgement: Judgement, entries: Sequence[Entry], scores: list[Score], judge: Verifier
 ) -> None:
-    for entry, standing in zip(entries, standings, strict=True):
-        entry.grade, entry.score = round(standing.grade, 6), round(standing.score, 6)
-    first, second = best_first(standings)[:2]
+    for entry, score in zip(entries, scores, strict=True):
+        entry.grade, entry.score = round(score.grade, 6), round(score.score, 6)
+    first, second = best_first(scores)[:2]
     best = entries[first].name
-    if standings[first].score - standings[second].score < _SAME:
+    if scores[first].score - scores[second].score < _SAME:
         judgement.summary = f"The judge finds {best} and {entries[second].name} equally good."
     else:
         judgement.best, judgement.summary = best, f"The judge prefers {best}."
@@ -229,7 +229,7 @@ def note_progress(
     steps = zip(names, grades, strict=True)
     judgement.entries = [Entry(name=name, grade=round(grade, 6)) for name, grade in steps]
     course = f"from {grades[0]:.2f} to {grades[-1]:.2f}" if grades[1:] else f"at {grades[0]:.2f}"
-    stall = " It seems to be going nowhere." * is_stalled(grades)
+    stall = " It seems to be going nowhere." if is_stalled(grades) else ""
     judgement.summary = f"The judge puts the work {course}.{stall}"
     _note_usage(judgement, judge)
 

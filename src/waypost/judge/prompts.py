@@ -61,7 +61,7 @@ def pair_prompt(question: str, first: str, second: str, criterion: str, note: st
     return _joined(
         "You grade two candidates for the same job, each on its merits. Their order means nothing.",
         _DATA.format(thing="candidate"),
-        f"What the person who set the job knows: {_data(note)}" * bool(note),
+        f"What the person who set the job knows: {_data(note)}" if note else "",
         f"The job: {_data(question)}",
         f"Candidate 1: {_data(first)}",
         f"Candidate 2: {_data(second)}",
@@ -189,7 +189,8 @@ def _covering(tokens: list[Token], offset: int) -> Token:
 
 def task_question(task: Task) -> str:
     rows = [task.title, task.details, *(f"It must hold that: {text}" for text in task.accept)]
-    rows += [f"Its check, which must exit with 0: {task.check}"] * bool(task.check)
+    if task.check:
+        rows.append(f"Its check, which must exit with 0: {task.check}")
     return "\n".join(filter(None, rows))
 
 

@@ -124,7 +124,8 @@ class AgentJudge:
             self._command = [find_program(host, host), *_ARGUMENTS[host]]
         except hosts.AgentUnusable as missing:
             raise refused(missing.message, "Install it, or choose another judge.") from None
-        self._command += ["--model", model] * bool(model)
+        if model:
+            self._command += ["--model", model]
         self._agent = hosts.choose(host, None)
         self.name = f"{model} through {host}" if model else host
         # Its default model can change unseen, and then the cache would answer for another.
@@ -139,7 +140,7 @@ class AgentJudge:
             tempfile.TemporaryDirectory(prefix="waypost-", ignore_cleanup_errors=True) as scratch,
             shell.Watchdog() as watchdog,
         ):
-            watchdog.start(self._job(prompt, scratch))
+            watchdog.start(self._command_for(prompt, scratch))
             result = watchdog.result(heartbeat)
         outcome = self._agent.outcome(result)
         if outcome.kind != "finished":
@@ -157,7 +158,7 @@ class AgentJudge:
     def close(self) -> None:
         """Nothing outlasts a call."""
 
-    def _job(self, prompt: str, scratch: str) -> shell.Command:
+    def _command_for(self, prompt: str, scratch: str) -> shell.Command:
         os.mkdir(folder := os.path.join(scratch, "empty"))
         command = self._command
         variables = self._agent.environment(Launch("reviewer", folder, scratch))

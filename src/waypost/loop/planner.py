@@ -176,7 +176,7 @@ def _ask(here: InPlace, assignment: str, task: Task | None = None) -> bool:
             here.setup.clear()  # it tries the set-up command itself, and needs the ports
             with start_run(here, "planner", task) as run:
                 run.launch_with_reminders(assignment)
-            here.tidy()
+            here.put_away()
     except GitError:
         _note_unpushed(job)
         raise

@@ -36,8 +36,9 @@ def announce(job: Job, tasks: list[Task]) -> None:
     if not mission.setup and (reason := _why_not_redirected(ws.paths, installs)):
         raise Stop("waiting", reason)
     news = [
-        f"{line(install.environment, 400)} leads Python to this checkout, so each worktree gets its "
-        f"own {line(install.folder, 400) if install.folder != '.' else 'top folder'} first on PYTHONPATH."
+        f"{line(install.environment, 400)} leads Python to this checkout, so each worktree gets "
+        f"its own {line(install.folder, 400) if install.folder != '.' else 'top folder'} "
+        "first on PYTHONPATH."
         for install in installs
         if not install.obstacle
     ]

@@ -71,8 +71,10 @@ def for_worker(ws: Workspace, task: Task) -> str:
     if task.one_way:
         text += f"\nIt is a one-way step, and {_step_state(task)}."
     # In full, since the briefing may have to cut them.
-    text += f"\nWhy it is open again: {block(task.because)}" * bool(task.because)
-    text += f"\nGuidance: {block(task.details)}" * bool(task.details)
+    if task.because:
+        text += f"\nWhy it is open again: {block(task.because)}"
+    if task.details:
+        text += f"\nGuidance: {block(task.details)}"
     return text + _earlier_runs(ws, task) + render_inputs(gather_inputs(ws, task))
 
 
@@ -93,7 +95,7 @@ def _earlier_runs(ws: Workspace, task: Task) -> str:
     latest = ws.store.linked(Run, "run:on", task.key, _EARLIER_RUNS + 1, last=True)
     ended = [run for run in latest if run.status != "running" and run.role == "worker"]
     rows = [f"\n- {run.id}: {block(run.outcome)}" for run in ended[:_EARLIER_RUNS]]
-    return "\nHow the last runs on it ended, the latest first:" * bool(rows) + "".join(rows)
+    return "\nHow the last runs on it ended, the latest first:" + "".join(rows) if rows else ""
 
 
 def for_worktree(conflicts: list[str]) -> str:
@@ -121,7 +123,7 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     about = Task(mission=mission.key, title=mission.goal)
     about.accept = [criterion.label for criterion in mission.criteria]
     rows = [f"\n{recalled.text}" for recalled in recall(ws, task or about, [])]
-    return f"\n{RELATED}:" * bool(rows) + "".join(rows)
+    return f"\n{RELATED}:" + "".join(rows) if rows else ""
 
 
 def for_objections(findings: list[Note]) -> str:

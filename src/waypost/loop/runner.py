@@ -163,7 +163,7 @@ class Runner:
         peers.take_over(ws, job.remote, job.options.can)
         self._workers.shelve_given_up()
         if not self._workers.busy:
-            self._here.tidy()
+            self._here.put_away()
         reminders.tick(ws, mission)
         if mission.status == "active":
             trust.require_mission(ws, mission)

@@ -95,7 +95,7 @@ def _read_one_task(state: State, here: InPlace, workers: Workers, task: Task) ->
     if state.busy:
         return
     if task.acceptance and task.settled:
-        state.blockers = Stop("completed", progress.task_standing(task))
+        state.blockers = Stop("completed", progress.describe_status(task))
     elif state.in_checkout and here.has_changes():
         cause = f"A loop's work on {state.in_checkout.id} is in your checkout."
         state.blockers = Stop("waiting", f"{cause} Finish that first, with: waypost loop")
@@ -110,7 +110,7 @@ def _read_one_task(state: State, here: InPlace, workers: Workers, task: Task) ->
         state.to_resume, state.in_checkout = task, None
     else:
         leases.refuse_if_held_by_another(ws, task)
-        state.blockers = Stop("waiting", line(progress.task_standing(task), 1_000))
+        state.blockers = Stop("waiting", line(progress.describe_status(task), 1_000))
 
 
 def _awaited(job: Job) -> str:

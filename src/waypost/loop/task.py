@@ -267,7 +267,7 @@ def settle(task: Task, workdir: Workdir, attempt: Attempt | None, verdict: Verdi
     if failed and task.status == "rejected":  # the line above has said how it failed
         run.report(f"{task.id} is rejected, after {plural(task.attempts, 'attempt')}.")
     elif task.status != "open" or task.blocked or task.waiting:
-        _report_standing(run, task)
+        _report_status(run, task)
     return task
 
 
@@ -335,7 +335,7 @@ def review(task: Task, workdir: Workdir) -> Task:
             if after.head == task.head:
                 run.report("No verdict was given.")
             else:
-                _report_standing(run, after)
+                _report_status(run, after)
     finally:
         workdir.setup.clear()
     if run.counts:
@@ -351,9 +351,9 @@ def _land(task: Task, workdir: Workdir) -> None:
         settle(task, workdir, None, _refusal(error, task, workdir, None))
 
 
-def _report_standing(run: AgentRun, task: Task) -> None:
+def _report_status(run: AgentRun, task: Task) -> None:
     """Landing says that a task is accepted, so until then that is only put on record."""
-    run.report(progress.task_standing(task), aloud=task.stage != LANDING)
+    run.report(progress.describe_status(task), aloud=task.stage != LANDING)
 
 
 def _report_refusal(run: AgentRun, task: Task, refusal: WaypostError) -> None:

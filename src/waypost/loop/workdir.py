@@ -126,14 +126,14 @@ class InPlace(Workdir):
             commit = commit_changes(self._repo, message, self._foreign) if self.job.commits else ""
             self._note_tidied(run)
         if task.uncommitted and (task := self._note_committed(task)).settled:
-            ws.say(f"  {progress.task_standing(task)}")
+            ws.say(f"  {progress.describe_status(task)}")
         self._say_committed(commit, message)
         self._publish()
 
     def shelve(self, task: Task) -> None:
-        self.tidy()
+        self.put_away()
 
-    def tidy(self) -> None:
+    def put_away(self) -> None:
         """Put away the files of a worker that goes no further, and commit a planner's."""
         if self.unfinished() or self.to_commit():
             return
@@ -226,7 +226,7 @@ class InPlace(Workdir):
             job.sync()
         for task in held:
             if (task := transitions.note_merged(ws, task)).acceptance:
-                ws.say(f"  {progress.task_standing(task)}")
+                ws.say(f"  {progress.describe_status(task)}")
         self._peers.release(peers.ALONE)
 
     def untidied_task(self) -> Task | None:
@@ -433,7 +433,7 @@ class TaskWorktree(Workdir):
         self._keep_uncommitted(task)
         self.setup.clear()
         landed = retry(lambda: transitions.note_merged(self.ws, task))
-        main.say(f"  {progress.task_standing(landed)}")
+        main.say(f"  {progress.describe_status(landed)}")
         job.worktrees.discard(task.unmerged)
         if job.remote and task.sent:
             job.remote.withdraw(task.sent)
@@ -458,7 +458,7 @@ class TaskWorktree(Workdir):
             ws.store.save(task, "pushing")
         if not (is_first := remote.push(self._commit, self._base)):
             ws.say("  Another machine was first, so it is merged and checked again.")
-            ws.say(f"  {progress.task_standing(task)}")
+            ws.say(f"  {progress.describe_status(task)}")
         return is_first
 
     def _fast_forward(self, task: Task) -> bool:

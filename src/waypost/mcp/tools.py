@@ -142,15 +142,17 @@ def command_help(name: str) -> str:
 
 def _help_row(key: str, schema: Json, required: bool) -> str:
     item = schema.get("items", schema)
-    kind = "list of " * ("items" in schema) + ("|".join(item.get("enum", ())) or item["type"])
+    kind = ("list of " if "items" in schema else "") + (
+        "|".join(item.get("enum", ())) or item["type"]
+    )
     default = f", default {schema['default']}" if "default" in schema else ""
-    return f"- {key} ({kind}{', required' * required}{default}): {schema['description']}"
+    return f"- {key} ({kind}{', required' if required else ''}{default}): {schema['description']}"
 
 
 def _summary(name: str) -> str:
     if name == "task review":  # its own text offers to launch an agent
         return f"Pass or reject a task that you did not work on.{_RUNS}"
-    return (load_command(name).__doc__ or "") + _RUNS * (EFFECTS[name] == "runs")
+    return (load_command(name).__doc__ or "") + (_RUNS if EFFECTS[name] == "runs" else "")
 
 
 def _tool(name: str, shown: Collection[str] | None) -> Tool:

@@ -53,7 +53,7 @@ def revise(
     if not is_new and not claim.void and revision.text != before.text:
         return invalidation.invalidate(ws, claim, "reworded", revision.notes, void=False)
     if not withdrawn or claim.void in _WITHDRAWN:
-        claim.void = revision.status * withdrawn
+        claim.void = revision.status if withdrawn else ""
     ws.store.save(claim, "revised")
     return []
 

@@ -212,5 +212,5 @@ def _code(text: str) -> str:
     """One line in a code span that it cannot close, where no markup, link or HTML takes effect."""
     shown = line(text, 1000)
     fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
-    pad = " " * ("`" in shown or not shown)
+    pad = " " if "`" in shown or not shown else ""
     return f"{fence}{pad}{shown}{pad}{fence}"

@@ -137,7 +137,7 @@ class Spending(Struct):
             return "cost unknown"
         known = f"${self.cost:,.2f}" if self.cost >= 0.005 else "under $0.01"
         unknown = self.runs - self.priced
-        return known + f" plus {plural(unknown, 'run')} of unknown cost" * (unknown > 0)
+        return known + (f" plus {plural(unknown, 'run')} of unknown cost" if unknown > 0 else "")
 
     def tokens(self) -> str:
         if not (self.tokens_in or self.tokens_out):

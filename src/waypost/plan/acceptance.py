@@ -95,7 +95,7 @@ def finish(
                 evidence=files,
                 receipt=receipt.key if receipt else "",
                 doubts=_review_reasons(ws, task, receipt, violations)
-                + [card_fault] * bool(card_fault),
+                + ([card_fault] if card_fault else []),
             )
             if ws.paths.is_workers_tree and not merged:
                 task.failure = ""
@@ -148,7 +148,9 @@ def _hold(ws: Workspace, task: Task, again: bool, can: graph.Capabilities) -> Ta
         task = ws.reread(task)
         missions.editable(ws, task.mission)
         leases.refuse_if_held_by_another(ws, task)
-        leases.require_status(task, "open", "active", "needs_review", *["accepted"] * again)
+        leases.require_status(
+            task, "open", "active", "needs_review", *(["accepted"] if again else [])
+        )
         former_holder = ws.actor in task.workers and not _submitted_by_me(ws, task)
         if former_holder and not again:  # too late, if the next holder has submitted
             leases.require_status(task, "open", "active")

@@ -32,10 +32,11 @@ def amend(ws: Workspace, mission: Mission, amendment: Amendment, because: str) -
     if only_adds if ws.role else not invalidation.needs_person(ws, mission):
         mission_terms.rewrite(ws, mission, amendment)
         return None
-    wishes = [f"make the goal: {amendment.goal}"] * bool(amendment.goal)
+    wishes = [f"make the goal: {amendment.goal}"] if amendment.goal else []
     wishes += [f"add the criterion: {criterion.label}" for criterion in amendment.add]
     wishes += [f"drop the criterion: {criterion.label}" for criterion in amendment.drop]
-    wishes += [f"use the specification {ws.id_of(amendment.spec)}"] * bool(amendment.spec)
+    if amendment.spec:
+        wishes.append(f"use the specification {ws.id_of(amendment.spec)}")
     wishes += [f"set {name.replace('_', '-')} to {value}" for name, value in limits.items()]
     text = clip(f"In mission {mission.id}, {'; '.join(wishes)}", 60_000)
     return _propose(ws, Note(mission=mission.key, text=text, because=because, amendment=amendment))

@@ -53,7 +53,7 @@ class Incomplete(WaypostError):
 def gap_rows(found: list[Gap]) -> list[str]:
     hidden = len(found) - _GAPS_SHOWN
     shown = [f"- {gap.message}" for gap in found[:_GAPS_SHOWN]]
-    return shown + [f"- and {hidden:,} more, which --json lists"] * (hidden > 0)
+    return shown + ([f"- and {hidden:,} more, which --json lists"] if hidden > 0 else [])
 
 
 def examine(ws: Workspace, mission: Mission) -> list[Gap]:
@@ -136,7 +136,8 @@ def _of_check(finding: Finding) -> Iterator[Gap]:
 def _of_task(ws: Workspace, task: Task) -> Iterator[Gap]:
     if not task.settled:
         state: str = "blocked" if task.blocked else task.status
-        state += ", and not yet replaced or dropped" * (state == "rejected")
+        if state == "rejected":
+            state += ", and not yet replaced or dropped"
         if state == "accepted":
             step = "committed" if task.uncommitted else "merged"
             state = f"done, but not {step} yet (waypost loop does that)"
@@ -180,7 +181,7 @@ def _of_mission(ws: Workspace, mission: Mission, tree: Tree) -> Iterator[Gap]:
             label = line(covered.criterion.text)
             message = f"Criterion {number} ({label}) has no evidence: {covered.basis}"
             fix = f". Name the task that meets it: waypost task edit ID --covers {number}"
-            yield Gap("criterion_unmet", mission.id, message + fix * (not covered.records))
+            yield Gap("criterion_unmet", mission.id, message + (fix if not covered.records else ""))
     for scope in (mission.key, WORKSPACE):
         for friction in ws.store.linked(Record, "friction:blocking", scope):
             message = f"The friction {friction.id} blocks a release: {line(friction.headline())}"

@@ -187,7 +187,10 @@ def current(ws: Workspace, mission: Mission) -> tuple[Blind | None, str]:
     if not {criterion.key for criterion in mission.criteria} <= set(review.criteria):
         return review, f"criteria were added after {review.id}"
     changed = _changes(ws, review)
-    return review, f"the deliverable changed after {review.id}: {listing(changed)}" * bool(changed)
+    return (
+        review,
+        f"the deliverable changed after {review.id}: {listing(changed)}" if changed else "",
+    )
 
 
 def objections(ws: Workspace, mission: Mission) -> list[tuple[str, str]]:
@@ -199,7 +202,7 @@ def objections(ws: Workspace, mission: Mission) -> list[tuple[str, str]]:
             if review.status == "reject"
             else f"rated it {review.calibration_gap:g} lower than its makers did"
         )
-        weak = f" ({line('; '.join(review.weaknesses), 600)})" * bool(review.weaknesses)
+        weak = f" ({line('; '.join(review.weaknesses), 600)})" if review.weaknesses else ""
         fix = 'Revise it for a new review, or: waypost mission blind-review --resolve "TEXT"'
         found.append(
             ("blind_review_unresolved", f"The blind review {review.id} {what}{weak}. {fix}")

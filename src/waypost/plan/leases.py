@@ -153,7 +153,7 @@ def require_status(task: Task, *allowed: str) -> None:
             "dropped": f"To bring it back: waypost task reopen {task.id}",
         }
         hint = hints.get(task.status, f"See where it stands: waypost show {task.id}")
-        raise WaypostError("wrong_status", f"{task.id} {task.standing}.", hint)
+        raise WaypostError("wrong_status", f"{task.id} {task.status_text}.", hint)
 
 
 def require_unhindered(ws: Workspace, task: Task, despite_block: bool = False) -> None:

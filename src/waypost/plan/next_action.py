@@ -45,7 +45,7 @@ def _planned(ws: Workspace, mission: Mission) -> Action:
                 "branch. See whether the mission holds without it."
             )
             return Action("audit", text, "waypost mission audit")
-        state = "complete" if mission.outcome == "success" else mission.standing
+        state = "complete" if mission.outcome == "success" else mission.status_text
         text = f"The mission is {state}, and no work is left."
         return Action("none", text, "waypost mission audit")
     rules = (
@@ -89,7 +89,7 @@ def _assigned(ws: Workspace, mission: Mission) -> Action | None:
         return Action("stop", text, "exit", task)
     if task.status == "active":
         return _work_on(task)
-    return Action("stop", f"Nothing: {task.id} {task.standing}. End this run.", "exit", task)
+    return Action("stop", f"Nothing: {task.id} {task.status_text}. End this run.", "exit", task)
 
 
 def _one_way(ws: Workspace, mission: Mission) -> Action | None:
@@ -148,9 +148,9 @@ def _in_hand(ws: Workspace, mission: Mission) -> Action | None:
     return None
 
 
-def _doubt(ws: Workspace, task: Task) -> str:
+def _suspect_remark(ws: Workspace, task: Task) -> str:
     why = invalidation.why_suspect(ws, task)
-    return f" It is SUSPECT, as {why}: drop it if it no longer makes sense." * bool(why)
+    return f" It is SUSPECT, as {why}: drop it if it no longer makes sense." if why else ""
 
 
 def _step(task: Task) -> str:
@@ -159,7 +159,9 @@ def _step(task: Task) -> str:
 
 def _work_on(task: Task) -> Action:
     verb = "Fix the regression in" if task.regression else "Finish"
-    once = " It is a one-way step: if it may have happened, do not repeat it." * task.one_way
+    once = (
+        " It is a one-way step: if it may have happened, do not repeat it." if task.one_way else ""
+    )
     if leases.only_rest_is_left(task):
         once = " Its one-way step is done. Do not repeat it: do only the rest."
     text = f"{verb} {_named(task)}.{once}{_step(task)}"
@@ -202,10 +204,10 @@ def _replacement_of(task: Task) -> Action:
 
 def _ready(ws: Workspace, mission: Mission) -> Action | None:
     if task := next(graph.ready_tasks(ws, mission), None):
-        needs = f" It needs a worker that can: {listing(task.needs)}." * bool(task.needs)
+        needs = f" It needs a worker that can: {listing(task.needs)}." if task.needs else ""
         return Action(
             "take",
-            f"Take {_named(task)}.{needs}{_doubt(ws, task)}{_step(task)}",
+            f"Take {_named(task)}.{needs}{_suspect_remark(ws, task)}{_step(task)}",
             graph.take_command(task),
             task,
         )

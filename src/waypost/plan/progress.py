@@ -113,17 +113,17 @@ def lapse(ws: Workspace, tree: Tree, mission: Mission) -> Lapse:
     return "removed" if any(task.baseline == tree.fingerprint(task.paths) for task in stale) else ""
 
 
-def standing(ws: Workspace, tree: Tree, mission: Mission) -> str:
+def mission_status(ws: Workspace, tree: Tree, mission: Mission) -> str:
     """Its status for a reader, to whom "completed" says that the work is here and holds."""
     found = lapse(ws, tree, mission) if mission.outcome == "success" else ""
-    return _LAPSES[found] if found else mission.standing
+    return _LAPSES[found] if found else mission.status_text
 
 
 def proof_summary(tally: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in tally.items() if count)
 
 
-def task_standing(task: Task) -> str:
+def describe_status(task: Task) -> str:
     if task.stage == LANDING:
         return f"{task.id} has passed{', but is not pushed yet' if task.landing else ''}."
     if task.acceptance:
@@ -139,4 +139,4 @@ def task_standing(task: Task) -> str:
         return f"{task.id} is blocked: {line(task.blocked, 400)}"
     if task.waiting:
         return f"{task.id} is waiting, at no cost in attempts."
-    return f"{task.id} {task.standing}. {line(task.because, 400)}".strip()
+    return f"{task.id} {task.status_text}. {line(task.because, 400)}".strip()

@@ -225,7 +225,7 @@ def _why_moot(ws: Workspace, reminder: Reminder) -> str:
         return f"{task.id} was {task.status}"
     mission = ws.store.lookup(reminder.mission) if reminder.mission else None
     completed = isinstance(mission, Mission) and mission.status == "completed"
-    return "the mission was completed" * completed
+    return "the mission was completed" if completed else ""
 
 
 def _is_due(ws: Workspace, reminder: Reminder) -> bool:
@@ -317,33 +317,34 @@ def _mark_step_uncertain(ws: Workspace, reminder: Reminder) -> None:
 
 def describe(ws: Workspace, reminder: Reminder) -> str:
     """One line: what is awaited, and when."""
-    task = f" for {ws.id_of(reminder.task)}" * bool(reminder.task)
+    task = f" for {ws.id_of(reminder.task)}" if reminder.task else ""
     return f"{reminder.id}{task}, {state(ws, reminder)}: {line(reminder.text)}"
 
 
 def state(ws: Workspace, reminder: Reminder) -> str:
     now = ws.store.now()
-    repeats = f", every {duration(reminder.every)}" * bool(reminder.due and reminder.every)
+    repeats = f", every {duration(reminder.every)}" if reminder.due and reminder.every else ""
     if reminder.because:
         return f"cancelled, as {line(reminder.because)}"
     if reminder.unread or not reminder.pending:
         return f"{'due' if reminder.unread else 'fired'} {ago(reminder.fired_for, now)}{repeats}"
     if reminder.due:
-        return f"in {duration(round(epoch(reminder.due) - now))} (at {line(reminder.due[:19])}Z){repeats}"
+        left = duration(round(epoch(reminder.due) - now))
+        return f"in {left} (at {line(reminder.due[:19])}Z){repeats}"
     if not ws.is_here(reminder):
         return f"awaited in another clone (to stop waiting: waypost remind cancel {reminder.id})"
     condition = f"`{line(reminder.until)}` passes"
     if job := reminder.unfinished_job:
         since = f"started {ago(job.started_at, now)}" if job.keeper else "not started yet"
-        return f"when `{line(job.command)}` ({since}) ends" + f" and {condition}" * bool(
-            reminder.until
+        return f"when `{line(job.command)}` ({since}) ends" + (
+            f" and {condition}" if reminder.until else ""
         )
     return f"when {condition}"
 
 
 def note(ws: Workspace, reminder: Reminder) -> str:
     """What the agent is told when it has fired."""
-    task = f" for {ws.id_of(reminder.task)}" * bool(reminder.task)
+    task = f" for {ws.id_of(reminder.task)}" if reminder.task else ""
     text = clip(block(reminder.text), _TEXT_BYTES, f"… Read the rest: waypost show {reminder.id}")
     rows = [f"Reminder {reminder.id}{task}: {text}"]
     late = ws.store.now() - epoch(reminder.fired_for)
@@ -352,9 +353,8 @@ def note(ws: Workspace, reminder: Reminder) -> str:
             f"It was due at {line(reminder.fired_for[:19])}Z, and comes {duration(late)} late."
         )
     if reminder.due and reminder.pending:
-        rows.append(
-            f"It repeats every {duration(reminder.every)}. To end: waypost remind cancel {reminder.id}"
-        )
+        every = duration(reminder.every)
+        rows.append(f"It repeats every {every}. To end: waypost remind cancel {reminder.id}")
     if reminder.until and (reminder.job is None or reminder.job.exit_code == 0):
         rows.append(f"Its condition passed: `{line(reminder.until, 300)}`")
     return "\n".join(rows + (_ending(ws, reminder.job) if reminder.job else []))

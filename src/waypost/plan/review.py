@@ -99,16 +99,16 @@ def _require_violations_shown(ws: Workspace, task: Task) -> None:
     violations = ProtectedFiles(ws).violations(
         task.guards, ws.store.get(Mission, task.mission).guards
     )
-    doubt = acceptance.violation_reason(violations)
-    if not violations or doubt in task.submission.doubts:
+    reason = acceptance.violation_reason(violations)
+    if not violations or reason in task.submission.doubts:
         return
     with ws.transaction():
         task = ws.reread(task)
         if task.submission:
-            task.submission.doubts = [*task.submission.doubts, doubt]
+            task.submission.doubts = [*task.submission.doubts, reason]
             ws.store.save(task, "doubted")
     hint = f"Look at them. To approve them too, run again: waypost task review {task.id} --pass"
-    raise WaypostError("task_changed", f"Since {task.id} was submitted, {doubt}.", hint)
+    raise WaypostError("task_changed", f"Since {task.id} was submitted, {reason}.", hint)
 
 
 def _require_no_stake(ws: Workspace, mission: Mission, snapshot: str) -> None:

@@ -35,7 +35,7 @@ def take(
         missions.require_unparked(missions.editable(ws, mission.key))
         task = ws.reread(task) if task else graph.best_task(ws, mission, can)
         if task is None:
-            unsuited = " for a worker with your --can" * bool(graph.best_task(ws, mission))
+            unsuited = " for a worker with your --can" if graph.best_task(ws, mission) else ""
             raise WaypostError("nothing_ready", f"No task is ready{unsuited}.", "See: waypost next")
         action = "taken over" if task.lease else "taken"
         if task.lease and not takeover:

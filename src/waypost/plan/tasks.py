@@ -53,9 +53,9 @@ def add(ws: Workspace, mission: Mission, fields: Sequence[TaskFields]) -> list[T
         mission = missions.editable(ws, mission.key)
         tasks = [
             Task(
-                key=random_hex(), id=fields.id or "", mission=mission.key, scrutiny=mission.scrutiny
+                key=random_hex(), id=given.id or "", mission=mission.key, scrutiny=mission.scrutiny
             )
-            for fields in fields
+            for given in fields
         ]
         writer = _Writer(ws, mission, {task.id: task for task in tasks if task.id})
         for number, (task, given) in enumerate(zip(tasks, fields, strict=True), 1):
@@ -65,7 +65,7 @@ def add(ws: Workspace, mission: Mission, fields: Sequence[TaskFields]) -> list[T
                 if len(tasks) > 1:
                     error.message = f"Task {number}: {error.message} Nothing was added."
                 raise
-        if any(fields.replaces for fields in fields):
+        if any(given.replaces for given in fields):
             _add_with_replacements(ws, tasks, fields, writer.resolve)
         else:
             ws.store.add_all(tasks)
@@ -150,8 +150,8 @@ def _reconsider(ws: Workspace, task: Task) -> None:
     _enlist(task, ws.actor)
     task.status, task.acceptance = "needs_review", None
     task.submission = task.submission or Submission(by=ws.actor, at=ws.timestamp())
-    doubt = "its terms were edited after it was submitted"
-    task.submission.doubts = list(dict.fromkeys([*task.submission.doubts, doubt]))
+    reason = "its terms were edited after it was submitted"
+    task.submission.doubts = list(dict.fromkeys([*task.submission.doubts, reason]))
 
 
 def _enlist(task: Task, actor: str) -> None:

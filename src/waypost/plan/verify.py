@@ -45,7 +45,7 @@ def mission_checks(ws: Workspace, mission: Mission) -> list[Check]:
     of_tasks = [acceptance.check_of(task) for task in accepted if task.check or task.guards]
     commands = [criterion.check for criterion in mission.criteria if criterion.check]
     return of_tasks + [
-        Check(command, mission) for command in commands or [""] * bool(mission.guards)
+        Check(command, mission) for command in commands or ([""] if mission.guards else [])
     ]
 
 

@@ -102,7 +102,7 @@ class Mission(Record, kw_only=True):
         return None if self.status != "completed" else "partial" if self.shortfalls else "success"
 
     @property
-    def standing(self) -> str:
+    def status_text(self) -> str:
         """Its status as people are shown it, where a partial finish must not pass for success."""
         return "closed as PARTIAL" if self.outcome == "partial" else self.status
 
@@ -183,8 +183,8 @@ class Regression(Part, kw_only=True):
     file_count: int = 0
 
     def last_good(self) -> str:
-        more = " plus changes that were never committed" * self.uncommitted
-        return f"{self.last_good_commit[:12]}{more}" * bool(self.last_good_commit)
+        more = " plus changes that were never committed" if self.uncommitted else ""
+        return f"{self.last_good_commit[:12]}{more}" if self.last_good_commit else ""
 
 
 class Task(Record, kw_only=True):
@@ -274,7 +274,7 @@ class Task(Record, kw_only=True):
     """A digest of the identity of its entry there, unless that is its key."""
 
     @property
-    def standing(self) -> str:
+    def status_text(self) -> str:
         """Its status, as the words that follow its id in a sentence."""
         return "needs a review" if self.status == "needs_review" else f"is {self.stage}"
 
@@ -408,7 +408,7 @@ class Review(Record, kw_only=True):
         return self.summary
 
     def headline(self) -> str:
-        return f"{self.status} by {self.created_by}" + f": {self.summary}" * bool(self.summary)
+        return f"{self.status} by {self.created_by}" + (f": {self.summary}" if self.summary else "")
 
 
 class Document(Record, kw_only=True):

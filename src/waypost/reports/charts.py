@@ -38,16 +38,16 @@ class Chart(Struct):
     """An SVG path in a square of 100."""
 
 
-def mission_charts(visit: PageContext, tasks: int, spent: Spending) -> list[Chart]:
+def mission_charts(context: PageContext, tasks: int, spent: Spending) -> list[Chart]:
     """Both share one span of time, which ends with the last thing that either counts."""
-    store, key = visit.store, visit.mission.key
+    store, key = context.store, context.mission.key
     last = store.last(Task, "task:accepted", key)
     moments = [last.acceptance.at] if last and last.acceptance else []
     moments += [run.closed_at for run in store.linked(Run, "run", key, _SOME_RUNS, last=True)]
-    end = min(max(map(epoch, moments), default=0), visit.now)
+    end = min(max(map(epoch, moments), default=0), context.now)
     if end <= 0:
         return []
-    start = min(epoch(visit.mission.created_at), end)
+    start = min(epoch(context.mission.created_at), end)
     length = next(
         (period for period in PERIODS if (end - start) / period < _MOST_PERIODS), max(PERIODS)
     )
@@ -62,7 +62,9 @@ def mission_charts(visit: PageContext, tasks: int, spent: Spending) -> list[Char
         totals = list(accumulate(steps, initial=total - sum(steps)))
         return Chart(title, tone, say(total), say(top), *ends, _path(totals, top))
 
-    charts = [chart("Tasks accepted", "good", "task:accepted", tasks, "{:,}".format)] * bool(tasks)
+    charts = (
+        [chart("Tasks accepted", "good", "task:accepted", tasks, "{:,}".format)] if tasks else []
+    )
     if spent.priced:
         charts.append(chart("Cost", "calm", "spent:cost", 0, _dollars))
     elif spent.runs:
@@ -94,18 +96,18 @@ class TimelineRow(Struct):
     usage: str
 
 
-def timeline_row(visit: PageContext, run: Run) -> TimelineRow:
+def timeline_row(context: PageContext, run: Run) -> TimelineRow:
     began = epoch(run.started_at or run.created_at)
-    ended = visit.now if runs.state_of(visit.ws, run) == "running" else epoch(run.closed_at)
+    ended = context.now if runs.state_of(context.ws, run) == "running" else epoch(run.closed_at)
     seconds = max(0, ended - began) if ended else None
     usage = runs.spent_by([run]).usage() if run.cost or run.tokens_in or run.tokens_out else ""
-    return TimelineRow(visit.card(run), visit.card_of(run.task), began, seconds, usage)
+    return TimelineRow(context.card(run), context.card_of(run.task), began, seconds, usage)
 
 
-def timeline(visit: PageContext) -> Page:
-    store, key = visit.store, visit.mission.key
-    found = store.linked(Run, "run", key, PAGE_SIZE, visit.number("offset"), last=True)
-    rows = [timeline_row(visit, run) for run in found]
+def timeline(context: PageContext) -> Page:
+    store, key = context.store, context.mission.key
+    found = store.linked(Run, "run", key, PAGE_SIZE, context.number("offset"), last=True)
+    rows = [timeline_row(context, run) for run in found]
     start = min((row.began for row in rows), default=0)
     end = max((row.began + (row.seconds or 0) for row in rows), default=0)
     return Page(
@@ -114,8 +116,8 @@ def timeline(visit: PageContext) -> Page:
         rows=rows,
         start=start,
         span=max(end - start, 0.001),
-        spent=runs.spent_on(visit.ws, key),
-        pager=visit.pager(len(rows), store.count("run", key)),
+        spent=runs.spent_on(context.ws, key),
+        pager=context.pager(len(rows), store.count("run", key)),
     )
 
 
@@ -138,8 +140,8 @@ class Drawing(Struct):
     most_nodes: int = MOST_NODES
 
 
-def task_graph(visit: PageContext, focus: Task | None = None) -> Drawing:
-    store, key = visit.store, visit.mission.key
+def task_graph(context: PageContext, focus: Task | None = None) -> Drawing:
+    store, key = context.store, context.mission.key
     if focus:
         seeds = [focus]
     elif store.count("task", key) <= MOST_NODES:
@@ -159,19 +161,19 @@ def task_graph(visit: PageContext, focus: Task | None = None) -> Drawing:
     tasks = [record for record in gather(seeds, around) if isinstance(record, Task)]
     edges = [Edge(before, task.key) for task in tasks for before in task.after]
     edges += [Edge(task.key, task.parent, "dashed") for task in tasks if task.parent]
-    return draw(list(map(visit.card, tasks)), edges)
+    return draw(list(map(context.card, tasks)), edges)
 
 
-def _foremost(visit: PageContext) -> Iterator[Record]:
+def _foremost(context: PageContext) -> Iterator[Record]:
     for rel in (SUSPECT, DISCREDITED, RESTING):
-        yield from visit.newest(Record, rel, _SEEDS)[0]
-    for relation in visit.newest(Relation, "relation", _SEEDS)[0]:
-        if not relation.void and (source := visit.store.lookup(relation.source)):
+        yield from context.newest(Record, rel, _SEEDS)[0]
+    for relation in context.newest(Relation, "relation", _SEEDS)[0]:
+        if not relation.void and (source := context.store.lookup(relation.source)):
             yield source
 
 
-def evidence_graph(visit: PageContext, focus: Record | None = None) -> Drawing:
-    store = visit.store
+def evidence_graph(context: PageContext, focus: Record | None = None) -> Drawing:
+    store = context.store
 
     def relations(record: Record) -> list[Relation]:
         found = store.linked(Relation, "relation:of", record.key, _NEIGHBOURS, last=True)
@@ -182,10 +184,12 @@ def evidence_graph(visit: PageContext, focus: Record | None = None) -> Drawing:
         yield from filter(None, map(store.lookup, [*record.rests_on[:_NEIGHBOURS], *ends]))
         yield from store.linked(Record, RESTS_ON, record.key, _NEIGHBOURS)
 
-    records = gather([focus] if focus else _foremost(visit), around)
-    cards = list(map(visit.card, records))
+    records = gather([focus] if focus else _foremost(context), around)
+    cards = list(map(context.card, records))
     edges = {
-        (basis, card.record.key): Edge(basis, card.record.key, "bad" * ("suspect" in card.marks))
+        (basis, card.record.key): Edge(
+            basis, card.record.key, "bad" if "suspect" in card.marks else ""
+        )
         for card in cards
         for basis in card.record.rests_on
     }
@@ -270,7 +274,7 @@ def _route(edge: Edge, source: tuple[int, int], target: tuple[int, int]) -> None
         edge.path = f"M{x} {y}C{edge.x} {y} {edge.x} {end_y} {end_x} {end_y}"
         return
     # Any other runs between the rows, where no node can hide it.
-    lane = target[1] + (HEIGHT + _ROW) // 2 - _ROW * (end_y > y)
+    lane = target[1] + (HEIGHT + _ROW) // 2 - (_ROW if end_y > y else 0)
     edge.x, edge.y = (x + end_x) // 2, lane
     edge.path = (
         f"M{x} {y}C{x + 30} {y} {x + 10} {lane} {x + 44} {lane}H{end_x - 50}"

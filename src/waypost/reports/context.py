@@ -144,7 +144,7 @@ class PageContext:
             record = leases.as_it_stands(self.ws, record)
         name, mission = self.ws.name_of(record), self._mission_name(record.scope)
         href = self.url("show", id=name, mission=mission or self.mission_name)
-        marks = [*self._marks(record), "suspect" * bool(self.store.suspect_causes(record))]
+        marks = [*self._marks(record), "suspect" if self.store.suspect_causes(record) else ""]
         marks = [mark for mark in dict.fromkeys(marks) if mark not in _UNREMARKABLE]
         title = line(record.headline(), 300) or record.id
         return Card(record, name, mission, kind_of(record) or "record", title, href, marks)
@@ -162,7 +162,7 @@ class PageContext:
             return ["partial" if record.outcome == "partial" else record.status]
         if isinstance(record, Note) and record.group == "assumption":
             return [record.void or "unconfirmed"]
-        foreign = "from another clone" * (record.outside and record.KIND == "receipt")
+        foreign = "from another clone" if record.outside and record.KIND == "receipt" else ""
         return [record.void or str(getattr(record, "status", "")), foreign]
 
     def _mission_name(self, key: str) -> str:

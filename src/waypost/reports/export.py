@@ -97,7 +97,7 @@ def _markdown_rows(chosen: list[MissionPlan]) -> Iterator[str]:
     yield MARK
     for plan in chosen:
         mission = plan.mission
-        yield from ("", f"# Mission `{mission.id}`", "", f"Status: {mission.standing}")
+        yield from ("", f"# Mission `{mission.id}`", "", f"Status: {mission.status_text}")
         yield from ("", "## Goal", "", *_quoted(mission.goal, ""))
         if mission.criteria:
             yield from ("", "## Done when", "")
@@ -105,13 +105,16 @@ def _markdown_rows(chosen: list[MissionPlan]) -> Iterator[str]:
                 # A criterion in words must not be read back as a "Check:" line.
                 text = escape(criterion.text).replace("heck:", "heck\\:")
                 yield f"- {text}" if criterion.text else f"- Check: {code(criterion.check)}"
-                yield from [f"  - Check: {code(criterion.check)}"] * bool(
-                    criterion.text and criterion.check
+                yield from (
+                    [f"  - Check: {code(criterion.check)}"]
+                    if criterion.text and criterion.check
+                    else []
                 )
         counts = Counter(map(plain_status, plan.tasks)).most_common()
         tally = ", ".join(f"{count:,} {status}" for status, count in counts)
         yield from ("", "## Tasks", "", f"Progress: {tally or 'no tasks yet'}")
-        yield from [""] * bool(plan.tasks)
+        if plan.tasks:
+            yield ""
         for task, depth in _outline(plan.tasks):
             yield from ("  " * depth + row for row in _task(task, plan, bool(depth)))
         for kind, heading in NOTE_HEADINGS.items():
@@ -141,12 +144,14 @@ def _task(task: Task, plan: MissionPlan, is_nested: bool) -> Iterator[str]:
     is_over = task.status in ("dropped", "rejected")
     fields = {
         "Status": "" if status in ("open", "accepted") else status,
-        "Because": escape(task.blocked if status == "blocked" else task.because * is_over),
+        "Because": escape(
+            task.blocked if status == "blocked" else (task.because if is_over else "")
+        ),
         "Proof": task.acceptance.basis if task.acceptance and status == "accepted" else "",
         "Part of": "" if is_nested else _ids(plan.named([task.parent])),
         "After": _ids(plan.named(task.after)),
         "Priority": "" if task.priority == DEFAULT_PRIORITY else str(task.priority),
-        "One way": "yes" * task.one_way,
+        "One way": "yes" if task.one_way else "",
         "Check": task.check and code(task.check),
         "Next step": "" if task.settled else escape(task.next_step),
     }
@@ -221,14 +226,14 @@ def _document(plan: MissionPlan) -> Iterator[bytes]:
     }
     outer = _joined({}, extra, lists) | {"features": []} if extra else []
     start, _, end = _encode(outer).rpartition("[]")
-    margin = "\n" + "  " * bool(extra)
+    margin = "\n" + ("  " if extra else "")
     ranked = any(task.priority != DEFAULT_PRIORITY for task in plan.tasks)
     numbered = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", name) for name in plan.names.values())
     yield f"{start}[".encode()
     for number, task in enumerate(plan.tasks):
         entry = "\n" + _encode(_feature(task, plan, ranked, int if numbered else str))
-        yield ("," * bool(number) + entry.replace("\n", f"{margin}  ")).encode()
-    yield f"{margin * bool(plan.tasks)}]{end}\n".encode()
+        yield (("," if number else "") + entry.replace("\n", f"{margin}  ")).encode()
+    yield f"{margin if plan.tasks else ''}]{end}\n".encode()
 
 
 def _encode(value: object) -> str:

@@ -85,10 +85,10 @@ def prepare() -> None:
         _environment().get_template(name)
 
 
-def render(page: Page, visit: PageContext, reply: Json | None = None) -> bytes:
+def render(page: Page, context: PageContext, reply: Json | None = None) -> bytes:
     template = _environment().get_template(f"{page.template}.html")
     html = template.render(
-        page.values, v=visit, title=page.title, template=page.template, reply=reply
+        page.values, v=context, title=page.title, template=page.template, reply=reply
     )
     return html.encode(errors="backslashreplace")
 
@@ -102,9 +102,9 @@ def welcome() -> Page:
     return Page("welcome", "No mission yet")
 
 
-def overview(visit: PageContext) -> Page:
-    ws, mission = visit.ws, visit.mission
-    status = MissionStatus(ws, mission, visit.tree)
+def overview(context: PageContext) -> Page:
+    ws, mission = context.ws, context.mission
+    status = MissionStatus(ws, mission, context.tree)
     reminders, more_reminders = foremost_reminders(ws, mission)
     if not (mission.key or status.needs_summary or reminders):
         return welcome()
@@ -116,22 +116,22 @@ def overview(visit: PageContext) -> Page:
         "overview",
         "Overview",
         status=status,
-        criteria=list(zip(audit.coverage_of(ws, mission, visit.tree), latest, strict=True)),
+        criteria=list(zip(audit.coverage_of(ws, mission, context.tree), latest, strict=True)),
         wanted=wanted,
         spent=status.spent,
         budget_spent=missions.budget_spent(ws, mission),
         needs={
             kind: [
-                visit.card_of(need.key) for need in needs.of_kind(ws, mission.key, kind, _LISTED)
+                context.card_of(need.key) for need in needs.of_kind(ws, mission.key, kind, _LISTED)
             ]
             for kind in needs.KINDS
         },
-        working=_working(visit),
-        accepted=list(map(visit.card, accepted)),
-        reminders=[(visit.card(reminder), state(ws, reminder)) for reminder in reminders],
+        working=_working(context),
+        accepted=list(map(context.card, accepted)),
+        reminders=[(context.card(reminder), state(ws, reminder)) for reminder in reminders],
         more_reminders=more_reminders,
-        steering=list(map(visit.card, visit.newest(Steering, "steering", 3)[0])),
-        charts=charts.mission_charts(visit, wanted, status.spent),
+        steering=list(map(context.card, context.newest(Steering, "steering", 3)[0])),
+        charts=charts.mission_charts(context, wanted, status.spent),
     )
 
 
@@ -140,42 +140,42 @@ def tasks_wanted(ws: Workspace, mission: Mission) -> int:
     return progress.unfinished(ws, mission) + progress.passed(ws, mission)
 
 
-def _working(visit: PageContext) -> list[tuple[str, str, Card]]:
+def _working(context: PageContext) -> list[tuple[str, str, Card]]:
     """Who, since when, and on what: each open run, and each task that is held without one."""
-    ws, found, covered = visit.ws, [], set()
-    for run in visit.newest(Run, "run:open", PAGE_SIZE)[0]:
+    ws, found, covered = context.ws, [], set()
+    for run in context.newest(Run, "run:open", PAGE_SIZE)[0]:
         if run.role != "loop" and runs.state_of(ws, run) == "running":
             covered.add(run.task)
-            card = visit.card_of(run.task) or visit.card(run)
+            card = context.card_of(run.task) or context.card(run)
             found.append((run.actor, run.created_at, card))
-    for task in ws.store.linked(Task, "task:active", visit.mission.key, PAGE_SIZE):
+    for task in ws.store.linked(Task, "task:active", context.mission.key, PAGE_SIZE):
         if task.lease and task.key not in covered and not leases.why_ended(ws, task):
-            found.append((task.lease.holder, task.lease.since, visit.card(task)))
+            found.append((task.lease.holder, task.lease.since, context.card(task)))
     return found
 
 
 def render_report(ws: Workspace) -> list[bytes]:
-    mission, visit = missions.current(ws), PageContext(ws)
-    visit.arrive()
+    mission, context = missions.current(ws), PageContext(ws)
+    context.arrive()
     tasks = []
     for task in ws.store.linked(Task, "task", mission.key, _TASKS):
         receipt = receipts.latest(ws, task.check) if task.check else None
         tasks.append(
-            (visit.card(task), receipt, transcript.plain(receipt.output) if receipt else "")
+            (context.card(task), receipt, transcript.plain(receipt.output) if receipt else "")
         )
-    notes, note_count = visit.newest(Note, "note", _NOTES)
+    notes, note_count = context.newest(Note, "note", _NOTES)
     style = (files("waypost.reports") / "static" / "style.css").read_text("utf-8")
     page = Page(
         "report",
         mission.id,
-        **overview(visit).values,
+        **overview(context).values,
         tasks=tasks,
-        notes=[visit.card(note) for note in notes],
+        notes=[context.card(note) for note in notes],
         note_count=note_count,
-        dependencies=charts.task_graph(visit),
-        evidence=charts.evidence_graph(visit),
-        timeline=charts.timeline(visit).values,
+        dependencies=charts.task_graph(context),
+        evidence=charts.evidence_graph(context),
+        timeline=charts.timeline(context).values,
         style=trusted(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
-    return [render(page, visit)]
+    return [render(page, context)]

@@ -45,9 +45,7 @@ class Summary:
         self._awaited = reminders.pending(ws, mission)
         given = (event for event in self._events(Steering.KIND, since) if not event.follows)
         steering = (ws.store.get(Steering, event.record) for event in given)
-        self._steering = [
-            steering for steering in steering if not steering.outside and not steering.void
-        ]
+        self._steering = [record for record in steering if not record.outside and not record.void]
         self._set_aside: list[tuple[Task, str]] = []
         touched: dict[str, dict[str, Task]] = defaultdict(dict)
         for event in self._events(Task.KIND, since):
@@ -112,7 +110,7 @@ class Summary:
             f"{task.id} ({'fixed' if task.stage == 'accepted' else 'not fixed'})"
             for task in self._regressed
         ]
-        rows = [_PASSES_ANYWAY] * self._passes_with_no_work()
+        rows = [_PASSES_ANYWAY] if self._passes_with_no_work() else []
         if self._accepted:
             rows.append(f"Accepted this time: {listing([task.id for task in self._accepted])}.")
         if regressed:
@@ -151,7 +149,7 @@ class Summary:
         subject = f" on {self._ws.id_of(run.task)}" if run.task else ""
         path = runs.transcript(self._ws, run)
         row = f"{run.id}, {run.role}{subject}: {line(run.outcome.partition('. ')[0], 160)}"
-        return row + f"\n    Transcript: {line(path, 4_096)}" * bool(path)
+        return row + (f"\n    Transcript: {line(path, 4_096)}" if path else "")
 
     def _costliest(self) -> list[tuple[str, runs.Spending]]:
         """By cost, and by tokens where the host reports only those."""
@@ -183,7 +181,9 @@ class Summary:
 
 def _steering_row(steering: Steering) -> str:
     told = "an agent was told" if steering.delivered else "no agent was told yet"
-    return f"{steering.id}: {line(steering.text, 300)}" + f" ({told})" * (not steering.bare)
+    return f"{steering.id}: {line(steering.text, 300)}" + (
+        f" ({told})" if not steering.bare else ""
+    )
 
 
 def _rejection(ws: Workspace, task: Task, said: str) -> str:
@@ -197,7 +197,8 @@ def _section(heading: str, entries: list[str], see_all: str) -> list[str]:
     """The latest few."""
     hidden = len(entries) - _LISTED
     rows = [f"  {entry}" for entry in entries[-_LISTED:]]
-    rows += [f"  And {plural(hidden, 'earlier one')}: {see_all}"] * (hidden > 0)
+    if hidden > 0:
+        rows.append(f"  And {plural(hidden, 'earlier one')}: {see_all}")
     return [f"{heading}:", *rows] if rows else []
 
 

@@ -189,7 +189,7 @@ class Index:
         return self._records(
             "FROM records WHERE id BETWEEN ?1 AND ?2 AND (?3 IS NULL OR mission = ?3)"
             " AND ?4 IN ('', kind) AND substr(key, 1, length(?5)) = ?5 ORDER BY id LIMIT 10",
-            *(name, name + "\U0010ffff" * prefix, mission, kind, key),
+            *(name, name + ("\U0010ffff" if prefix else ""), mission, kind, key),
         )
 
     def ids_in_use(self, names: Sequence[str], mission: str) -> set[str]:
@@ -391,7 +391,8 @@ def refresh_suspects(
         if causes[key]:
             listed = bool(record.uncleared(causes[key]))
             db.execute("INSERT INTO doubts VALUES (?, ?, ?)", (key, " ".join(causes[key]), listed))
-            added += [entry] * listed
+            if listed:
+                added.append(entry)
     return removed, added
 
 

@@ -216,7 +216,7 @@ class Store(ABC):
     def reaffirm(self, record: Record, names: list[str], action: str) -> None:
         """Write these fields again as they are, which ends a clash over them."""
         patch = Patch()
-        together = record.TOGETHER * ("status" in names)
+        together = record.TOGETHER if "status" in names else ()
         restate(patch, msgspec.to_builtins(record), [*names, *together])
         self._emit(record, action, patch)
 

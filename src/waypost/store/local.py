@@ -169,7 +169,9 @@ class LocalStore(Store):
             raise FileNotFoundError(*error.args) from None
         except OSError as error:  # nothing can be written, so read the fullest copy as it is
             self._obstacle = error
-            copies = self.paths.journals() + [self.paths.mirror] * os.path.exists(self.paths.mirror)
+            copies = self.paths.journals() + (
+                [self.paths.mirror] if os.path.exists(self.paths.mirror) else []
+            )
             if not copies:
                 raise
             return max(copies, key=lambda path: (journal.epoch_of(path), os.path.getsize(path)))

@@ -154,7 +154,7 @@ def _count(db: sqlite3.Connection, match: str, most: int) -> int:
 
 @cache
 def _sort_labels(kinds: tuple[str, ...], stands: bool) -> str:
-    return " ".join([_label("kind", kind) for kind in kinds] + ["void"] * (not stands))
+    return " ".join([_label("kind", kind) for kind in kinds] + (["void"] if not stands else []))
 
 
 def _label(what: str, value: str) -> str:
@@ -270,7 +270,7 @@ def term_parts(term: str) -> list[str]:
 def as_phrase(term: str) -> str:
     """A term for FTS5, where nothing in it acts as an operator."""
     # A lone character is the start of a pair, or else the end of a run.
-    return f'"{term}"' + "*" * (len(term) == 1 and is_unspaced(term))
+    return f'"{term}"' + ("*" if len(term) == 1 and is_unspaced(term) else "")
 
 
 def _runs(text: str) -> Iterator[tuple[bool, str]]:

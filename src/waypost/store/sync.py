@@ -47,7 +47,9 @@ def keep_up(store: LocalStore, leak: str = "") -> Shared:
         shared = share(store, leak) if store.paths.shared_names() else Shared()
     except (OSError, WaypostError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
-        risk = " Its files may still hold erased text." * bool(store.count("redaction", WORKSPACE))
+        risk = (
+            " Its files may still hold erased text." if store.count("redaction", WORKSPACE) else ""
+        )
         store.notices.append(
             f"Nothing was shared in {store.paths.shared}: {cause}{risk} To try again: waypost share"
         )

@@ -138,7 +138,7 @@ def normalise(pattern: str, root: str, flag: str, in_a_list: bool = False) -> st
 def protected(pattern: str, root: str) -> str:
     """A ``--protect`` pattern, normalised."""
     text = pattern.strip()
-    prefix = EXISTING * text.startswith(EXISTING)
+    prefix = EXISTING if text.startswith(EXISTING) else ""
     return prefix + normalise(text.removeprefix(prefix), root, "--protect")
 
 

@@ -117,23 +117,23 @@ class Site:
 
     def _page(self, name: str, query: dict[str, str], reply: Json | None) -> Response:
         status = 422 if reply and not reply["ok"] else 200
-        visit = None
+        context = None
         try:
             with self._opened(query.get("mission", self._mission)) as ws:
-                visit = PageContext(ws, self._token, name, query)
-                visit.arrive()
+                context = PageContext(ws, self._token, name, query)
+                context.arrive()
                 if name not in PAGES:
                     hint = "Check the address, or choose a page from the menu."
                     raise WaypostError("not_found", "There is no such page.", hint)
-                page = PAGES[name](visit) if visit.has_something_for(name) else html.welcome()
-                return HTMLResponse(html.render(page, visit, reply), status)
+                page = PAGES[name](context) if context.has_something_for(name) else html.welcome()
+                return HTMLResponse(html.render(page, context, reply), status)
         except Exception as problem:
             error = as_error(problem)
             page = Page("error", "Not found" if error.code == "not_found" else "Error", error=error)
             status = {"not_found": 404, "usage": 400, "internal": 500}.get(error.code, 409)
-            if visit is None:  # the root itself is gone
+            if context is None:  # the root itself is gone
                 return Response(inert(str(error)), status, media_type="text/plain")
-            return HTMLResponse(html.render(page, visit, reply), status)
+            return HTMLResponse(html.render(page, context, reply), status)
 
     @contextmanager
     def _opened(self, mission: str) -> Iterator[Workspace]:
@@ -159,7 +159,7 @@ class Gate:
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:
         self._app = app
         self._token = token.encode()
-        ending = f":{port}" * (port != 80)
+        ending = f":{port}" if port != 80 else ""
         self._hosts = (f"127.0.0.1{ending}", f"localhost{ending}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

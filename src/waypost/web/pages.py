@@ -60,12 +60,14 @@ _PAGE_LINK = re.compile(
 )
 
 
-def mission_list(visit: PageContext) -> Page:
-    ws = visit.ws
-    found = ws.store.linked(Mission, "mission", WORKSPACE, PAGE_SIZE, visit.number("offset"), True)
+def mission_list(context: PageContext) -> Page:
+    ws = context.ws
+    found = ws.store.linked(
+        Mission, "mission", WORKSPACE, PAGE_SIZE, context.number("offset"), True
+    )
     rows = [
         {
-            "card": visit.card(mission),
+            "card": context.card(mission),
             "accepted": ws.store.count("task:accepted", mission.key),
             "wanted": tasks_wanted(ws, mission),
             "needs": needs.summary(needs.counts(ws, mission.key)),
@@ -73,78 +75,81 @@ def mission_list(visit: PageContext) -> Page:
         }
         for mission in found
     ]
-    pager = visit.pager(len(rows), ws.store.count("mission", WORKSPACE))
+    pager = context.pager(len(rows), ws.store.count("mission", WORKSPACE))
     return Page("missions", "Missions", rows=rows, pager=pager) if pager.total else welcome()
 
 
-def board(visit: PageContext) -> Page:
-    store, key = visit.store, visit.mission.key
+def board(context: PageContext) -> Page:
+    store, key = context.store, context.mission.key
     counts = {name: store.count(rel, key) for name, rel in _TASK_LISTS.items()}
-    if not (chosen := visit.query.get("status", "")):
-        counts |= progress.counts(visit.ws, visit.mission)
-        return Page("board", "Board", counts=counts, chosen="", columns=_columns(visit))
+    if not (chosen := context.query.get("status", "")):
+        counts |= progress.counts(context.ws, context.mission)
+        return Page("board", "Board", counts=counts, chosen="", columns=_columns(context))
     if chosen not in _TASK_LISTS:
         raise usage("There is no such status.", f"There are: {', '.join(_TASK_LISTS)}.")
-    offset, last = visit.number("offset"), chosen == "accepted"
+    offset, last = context.number("offset"), chosen == "accepted"
     cards = list(
-        map(visit.card, store.linked(Task, _TASK_LISTS[chosen], key, PAGE_SIZE, offset, last))
+        map(context.card, store.linked(Task, _TASK_LISTS[chosen], key, PAGE_SIZE, offset, last))
     )
-    pager = visit.pager(len(cards), counts[chosen])
+    pager = context.pager(len(cards), counts[chosen])
     return Page("board", "Board", counts=counts, chosen=chosen, cards=cards, pager=pager)
 
 
-def _columns(visit: PageContext) -> dict[str, list[Card]]:
+def _columns(context: PageContext) -> dict[str, list[Card]]:
     """Ready tasks lead the open ones. One whose lease has lapsed is open too."""
-    store, key = visit.store, visit.mission.key
+    store, key = context.store, context.mission.key
     columns: dict[str, list[Card]] = {name: [] for name in STATUSES}
     seen: set[str] = set()
     for name in ("active", "ready", "blocked", LANDING, *STATUSES):
         for task in store.linked(Task, _TASK_LISTS[name], key, _IN_COLUMN, last=name == "accepted"):
             if task.key not in seen and len(columns[task.status]) < _IN_COLUMN:
                 seen.add(task.key)
-                card = visit.card(task)
-                card.marks += ["ready"] * (name == "ready")
+                card = context.card(task)
+                if name == "ready":
+                    card.marks.append("ready")
                 columns["active" if name == LANDING else card.marks[0]].append(card)
     return columns
 
 
-def graph(visit: PageContext) -> Page:
-    name, total = visit.query.get("id"), visit.store.count("task", visit.mission.key)
-    focus = missions.find_task(visit.ws, name) if name else None
-    drawn = charts.task_graph(visit, focus)
+def graph(context: PageContext) -> Page:
+    name, total = context.query.get("id"), context.store.count("task", context.mission.key)
+    focus = missions.find_task(context.ws, name) if name else None
+    drawn = charts.task_graph(context, focus)
     return Page("graph", "Dependencies", drawing=drawn, total=total, focus=focus)
 
 
-def evidence_page(visit: PageContext) -> Page:
-    store, ws = visit.store, visit.ws
+def evidence_page(context: PageContext) -> Page:
+    store, ws = context.store, context.ws
     counts = {
-        name: sum(store.count(rel, key) for key in visit.scopes)
+        name: sum(store.count(rel, key) for key in context.scopes)
         for name, rel in _EVIDENCE_LISTS.items()
     }
-    values = {"counts": counts, "chosen": (chosen := visit.query.get("kind", ""))}
+    values = {"counts": counts, "chosen": (chosen := context.query.get("kind", ""))}
     if chosen:
         if chosen not in _EVIDENCE_LISTS:
             raise usage("There is no such list.", f"There are: {', '.join(_EVIDENCE_LISTS)}.")
-        paged = Paged(limit=PAGE_SIZE, offset=visit.number("offset"))
+        paged = Paged(limit=PAGE_SIZE, offset=context.number("offset"))
         found, total = across(
-            ws, Record, _EVIDENCE_LISTS[chosen], visit.scopes[::-1], paged, last=True
+            ws, Record, _EVIDENCE_LISTS[chosen], context.scopes[::-1], paged, last=True
         )
-        cards, pager = list(map(visit.card, found)), visit.pager(len(found), total)
+        cards, pager = list(map(context.card, found)), context.pager(len(found), total)
         return Page("evidence", "Evidence", **values, cards=cards, pager=pager)
-    focus = find_any(ws, visit.query["id"]) if visit.query.get("id") else None
-    suspects = visit.newest(Record, SUSPECT, _EVIDENCE_LISTED)[0]
+    focus = find_any(ws, context.query["id"]) if context.query.get("id") else None
+    suspects = context.newest(Record, SUSPECT, _EVIDENCE_LISTED)[0]
     return Page(
         "evidence",
         "Evidence",
         **values,
         focus=focus,
-        drawing=charts.evidence_graph(visit, focus),
+        drawing=charts.evidence_graph(context, focus),
         suspects=[
-            (visit.card(record), invalidation.why_suspect(ws, record)) for record in suspects
+            (context.card(record), invalidation.why_suspect(ws, record)) for record in suspects
         ],
         lists={
             name: list(
-                map(visit.card, visit.newest(Record, _EVIDENCE_LISTS[name], _EVIDENCE_LISTED)[0])
+                map(
+                    context.card, context.newest(Record, _EVIDENCE_LISTS[name], _EVIDENCE_LISTED)[0]
+                )
             )
             for name in ("claims", "artifacts", "notes", "reviews")
             if counts[name]
@@ -152,53 +157,55 @@ def evidence_page(visit: PageContext) -> Page:
     )
 
 
-def briefing_page(visit: PageContext) -> Page:
+def briefing_page(context: PageContext) -> Page:
     """As an actor that has never been here, so it holds the steering that no agent has read."""
-    text = Resume().run(Workspace(visit.store, _NEWCOMER, visit.mission_name)).text
-    unread = inbox.file_changed(visit.ws)
+    text = Resume().run(Workspace(context.store, _NEWCOMER, context.mission_name)).text
+    unread = inbox.file_changed(context.ws)
     return Page(
         "briefing", "Briefing", text=text, size=size(text), budget=DEFAULT_BUDGET, unread=unread
     )
 
 
-def search_page(visit: PageContext) -> Page:
-    query, kind = visit.query.get("q", "").strip()[:_LONGEST_QUERY], visit.query.get("kind", "")
-    offset, kinds = visit.number("offset"), kinds_named(kind)
-    found, total = searching.search(visit.ws, query, kinds, PAGE_SIZE, offset) if query else ([], 0)
+def search_page(context: PageContext) -> Page:
+    query, kind = context.query.get("q", "").strip()[:_LONGEST_QUERY], context.query.get("kind", "")
+    offset, kinds = context.number("offset"), kinds_named(kind)
+    found, total = (
+        searching.search(context.ws, query, kinds, PAGE_SIZE, offset) if query else ([], 0)
+    )
     hits = [
         {
             "page": page_view(hit) if isinstance(hit, pages.Page) else None,
-            "card": None if isinstance(hit, pages.Page) else visit.card(hit),
+            "card": None if isinstance(hit, pages.Page) else context.card(hit),
             "preview": searching.preview(hit, query),
         }
         for hit in found
     ]
-    shown = {"hits": hits, "pager": visit.pager(len(hits), total), "counted": COUNTED}
+    shown = {"hits": hits, "pager": context.pager(len(hits), total), "counted": COUNTED}
     return Page("search", "Search", query=query, kind=kind, kinds=_KINDS, **shown)
 
 
-def wiki(visit: PageContext) -> Page:
+def wiki(context: PageContext) -> Page:
     """A page is opened only if the scan found it, so no path leads out of the folder."""
-    paths = visit.ws.paths
+    paths = context.ws.paths
     found, troubles = pages.scan(paths)
     by_name = {path[:-3]: path for path in found}
-    if name := visit.query.get("path"):
+    if name := context.query.get("path"):
         if name not in by_name:
             hint = "It may have been renamed or deleted. Wiki, in the menu, lists those there are."
             raise WaypostError("not_found", "The wiki has no such page.", hint)
-        return _wiki_page(visit, pages.read(paths, by_name[name]), list(found))
+        return _wiki_page(context, pages.read(paths, by_name[name]), list(found))
     listed = []
-    for path in list(found)[visit.number("offset") :][:PAGE_SIZE]:
+    for path in list(found)[context.number("offset") :][:PAGE_SIZE]:
         try:
             page = pages.read(paths, path)
             listed.append(page_view(page) | {"category": page.category})
         except (WaypostError, OSError) as error:
             troubles[path] = str(error)
-    pager = visit.pager(len(listed), len(found))
+    pager = context.pager(len(listed), len(found))
     return Page("wiki", "Wiki", pages=listed, troubles=list(troubles.values())[:5], pager=pager)
 
 
-def _wiki_page(visit: PageContext, page: pages.Page, by_name: list[str]) -> Page:
+def _wiki_page(context: PageContext, page: pages.Page, by_name: list[str]) -> Page:
     @cache
     def known() -> dict[str, str]:
         short = {edit.link_target(path.rpartition("/")[2]): path for path in by_name}
@@ -206,9 +213,9 @@ def _wiki_page(visit: PageContext, page: pages.Page, by_name: list[str]) -> Page
 
     def url_of(link: str) -> str:
         path = known().get(edit.link_target(link))
-        return visit.url("wiki", path=path[:-3]) if path else ""
+        return context.url("wiki", path=path[:-3]) if path else ""
 
-    body, start = "\n".join(page.body()), visit.number("from")
+    body, start = "\n".join(page.body()), context.number("from")
     end = start + _CHARACTERS_AT_ONCE
     if end < len(body):  # between paragraphs or lines, if there are any
         breaks = (
@@ -216,7 +223,7 @@ def _wiki_page(visit: PageContext, page: pages.Page, by_name: list[str]) -> Page
         )
         end = next((place for place in breaks if place > 0), end)
     html = _render_markdown(mask(body[start:end]), url_of)
-    view, more = page_view(page), visit.again(**{"from": end}) if end < len(body) else ""
+    view, more = page_view(page), context.again(**{"from": end}) if end < len(body) else ""
     return Page("wiki_page", view["title"], page=view, body=trusted(html), more=more)
 
 

@@ -33,31 +33,31 @@ _ATTEMPT = re.compile(r"refs/waypost/attempts/[\w-]+")
 _OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
 
 
-def show(visit: PageContext) -> Page:
-    ws = visit.ws
-    record = find_any(ws, visit.query.get("id", ""))
+def show(context: PageContext) -> Page:
+    ws = context.ws
+    record = find_any(ws, context.query.get("id", ""))
     if isinstance(record, Mission):
         ws.mission_name = ws.name_of(record)
-        visit.arrive()
-        return html.overview(visit)
+        context.arrive()
+        return html.overview(context)
     if isinstance(record, Task):
-        page = _task(visit, record)
+        page = _task(context, record)
     else:
-        page = _run(visit, record) if isinstance(record, Run) else _other(visit, record)
+        page = _run(context, record) if isinstance(record, Run) else _other(context, record)
     page.values |= {
-        "card": visit.card(record),
+        "card": context.card(record),
         "doubt": invalidation.why_suspect(ws, record),
-        "bases": _cards(visit, record.rests_on),
-        "dependents": _linked(visit, RESTS_ON, record),
-        "relations": _linked(visit, "relation:of", record),
+        "bases": _cards(context, record.rests_on),
+        "dependents": _linked(context, RESTS_ON, record),
+        "relations": _linked(context, "relation:of", record),
         "events": ws.store.history(record.key)[::-1][:_LISTED],
         "most_events": _LISTED,
     }
     return page
 
 
-def _task(visit: PageContext, task: Task) -> Page:
-    ws, store = visit.ws, visit.store
+def _task(context: PageContext, task: Task) -> Page:
+    ws, store = context.ws, context.store
     receipts = store.linked(Receipt, "receipt:of", task.key, _RECEIPTS, last=True)
     reused = store.lookup(task.submission.receipt) if task.submission else None
     if isinstance(reused, Receipt) and reused not in receipts:
@@ -67,51 +67,53 @@ def _task(visit: PageContext, task: Task) -> Page:
     return Page(
         "task",
         task.id,
-        receipts=[(visit.card(receipt), transcript.plain(receipt.output)) for receipt in receipts],
+        receipts=[
+            (context.card(receipt), transcript.plain(receipt.output)) for receipt in receipts
+        ],
         receipt_count=max(store.count("receipt:of", task.key), len(receipts)),
-        attempts=[charts.timeline_row(visit, run) for run in attempts],
+        attempts=[charts.timeline_row(context, run) for run in attempts],
         attempt_count=store.count("run:on", task.key),
         spent=spent_on(ws, task.key),
-        diffs=_task_diffs(visit, task),
+        diffs=_task_diffs(context, task),
         changed_terms=[
             (label, _text(getattr(then, name)), _text(getattr(now, name)))
             for name, label in acceptance.changed_terms(task).items()
         ],
         related={
-            "Comes after": _cards(visit, task.after),
-            "Comes before": _linked(visit, "after", task),
-            "Part of": _cards(visit, [task.parent]),
-            "Parts": _linked(visit, "parent", task),
-            "Replaces": _cards(visit, [task.replaces]),
-            "Replaced by": _cards(visit, [task.replaced_by]),
-            "Reviews": _linked(visit, "review:of", task),
-            "Notes": _linked(visit, "note", task),
-            "Artifacts": _linked(visit, "artifact:standing", task),
-            "Reminders": _linked(visit, "reminder:live", task),
+            "Comes after": _cards(context, task.after),
+            "Comes before": _linked(context, "after", task),
+            "Part of": _cards(context, [task.parent]),
+            "Parts": _linked(context, "parent", task),
+            "Replaces": _cards(context, [task.replaces]),
+            "Replaced by": _cards(context, [task.replaced_by]),
+            "Reviews": _linked(context, "review:of", task),
+            "Notes": _linked(context, "note", task),
+            "Artifacts": _linked(context, "artifact:standing", task),
+            "Reminders": _linked(context, "reminder:live", task),
         },
     )
 
 
-def _run(visit: PageContext, run: Run) -> Page:
-    piece = transcript.read(visit.ws.paths, run, visit.number("end"))
+def _run(context: PageContext, run: Run) -> Page:
+    piece = transcript.read(context.ws.paths, run, context.number("end"))
     entries = transcript.entries(piece.text) if piece else []
     return Page(
-        "run", run.id, run=run, row=charts.timeline_row(visit, run), piece=piece, entries=entries
+        "run", run.id, run=run, row=charts.timeline_row(context, run), piece=piece, entries=entries
     )
 
 
-def _other(visit: PageContext, record: Record) -> Page:
-    view = view_of(visit.ws, record)
-    piece = transcript.read(visit.ws.paths, record, visit.number("end"))
-    hidden = [*_SAID_ELSEWHERE.split(), "task", *["output"] * bool(piece)]
+def _other(context: PageContext, record: Record) -> Page:
+    view = view_of(context.ws, record)
+    piece = transcript.read(context.ws.paths, record, context.number("end"))
+    hidden = [*_SAID_ELSEWHERE.split(), "task", *(["output"] if piece else [])]
     fields = {
         name: clip(transcript.plain(_text(value)), _FIELD_BYTES)
         for name, value in view.items()
         if name not in hidden and _is_given(value)
     }
-    if fields.get("text") == visit.card(record).title:
+    if fields.get("text") == context.card(record).title:
         del fields["text"]
-    about = visit.card_of(getattr(record, "task", "") or getattr(record, "subject", ""))
+    about = context.card_of(getattr(record, "task", "") or getattr(record, "subject", ""))
     group = record.group if isinstance(record, Note) and not record.void else ""
     return Page("record", record.id, fields=fields, piece=piece, about=about, group=group)
 
@@ -129,13 +131,13 @@ def _text(value: object, between: str = "\n") -> str:
     return "yes" if value is True else str(value)
 
 
-def _cards(visit: PageContext, keys: list[str]) -> list[Card]:
-    return list(filter(None, map(visit.card_of, keys[:_LISTED])))
+def _cards(context: PageContext, keys: list[str]) -> list[Card]:
+    return list(filter(None, map(context.card_of, keys[:_LISTED])))
 
 
-def _linked(visit: PageContext, rel: str, record: Record) -> list[Card]:
-    found = visit.store.linked(Record, rel, record.key, _LISTED, last=True)
-    return list(map(visit.card, found[::-1]))
+def _linked(context: PageContext, rel: str, record: Record) -> list[Card]:
+    found = context.store.linked(Record, rel, record.key, _LISTED, last=True)
+    return list(map(context.card, found[::-1]))
 
 
 class Diff(Struct):
@@ -144,19 +146,20 @@ class Diff(Struct):
     set_aside: bool = False
 
 
-def _task_diffs(visit: PageContext, task: Task) -> list[Diff]:
-    root = visit.ws.root
-    if not visit.ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
+def _task_diffs(context: PageContext, task: Task) -> list[Diff]:
+    root = context.ws.root
+    if not context.ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
         return []
     found = []
     if _ATTEMPT.fullmatch(task.unmerged):
         found.append(Diff("Not merged yet", _between(root, f"HEAD...{task.unmerged}")))
     elif task.baseline or task.submission or task.workers:
-        commits = _commits(root, visit.tree.commit, visit.mission.id, task.id, task.created_at)
+        commits = _commits(root, context.tree.commit, context.mission.id, task.id, task.created_at)
         if not (commits and task.status == "accepted") and task.status != "dropped":
             title = "The files now, against where the work began"
-            title += ". This includes all later work" * (task.status != "active")
-            found.append(Diff(title, review_package.diff(visit.ws, task)))
+            if task.status != "active":
+                title += ". This includes all later work"
+            found.append(Diff(title, review_package.diff(context.ws, task)))
         found += [Diff(f"Commit {commit[:8]}", _of_commit(root, commit)) for commit in commits]
     for ref in filter(_ATTEMPT.fullmatch, task.shelved[::-1][:_MOST]):
         found.append(Diff(f"Set aside as {ref}", _between(root, f"{ref}^..{ref}"), True))

@@ -74,7 +74,7 @@ def write(ws: Workspace, draft: Draft) -> tuple[Page, str]:
 def free_path(ws: Workspace, category: str, name: str) -> str:
     """Numbered if the slug is in use, in any letter case, even by a page that cannot be read."""
     taken = {name.lower() for name in files.names_in(location(ws.paths, category))}
-    names = (f"{slug(name)}{f'-{number}' * (number > 1)}.md" for number in count(1))
+    names = (f"{slug(name)}{f'-{number}' if number > 1 else ''}.md" for number in count(1))
     return f"{category}/{next(name for name in names if name not in taken)}"
 
 
@@ -167,7 +167,7 @@ def _write_lessons(ws: Workspace, mission: Mission) -> Page | None:
         return None
     rows += ["", f"<!-- waypost:{mission.key} {' '.join(copied)} -->"]
     fields = {"updated": mission.completed_at[:10]}
-    rows[0] = rows[0].removesuffix(_PARTIAL) + _PARTIAL * (mission.outcome == "partial")
+    rows[0] = rows[0].removesuffix(_PARTIAL) + (_PARTIAL if mission.outcome == "partial" else "")
     return save(ws.paths, path, with_fields("\n".join(rows), fields))
 
 

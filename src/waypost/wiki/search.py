@@ -165,5 +165,6 @@ def _wording(page: Page) -> Wording:
 
 def _report(ws: Workspace, troubles: Troubles) -> None:
     notices = [f"Left out of the wiki: {reason}" for reason in list(troubles.values())[:3]]
-    notices += ["More was left out; see: waypost wiki lint"] * (len(troubles) > 3)
+    if len(troubles) > 3:
+        notices.append("More was left out; see: waypost wiki lint")
     ws.store.notices += [notice for notice in notices if notice not in ws.store.notices]

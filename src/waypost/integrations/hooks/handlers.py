@@ -138,7 +138,7 @@ def _watched(paths: Paths) -> list[str]:
     while not paths.has_state() and folder != dirname(folder):
         watched.append(join(folder, STATE))
         folder = dirname(folder)
-    return watched + [paths.mirror] * bool(paths.mirror)
+    return watched + ([paths.mirror] if paths.mirror else [])
 
 
 def _arrive(event: Event) -> None:
@@ -243,7 +243,7 @@ def _restate_prompts(event: Event) -> str:
     parts = [
         _OPENING,
         f"## Original request\n{first}",
-        *[f"[{plural(missing, 'instruction')} left out here to fit]"] * bool(missing),
+        *([f"[{plural(missing, 'instruction')} left out here to fit]"] if missing else []),
         *(f"## Later instruction\n{text}" for text in shown),
         _CLOSING,
     ]

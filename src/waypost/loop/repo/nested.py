@@ -87,7 +87,7 @@ def is_published(repo: Repository, path: bytes) -> bool:
     return not repo.inside(path).text("rev-list", "--max-count=1", "HEAD", "--not", "--remotes")
 
 
-def absorb(repo: Repository, leave: Leave, folder: str) -> dict[str, str]:
+def flatten(repo: Repository, leave: Leave, folder: str) -> dict[str, str]:
     """Make plain files of what a project generator made a repository of.
 
     Each .git moves into ``folder``. Returns where, by name. A clone stays as it is.
@@ -104,4 +104,4 @@ def absorb(repo: Repository, leave: Leave, folder: str) -> dict[str, str]:
         os.makedirs(folder, exist_ok=True)
         target = os.path.join(folder, f"{random_hex(3)}.git")
         moved[repo.name(path)] = shutil.move(inner.git_directory, target)
-    return moved | (absorb(repo, leave, folder) if moved else {})
+    return moved | (flatten(repo, leave, folder) if moved else {})

@@ -217,7 +217,7 @@ class Safeguard:
         troubles += self._rescue_files(before, is_in_place)
         if is_in_place:
             troubles += self._take_back_commits(before)
-            self._absorb_repositories()
+            self._flatten_repositories()
             self._stage_moved_submodules(before)
             if before.restore_point:
                 self._undo_edits(before, has_jobs())
@@ -341,8 +341,8 @@ class Safeguard:
         self._restage(before, faults)
         self._say(f"  Took back the agent's {plural(len(own), 'commit')}, because of {what}.")
 
-    def _absorb_repositories(self) -> None:
-        for name, place in nested.absorb(self.repo, self.leave, self._kept).items():
+    def _flatten_repositories(self) -> None:
+        for name, place in nested.flatten(self.repo, self.leave, self._kept).items():
             self._say(f"  {line(name)} was a repository of its own. Moved its .git to {place}")
 
     def _stage_moved_submodules(self, before: _Before) -> None:

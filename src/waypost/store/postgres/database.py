@@ -266,7 +266,7 @@ def _read_news(
 
     values = {"key": key, "seq": seq, "silence": int((SILENCE_SECONDS + more_seconds) * 1000)}
     try:
-        row = _last_row(cursor, _LOCK * lock + _NEWS, values)
+        row = _last_row(cursor, (_LOCK if lock else "") + _NEWS, values)
     except UndefinedTable:
         return None
     return News(row[0], row[1], row[2], row[3], row[4], time.time()) if row else None
