@@ -71,7 +71,7 @@ def bystander():
 def test_another_clones_jobs_and_conditions_are_neither_started_nor_ended(project, wp, bystander):
     add_tasks(wp, "a")
     task = Workspace.open(str(project.root)).find(Task, "a", None).key
-    job = BackgroundCommand(command="true", folder="", watchdog=processes.identify(bystander.pid))
+    job = BackgroundCommand(command="true", folder="", keeper=processes.identify(bystander.pid))
     other = craft(
         project,
         Reminder(task=task, job=BackgroundCommand(command=MARK, folder=str(Path.home()))),

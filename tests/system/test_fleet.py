@@ -135,7 +135,8 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
     monkeypatch.setattr(runs, "SILENCE_SECONDS", 0)
     monkeypatch.setattr(peers, "take_over", then_give_up)
     with other.api() as api:
-        assert api.loop(agent_cmd=agent[1], remote="origin")["ending"] == "completed"
+        ended = api.loop(agent_cmd=agent[1], remote="origin")
+    assert ended["ending"] == "completed", ended["reason"]
     assert subjects(remote) == ["Make a", "Begin"]
 
 

@@ -8,6 +8,7 @@ from waypost.memory import runs
 from waypost.memory.runs import state_of
 from waypost.plan.leases import as_it_stands, expires_at
 from waypost.records.base import Record
+from waypost.records.plan import Mission, Regression, Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 from waypost.util.text import iso, line
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from waypost.checks.fingerprint import Tree
     from waypost.checks.trust import UntrustedItem
     from waypost.records.memory import Note
-    from waypost.records.plan import Mission, Regression, Task
     from waypost.records.runs import Checkpoint, Judgement, Run
     from waypost.records.steering import Steering
 
@@ -39,7 +39,7 @@ def common(ws: Workspace, record: Record, status: str) -> Json:
     }
 
 
-def task(ws: Workspace, record: "Task", tree: "Tree | None" = None) -> Json:
+def task(ws: Workspace, record: Task, tree: "Tree | None" = None) -> Json:
     if record.lease:
         record = as_it_stands(ws, record)
     status, lease = record.stage, record.lease
@@ -74,18 +74,18 @@ def task(ws: Workspace, record: "Task", tree: "Tree | None" = None) -> Json:
     }
 
 
-def _numbers(ws: Workspace, record: "Task") -> list[int]:
+def _numbers(ws: Workspace, record: Task) -> list[int]:
     criteria = ws.store.get(Mission, record.mission).criteria
     return [
         number for number, criterion in enumerate(criteria, 1) if criterion.key in record.covers
     ]
 
 
-def regression(found: "Regression | None") -> Json | None:
+def regression(found: Regression | None) -> Json | None:
     return pick(found, "last_good_commit uncommitted files file_count") if found else None
 
 
-def _proof(ws: Workspace, record: "Task", tree: "Tree | None") -> str | None:
+def _proof(ws: Workspace, record: Task, tree: "Tree | None") -> str | None:
     if not record.acceptance and not record.failure:
         return None
     from waypost.checks.fingerprint import Tree
@@ -110,7 +110,7 @@ def task_row(view: Json) -> str:
     return f"{view['id']}  [{state}]  {line(view['title'], 100)}"
 
 
-def mission(ws: Workspace, record: "Mission", tree: "Tree | None" = None) -> Json:
+def mission(ws: Workspace, record: Mission, tree: "Tree | None" = None) -> Json:
     from waypost.checks.fingerprint import Tree
     from waypost.plan import audit, missions, progress
 

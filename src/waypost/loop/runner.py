@@ -136,8 +136,12 @@ class Runner:
         try:
             try:
                 workers.collect(0)
+                kept_at = self._peers.stamp()
                 self._keep_house()
-                self._claim_and_carry_out(next_step(self._read_state()))
+                step = next_step(self._read_state())
+                if isinstance(step, Stop | Wait) and self._stamp != kept_at:
+                    return  # a loop that has gone meanwhile may have left work to take over
+                self._claim_and_carry_out(step)
                 self._setup_failure = None
             except BackingOff:
                 self._carry_out(back_off(self._read_state()))
