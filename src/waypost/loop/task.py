@@ -212,14 +212,14 @@ def _judge(task: Task, workdir: Workdir, attempt: Attempt | None, merge: bool) -
             workdir.setup.prepare()
         committable.require_of_task(workdir, task)
         workdir.save()
-    # To judge that anew would withdraw the acceptance, and a kill just then has the work redone.
+    # `finish` starts by withdrawing an acceptance, and a kill just then would have the work redone.
     accepted_by_check = task.acceptance and not task.acceptance.reviewer
     if attempt and not accepted_by_check:
         ws = attempt.run.ws
         has_summary = task.submission and task.submission.by == ws.actor
         summary = attempt.outcome.summary if attempt.outcome and not has_summary else ""
         acceptance.finish(ws, task, summary, attempt.evidence, again=True, merged=merge)
-    elif merge or not task.unmerged:
+    elif merge or not task.unmerged:  # work from a worktree is confirmed once, after the merge
         acceptance.confirm(workdir.ws, task)
 
 
@@ -290,7 +290,7 @@ def _release(task: Task, workdir: Workdir, run: AgentRun, failed: bool) -> Task:
     with ws.transaction():
         task = ws.reread(task)
         if task.status == "active" and leases.is_mine(ws, task):
-            leases.free(task)
+            leases.free(task)  # which opens it again
         if failed and task.status == "open":
             task.attempts += 1
             if task.attempts >= workdir.job.options.max_attempts and not task.blocked:
