@@ -83,6 +83,6 @@ def test_the_demo_runs_when_installed(source, tools, origin):
     with served(Project(demo), program=installed) as site:
         assert "wordfreq" in site.text("/")
         assert {site.get(name).status for name in ("/style.css", "/live.js", "/icon.svg")} == {200}
-    texts = "from waypost.hosts import role_cards, skill; skill.files()\n"
-    texts += "role_cards.card('worker', 'minimal')"
+    texts = "from waypost.hosts import cards; cards.skill_files()\n"
+    texts += "cards.role_card('worker', 'minimal')"
     run(venv / "bin" / "python", "-c", texts)
