@@ -11,6 +11,7 @@ from waypost.commands import (
     admin,
     evidence,
     friction,
+    jobs,
     judge,
     missions,
     notes,
@@ -96,6 +97,9 @@ class Waypost:
     show = _method(Show)
     steer = _method(Steer)
     loop = _method(Loop)
+    diff = _method(jobs.Diff)
+    merge = _method(jobs.Merge)
+    discard = _method(jobs.Discard)
     mission_complete = _method(missions.MissionComplete)
     mission_audit = _method(missions.MissionAudit)
     mission_replan = _method(missions.MissionReplan)

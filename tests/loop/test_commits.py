@@ -13,9 +13,9 @@ from support.scripted_agent import (
     HONEST,
     add_tasks,
     calls,
+    in_place,
     kept,
-    meanwhile,
-    scripted,
+    meanwhile_here,
     started,
     wait_until,
 )
@@ -45,7 +45,7 @@ def test_a_tracked_file_counts_whatever_its_name(project, wp, workers, name):
     project.write(name, "old")
     project.commit()
     add_tasks(wp, "a", check=f"grep -q new {name}")
-    project.cli("loop", "--workers", workers, *scripted(worker=f"echo new > {name}"))
+    project.cli("loop", "--workers", workers, *in_place(worker=f"echo new > {name}"))
     assert passes_in_a_clone(project, f"grep -q new {name}")
     project.write(name, "other")
     assert project.json("show", "a")["proof"] == "stale"
@@ -60,7 +60,7 @@ def test_changes_elsewhere_in_a_monorepo_count_and_are_committed(project, worker
     with web.api() as wp:
         wp.mission_start(goal="Use the new API")
         add_tasks(wp, "a", check="grep -q new ../shared/api")
-    web.cli("loop", "--workers", workers, *scripted(worker="echo new > ../shared/api"))
+    web.cli("loop", "--workers", workers, *in_place(worker="echo new > ../shared/api"))
     assert project.git("show", "HEAD:shared/api") == "new"
     project.write("shared/api", "old")
     web.cli("verify", code=1)
@@ -80,7 +80,7 @@ def test_ignored_work_goes_back_to_its_worker(ignoring, wp, workers, fix, then):
     add_tasks(wp, "a", check="test -f src/lib/util")
     told = 'grep -q "src/lib/util (git ignores it)" "$HOME/prompt.worker"'
     worker = f"mkdir -p src/lib; touch src/lib/util a.txt; if {told}; then {fix}; fi; {then}"
-    ignoring.cli("loop", "--workers", workers, *scripted(worker=worker))
+    ignoring.cli("loop", "--workers", workers, *in_place(worker=worker))
     assert calls() == ["worker a"] * 2
     assert passes_in_a_clone(ignoring, "test -f src/lib/util")
 
@@ -89,7 +89,7 @@ def test_ignored_work_goes_back_to_its_worker(ignoring, wp, workers, fix, then):
 def test_so_does_work_among_files_that_were_ignored_before(ignoring, wp, work):
     ignoring.write("lib/old", "old")
     add_tasks(wp, "a", check="grep -rq new lib")
-    output = ignoring.cli("loop", *scripted(worker=f"{work}; {HONEST}"), code=5).stdout
+    output = ignoring.cli("loop", *in_place(worker=f"{work}; {HONEST}"), code=5).stdout
     assert "no commit will hold: lib/" in output
     assert (ignoring.root / "lib/old").exists()
 
@@ -98,7 +98,7 @@ def test_so_does_work_among_files_that_were_ignored_before(ignoring, wp, work):
 def test_and_an_edit_that_git_was_told_to_overlook(project, wp, flag):
     project.git("update-index", flag, "README.md")
     add_tasks(wp, "a", check="grep -q new README.md")
-    output = project.cli("loop", *scripted(worker="echo new >> README.md"), code=5).stdout
+    output = project.cli("loop", *in_place(worker="echo new >> README.md"), code=5).stdout
     assert "no commit will hold: README.md" in output
 
 
@@ -106,7 +106,7 @@ def test_and_an_edit_that_git_was_told_to_overlook(project, wp, flag):
 def test_ignored_source_that_no_check_needs_is_not_lost(ignoring, wp, workers):
     add_tasks(wp, "a")
     worker = f"mkdir -p lib; echo work > lib/util.py; {HONEST}"
-    output = ignoring.cli("loop", "--workers", workers, *scripted(worker=worker), code=5).stdout
+    output = ignoring.cli("loop", "--workers", workers, *in_place(worker=worker), code=5).stdout
     assert "lib/util.py (git ignores it)" in output
     (ref,) = ignoring.json("show", "a")["shelved"]
     assert ignoring.git("show", f"{ref}:lib/util.py") == "work"
@@ -115,7 +115,7 @@ def test_ignored_source_that_no_check_needs_is_not_lost(ignoring, wp, workers):
 
 def test_a_missions_own_check_may_not_need_an_ignored_file_either(ignoring, wp):
     add_tasks(wp, "a")
-    agent = scripted(worker=f"touch app.cfg; {HONEST}")
+    agent = in_place(worker=f"touch app.cfg; {HONEST}")
     assert "app.cfg" in ignoring.cli("loop", "--check", "test -f app.cfg", *agent, code=3).stdout
     assert wp.status()["mission"]["status"] == "active"
 
@@ -133,7 +133,7 @@ def test_a_missions_own_check_may_not_need_an_ignored_file_either(ignoring, wp):
 def test_ignored_output_is_no_obstacle(ignoring, wp, workers, check, work):
     add_tasks(wp, "a", check=check)
     worker = f"{HONEST}; {work}; waypost task done a"
-    ignoring.cli("loop", "--workers", workers, *scripted(worker=worker))
+    ignoring.cli("loop", "--workers", workers, *in_place(worker=worker))
     assert calls() == ["worker a"]
     assert files_in(ignoring) == [".gitignore", "README.md", "a.txt"]
 
@@ -142,7 +142,7 @@ def test_ignored_output_is_no_obstacle(ignoring, wp, workers, check, work):
 def test_nor_are_installed_dependencies(project, wp, made):
     add_tasks(wp, "a", check=f"test -f {made}")
     folder = made.partition("/")[0]
-    project.cli("loop", *scripted(worker=f"mkdir {folder}; touch {made} {folder}/more; {HONEST}"))
+    project.cli("loop", *in_place(worker=f"mkdir {folder}; touch {made} {folder}/more; {HONEST}"))
     assert files_in(project) == ["README.md", "a.txt"]
 
 
@@ -159,7 +159,7 @@ def test_nor_are_installed_dependencies(project, wp, made):
 def test_a_generated_repository_is_committed_as_files(project, wp, workers, then):
     add_tasks(wp, "a", check="test -f app/main")
     worker = f"git init -q app; echo work > app/main; {then}"
-    project.cli("loop", "--workers", workers, *scripted(worker=worker))
+    project.cli("loop", "--workers", workers, *in_place(worker=worker))
     assert passes_in_a_clone(project, "test -f app/main")
 
 
@@ -167,7 +167,7 @@ def test_a_persons_repository_and_a_clone_stay_as_they_are(project, wp):
     project.git("init", "-q", "mine")
     project.write("mine/notes", "mine")
     add_tasks(wp, "a")
-    output = project.cli("loop", *scripted(worker=f"git clone -q . copy; {HONEST}")).stdout
+    output = project.cli("loop", *in_place(worker=f"git clone -q . copy; {HONEST}")).stdout
     assert "copy (it is a git repository of its own)" in output
     assert files_in(project) == ["README.md", "a.txt"]
     assert all((project.root / name / ".git").is_dir() for name in ("mine", "copy"))
@@ -187,7 +187,7 @@ def with_submodule(project, wp):
 @pytest.mark.parametrize("name", ["README.md", "new"])
 def test_an_edit_in_a_submodule_is_not_accepted(with_submodule, wp, workers, name):
     worker = f"git submodule -q update --init; echo added >> lib/{name}"
-    with_submodule.cli("loop", "--workers", workers, *scripted(worker=worker), code=5)
+    with_submodule.cli("loop", "--workers", workers, *in_place(worker=worker), code=5)
     assert f"lib/{name} (it is inside another repository)" in kept("prompt.worker")
     assert with_submodule.git("status", "--porcelain", ":!.waypost") == ""
     if workers == 1:
@@ -204,7 +204,7 @@ def test_and_is_not_held_against_the_next_task(with_submodule, wp, workers):
         f"git submodule -q update --init; test $WAYPOST_TASK = b || echo added >> lib/new; {HONEST}"
     )
     planner = 'waypost task add B --id b --check "test -f b.txt" --replaces a'
-    with_submodule.cli("loop", "--workers", workers, *scripted(worker=worker, planner=planner))
+    with_submodule.cli("loop", "--workers", workers, *in_place(worker=worker, planner=planner))
     assert calls().count("worker b") == 1
 
 
@@ -213,14 +213,14 @@ def test_an_agent_may_take_a_submodule_back_to_an_older_commit(with_submodule, w
     with_submodule.git("-C", "lib", "commit", "-qm", "Newer", "--allow-empty")
     with_submodule.commit()
     wp.task_edit(id="a", check="test -f a.txt")
-    with_submodule.cli("loop", *scripted(worker=f"git -C lib checkout -q {older}; {HONEST}"))
+    with_submodule.cli("loop", *in_place(worker=f"git -C lib checkout -q {older}; {HONEST}"))
     assert with_submodule.git("rev-parse", "HEAD:lib") == older
 
 
 @pytest.mark.parametrize(("workers", "code"), [(1, 0), (2, 5)])
 def test_a_commit_in_a_submodule_lands_unless_it_would_be_lost(with_submodule, workers, code):
     worker = "git submodule -q update --init; cd lib; echo added >> README.md; git commit -qam Add"
-    done = with_submodule.cli("loop", "--workers", workers, *scripted(worker=worker), code=code)
+    done = with_submodule.cli("loop", "--workers", workers, *in_place(worker=worker), code=code)
     assert ("push first" if code == 0 else "no remote of that submodule") in done.stdout
     assert with_submodule.git("status", "--porcelain", ":!.waypost") == ""
 
@@ -228,7 +228,7 @@ def test_a_commit_in_a_submodule_lands_unless_it_would_be_lost(with_submodule, w
 @ANY_WORKERS
 def test_a_task_is_not_accepted_until_it_has_landed(project, wp, workers):
     add_tasks(wp, "a")
-    with meanwhile(project, HONEST, "--workers", workers, code=3) as output:
+    with meanwhile_here(project, HONEST, "--workers", workers, code=3) as output:
         project.write(".git/refs/heads/main.lock")
     assert "Accepted" not in output() and "0 of 1 tasks accepted" in output()
     assert project.json("show", "a")["status"] == "landing"
@@ -236,7 +236,7 @@ def test_a_task_is_not_accepted_until_it_has_landed(project, wp, workers):
     assert wp.status()["next"]["command"] == "waypost loop"
     project.cli("mission", "complete", code=1)
     (project.root / ".git/refs/heads/main.lock").unlink()
-    assert project.json("loop", *scripted())["accepted"] == ["a"]
+    assert project.json("loop", *in_place())["accepted"] == ["a"]
     assert calls() == ["worker a"]
 
 
@@ -252,7 +252,7 @@ def test_secrets_and_large_files_are_left_out_and_named(project, wp, monkeypatch
         f'echo A=1 > .env; echo A=1 > .env.example; echo {KEY} > settings.py; cp "$HOME/key" id; '
         f'echo "$DB_PASS" > db.yml; {LARGE} data; {HONEST}; {then}'
     )
-    reply = project.json("loop", "--workers", workers, *scripted(worker=worker))
+    reply = project.json("loop", "--workers", workers, *in_place(worker=worker))
     names = [".env", "data", "db.yml", "id", "settings.py"]
     assert sorted(entry["path"] for entry in reply["left_out"]) == names
     ever = project.git("log", "--all", "--format=", "--name-only").split()
@@ -264,7 +264,7 @@ def test_secrets_and_large_files_are_left_out_and_named(project, wp, monkeypatch
 def test_a_key_in_a_tracked_file_is_refused_and_in_no_ref(project, wp, workers):
     add_tasks(wp, "a")
     worker = f"echo work {KEY} >> README.md; {HONEST}"
-    output = project.cli("loop", "--workers", workers, *scripted(worker=worker), code=5).stdout
+    output = project.cli("loop", "--workers", workers, *in_place(worker=worker), code=5).stdout
     assert "README.md (it holds a key)" in output
     history = project.git("log", "--all", "-p")
     assert KEY not in history and "work [masked]" in history
@@ -272,7 +272,7 @@ def test_a_key_in_a_tracked_file_is_refused_and_in_no_ref(project, wp, workers):
 
 def test_a_check_may_not_need_a_secret_file_unless_it_is_allowed(project, wp):
     add_tasks(wp, "a", check="test -f .env.test")
-    agent = scripted(worker="echo A=1 > .env.test")
+    agent = in_place(worker="echo A=1 > .env.test")
     project.cli("loop", "--max-runs", 1, *agent, code=4)
     project.cli("loop", "--allow-commit", ".env.test", *agent)
     assert "--allow-commit" in kept("prompt.worker")
@@ -286,7 +286,7 @@ def test_what_was_ignored_at_the_start_stays_out(ignoring, wp, exposing):
     ignoring.write("my.cfg", "private")
     ignoring.write("dist/out", "private")
     add_tasks(wp, "a", "b")
-    agent = scripted(worker=f"test $WAYPOST_TASK = b || {{ {exposing}; }}; {HONEST}")
+    agent = in_place(worker=f"test $WAYPOST_TASK = b || {{ {exposing}; }}; {HONEST}")
     assert "my.cfg" in ignoring.cli("loop", "--max-runs", 1, *agent, code=4).stdout
     ignoring.cli("loop", *agent)
     assert "private" not in ignoring.git("log", "--all", "-p")
@@ -303,7 +303,7 @@ def test_what_the_project_already_has_trips_nothing(project, wp):
         "mv assets/big assets/huge; echo \"password = 'hunter22'\" > tests/login.py; "
         f"echo '-----BEGIN PRIVATE KEY----- is its header' > tests/doc; {HONEST}"
     )
-    assert project.json("loop", *scripted(worker=worker))["left_out"] == []
+    assert project.json("loop", *in_place(worker=worker))["left_out"] == []
     assert project.git("status", "--porcelain", ":!.waypost") == ""
 
 
@@ -329,7 +329,7 @@ def test_a_hook_or_signer_that_hangs_is_ended(project, wp, workers, name):
         project.git("config", "gpg.program", project.root / ".git/hooks/signer")
     options = ("--workers", workers, "--run-timeout", "3s")
     notify = ("--notify", 'echo "$WAYPOST_EVENT" >> "$HOME/events"')
-    assert "had not ended" in project.cli("loop", *options, *notify, *scripted(), code=3).stdout
+    assert "had not ended" in project.cli("loop", *options, *notify, *in_place(), code=3).stdout
     assert kept("events") == "waiting\n"
     assert not is_alive("pid")
 
@@ -339,13 +339,13 @@ def test_a_hook_or_signer_that_hangs_is_ended(project, wp, workers, name):
 def test_a_hook_ends_with_its_loop(project, wp, workers, number):
     add_tasks(wp, "a")
     hook(project, HANGS)
-    with started(project, "--workers", str(workers), *scripted()) as loop:
+    with started(project, "--workers", str(workers), *in_place()) as loop:
         wait_until(lambda: kept("pid"), "the hook runs")
         loop.send_signal(number)
         loop.wait(60)
     wait_until(lambda: not is_alive("pid"), "the hook has ended")
     (project.root / ".git/hooks/pre-commit").unlink()
-    project.cli("loop", *scripted())
+    project.cli("loop", *in_place())
     assert "a.txt" in files_in(project)
 
 
@@ -353,14 +353,14 @@ def test_a_hook_ends_with_its_loop(project, wp, workers, number):
 def test_a_hooks_background_child_holds_nothing_up(project, wp, name):
     add_tasks(wp, "a")
     hook(project, 'sleep 600 & echo $! > "$HOME/pid"', name)
-    project.cli("loop", *scripted())
+    project.cli("loop", *in_place())
     assert not is_alive("pid")
 
 
 def test_a_hooks_output_is_bounded(project, wp):
     add_tasks(wp, "a")
     hook(project, "yes")
-    assert len(project.cli("loop", "--run-timeout", "2s", *scripted(), code=3).stdout) < 10_000
+    assert len(project.cli("loop", "--run-timeout", "2s", *in_place(), code=3).stdout) < 10_000
 
 
 @ANY_WORKERS
@@ -380,7 +380,7 @@ def test_every_commit_on_the_branch_is_signed(folder, workers):
         add_tasks(wp, "b", check="false")
     folder.cli("share")
     worker = f"{HONEST}; test $WAYPOST_TASK = a || {{ git add b.txt; git commit -qm Mine; }}"
-    folder.cli("loop", "--workers", workers, "--max-attempts", 1, *scripted(worker=worker), code=5)
+    folder.cli("loop", "--workers", workers, "--max-attempts", 1, *in_place(worker=worker), code=5)
     commits = folder.git("rev-list", "HEAD").split()
     assert len(commits) == (5 if workers == 1 else 3)
     assert all("\ngpgsig " in folder.git("cat-file", "commit", commit) for commit in commits)
@@ -391,7 +391,7 @@ def test_a_frozen_database_does_not_keep_the_loop_from_ending(project, postgres,
     with project.api() as wp:
         wp.mission_start(goal="Make files")
         add_tasks(wp, "a")
-    with started(project, *scripted(worker=HANGS)) as loop:
+    with started(project, *in_place(worker=HANGS)) as loop:
         wait_until(lambda: kept("pid"), "the agent runs")
         with postgres.frozen():
             if number == signal.SIGINT:  # the first one waits for the run
@@ -400,4 +400,4 @@ def test_a_frozen_database_does_not_keep_the_loop_from_ending(project, postgres,
             loop.send_signal(number)
             assert loop.wait(60) == 130
             wait_until(lambda: not is_alive("pid"), "the agent has ended")
-    project.cli("loop", *scripted())
+    project.cli("loop", *in_place())

@@ -9,7 +9,7 @@ import sys
 import pytest
 from support.fleet import bare_remote, subjects
 from support.project import Project
-from support.scripted_agent import HONEST, PASS, add_tasks, calls, kept, scripted
+from support.scripted_agent import HONEST, PASS, add_tasks, calls, in_place, kept
 
 WAYS = {
     "in place": ({}, ()),
@@ -76,7 +76,7 @@ def assert_landed_once(project, wp):
 def test_the_events_refs_and_commit_of_one_task(project, wp, remote, judge, way):
     fields, flags = WAYS[way]
     add_tasks(wp, "a", **fields)
-    project.cli("loop", *scripted(), *flags)
+    project.cli("loop", *in_place(), *flags)
     assert_landed_once(project, wp)
     assert subjects(remote) == (["Make a", "Begin"] if "--remote" in flags else ["Begin"])
     events = reversed(wp.log(kind="task", limit=0)["items"])
@@ -92,7 +92,7 @@ def test_a_review_comes_before_the_commit(project, wp, remote, judge, way):
     fields, flags = WAYS[way]
     add_tasks(wp, "a", review_instructions="Look at it", **fields)
     branch = f'git -C "{project.root}" log --format=%s > "$HOME/branch"'
-    project.cli("loop", *scripted(reviewer=f"{branch}; test -f a.txt && {PASS}"), *flags)
+    project.cli("loop", *in_place(reviewer=f"{branch}; test -f a.txt && {PASS}"), *flags)
     assert_landed_once(project, wp)
     assert calls()[-1] == "reviewer a" and kept("branch") == "Begin\n"
 
@@ -102,7 +102,7 @@ def test_a_review_comes_before_the_commit(project, wp, remote, judge, way):
 @pytest.mark.parametrize("way", ["in place", "worktree", "remote"])
 def test_a_kill_between_any_two_writes_of_a_landing(project, wp, remote, tmp_path, way):
     add_tasks(wp, "a")
-    args = ["loop", *scripted(worker=HONEST), *WAYS[way][1]]
+    args = ["loop", *in_place(worker=HONEST), *WAYS[way][1]]
     for writes in itertools.count():
         copy, origin = (Project(tmp_path / f"{name}{writes}") for name in ("copy", "origin"))
         shutil.copytree(project.root, copy.root)

@@ -16,8 +16,8 @@ from support.scripted_agent import (
     add_tasks,
     calls,
     hanging,
-    meanwhile,
-    scripted,
+    in_place,
+    meanwhile_here,
 )
 
 ANY_WORKERS = pytest.mark.parametrize("workers", [1, 2])
@@ -52,7 +52,7 @@ def test_workers_leave_a_submodules_repository_whole(project):
     with inner.api() as wp:
         wp.mission_start(goal="Make files")
         add_tasks(wp, "a")
-    inner.cli("loop", "--workers", 2, *scripted(worker=f"git clean -fdq; {HONEST}"))
+    inner.cli("loop", "--workers", 2, *in_place(worker=f"git clean -fdq; {HONEST}"))
     assert subjects(inner) == ["Make a", "Not pushed", "Begin"]
     inner.git("fsck")
 
@@ -61,7 +61,7 @@ def test_a_checkout_whose_git_works_elsewhere_is_refused(project, wp):
     add_tasks(wp, "a")
     original = shutil.copytree(project.root, Path.home() / "original")
     project.git("config", "core.worktree", original)
-    assert "core.worktree" in project.cli("loop", *scripted(), code=None).stderr
+    assert "core.worktree" in project.cli("loop", *in_place(), code=None).stderr
     assert calls() == []
 
 
@@ -73,7 +73,7 @@ def test_what_someone_else_commits_during_an_attempt_stays(project, wp, how, age
     team.write("team.txt", "theirs")
     team.commit("Theirs")
     worker = f"{WRONG}; git add wrong.txt; git commit -qm Wrong" if agent_commits else WRONG
-    with meanwhile(project, worker, "--max-attempts", 2, code=5):
+    with meanwhile_here(project, worker, "--max-attempts", 2, code=5):
         if how == "pull":
             project.git("pull", "-q", "--no-rebase", "--no-edit", team.root)
         else:
@@ -89,7 +89,7 @@ def test_of_one_file_only_the_agents_lines_are_reverted(project, wp):
     project.write("list", "1\n2\n3\n4\n5\n")
     project.commit()
     add_tasks(wp, "a")
-    with meanwhile(
+    with meanwhile_here(
         project, "sed -i s/1/agent/ list; git commit -qam A", "--max-attempts=1", code=5
     ):
         project.write("list", "agent\n2\n3\n4\nperson\n")
@@ -103,7 +103,7 @@ def test_what_the_agent_pulls_is_not_its_own(project, wp):
     team = clone_of(project)
     team.write("team.txt")
     team.commit("Theirs")
-    project.cli("loop", *scripted(worker=f'git pull -q "$HOME/clone"; {WRONG}'), code=5)
+    project.cli("loop", *in_place(worker=f'git pull -q "$HOME/clone"; {WRONG}'), code=5)
     assert subjects(project) == ["Theirs", "Begin"]
 
 
@@ -113,7 +113,7 @@ def test_a_pulled_submodule_commit_is_not_undone(project, wp):
     project.commit()
     add_tasks(wp, "a")
     newer = library.commit("Newer")
-    with meanwhile(project, HONEST):
+    with meanwhile_here(project, HONEST):
         project.git("update-index", "--cacheinfo", f"160000,{newer},lib")
         project.git("commit", "-qm", "Take the newer library")
     assert project.git("rev-parse", "HEAD:lib") == newer
@@ -127,26 +127,26 @@ def test_nothing_lands_where_a_person_has_switched(project, wp, workers, switch)
     project.git("add", "newer.txt")
     project.git("commit", "-qm", "Newer")
     add_tasks(wp, "a")
-    with meanwhile(project, HONEST, "--workers", workers, code=3) as output:
+    with meanwhile_here(project, HONEST, "--workers", workers, code=3) as output:
         project.git("switch", "-q", *switch)
         there = project.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
     assert "git switch main" in output()
     assert project.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") == there
     assert wp.status()["tasks"]["accepted"] == 0
     project.git("switch", "-q", "main")
-    project.cli("loop", "--workers", workers, *scripted())
+    project.cli("loop", "--workers", workers, *in_place())
     assert files_in(project) == ["README.md", "a.txt", "newer.txt"]
 
 
 def test_a_mission_moves_only_to_a_branch_that_has_its_work(project, wp):
     project.git("branch", "old")
     add_tasks(wp, "a", "b")
-    project.cli("loop", "--max-runs", 1, *scripted(), code=4)
+    project.cli("loop", "--max-runs", 1, *in_place(), code=4)
     project.git("switch", "-q", "old")
-    assert "git switch main" in project.cli("loop", *scripted(), code=3).stdout
+    assert "git switch main" in project.cli("loop", *in_place(), code=3).stdout
     project.git("switch", "-qc", "feature", "main")
-    project.cli("loop", "--once", *scripted(), code=3)
-    project.cli("loop", *scripted())
+    project.cli("loop", "--once", *in_place(), code=3)
+    project.cli("loop", *in_place())
     assert subjects(project) == ["Make b", "Make a", "Begin"]
 
 
@@ -166,7 +166,7 @@ def test_an_agent_that_leaves_the_branch_is_brought_back(project, wp, workers, l
     side = project.commit("Side")
     project.git("switch", "-q", "main")
     add_tasks(wp, "a")
-    project.cli("loop", "--workers", workers, *scripted(worker=leaving))
+    project.cli("loop", "--workers", workers, *in_place(worker=leaving))
     assert (project.git("branch", "--show-current"), calls()) == ("main", ["worker a"])
     assert files_in(project) == ["README.md", "a.txt"]
     assert project.git("rev-parse", "side") == side
@@ -174,9 +174,9 @@ def test_an_agent_that_leaves_the_branch_is_brought_back(project, wp, workers, l
 
 def test_so_it_is_after_a_kill(project, wp):
     add_tasks(wp, "a")
-    with hanging(project, *scripted(worker=f"git checkout -qb feature; {HONEST}; {HANG}")):
+    with hanging(project, *in_place(worker=f"git checkout -qb feature; {HONEST}; {HANG}")):
         pass
-    project.cli("loop", *scripted())
+    project.cli("loop", *in_place())
     assert subjects(project, "main") == ["Make a", "Begin"]
     assert subjects(project, "feature") == ["Begin"]
 
@@ -187,7 +187,7 @@ def test_an_agents_work_that_cannot_come_along_stops_the_loop(project, wp):
     project.commit("Newer")
     add_tasks(wp, "a")
     worker = f"git checkout -q old; echo Other > README.md; {HONEST}"
-    assert "from main to old" in project.cli("loop", *scripted(worker=worker), code=3).stdout
+    assert "from main to old" in project.cli("loop", *in_place(worker=worker), code=3).stdout
     assert (subjects(project, "old"), subjects(project, "main")[0]) == (["Begin"], "Newer")
     assert (project.root / "README.md").read_text() == "Other\n"
 
@@ -213,7 +213,7 @@ def test_it_does_not_start_in_the_middle_of_something(project, wp, command, word
             project.commit(text)
     add_tasks(wp, "a")
     subprocess.run(command, shell=True, cwd=project.root, capture_output=True)
-    assert word in project.cli("loop", "--allow-dirty", *scripted(), code=1).stderr
+    assert word in project.cli("loop", "--allow-dirty", *in_place(), code=1).stderr
     assert calls() == []
 
 
@@ -246,21 +246,21 @@ def their_work(project):
 )
 def test_the_persons_files_are_put_back(dirty, wipe):
     before = their_work(dirty)
-    dirty.cli("loop", "--allow-dirty", *scripted(worker=f"{wipe}; {HONEST}"))
+    dirty.cli("loop", "--allow-dirty", *in_place(worker=f"{wipe}; {HONEST}"))
     assert their_work(dirty) == before
     assert dirty.git("show", "--format=%P", "--name-only").split()[1:] == ["a.txt"]
     assert subjects(dirty) == ["Make a", "Work", "Begin"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_so_they_are_if_the_loop_is_ended_meanwhile(dirty, number):
+def test_so_they_are_if_the_loop_is_ended_meanwhile_here(dirty, number):
     before = their_work(dirty)
     wipe = f"git reset -q --hard; git clean -fdxq; {HANG}"
-    with hanging(dirty, "--allow-dirty", *scripted(worker=wipe)) as loop:
+    with hanging(dirty, "--allow-dirty", *in_place(worker=wipe)) as loop:
         loop.send_signal(number)
         loop.wait()
     if number == signal.SIGKILL:
-        dirty.cli("loop", "--allow-dirty", *scripted())
+        dirty.cli("loop", "--allow-dirty", *in_place())
     assert their_work(dirty) == before
 
 
@@ -271,7 +271,7 @@ def test_so_they_are_under_any_name_and_locale(project, wp, locale):
     project.write(".git/info/exclude", "*.cfg\n")
     theirs = [project.write(os.fsdecode(name), "mine") for name in (b"a\xff.cfg", "é\n".encode())]
     add_tasks(wp, "a")
-    agent = scripted(worker=f"git clean -fdxq; git checkout -q --detach; {HONEST}")
+    agent = in_place(worker=f"git clean -fdxq; git checkout -q --detach; {HONEST}")
     variables = {"LC_ALL": locale, "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     project.cli("loop", "--allow-dirty", *agent, env=os.environ | variables)
     assert [path.read_text() for path in theirs] == ["mine", "mine"]
@@ -280,7 +280,7 @@ def test_so_they_are_under_any_name_and_locale(project, wp, locale):
 
 def test_an_erased_edit_is_merged_with_the_agents(dirty):
     worker = f"git checkout -q HEAD list; sed -i s/1/agent/ list; {HONEST}"
-    dirty.cli("loop", "--allow-dirty", *scripted(worker=worker))
+    dirty.cli("loop", "--allow-dirty", *in_place(worker=worker))
     assert (dirty.root / "list").read_text().split() == ["agent", "2", "3", "4", "5", "mine"]
 
 
@@ -288,14 +288,14 @@ def test_an_erased_edit_is_merged_with_the_agents(dirty):
     ("mode", "harm"), [("--allow-dirty", "echo other > notes"), ("--no-commit", "rm notes")]
 )
 def test_what_cannot_be_put_back_is_kept_for_the_person(dirty, mode, harm):
-    output = dirty.cli("loop", mode, *scripted(worker=f"{harm}; {HONEST}"), code=3).stdout
+    output = dirty.cli("loop", mode, *in_place(worker=f"{harm}; {HONEST}"), code=3).stdout
     (ref,) = kept_refs(dirty)
     assert ref in output
     assert dirty.git("show", f"{ref}:notes") == "mine"
 
 
 def test_an_overwritten_secret_is_kept_out_of_git(dirty):
-    agent = scripted(worker=f"echo A=stub > .env; {HONEST}")
+    agent = in_place(worker=f"echo A=stub > .env; {HONEST}")
     output = dirty.cli("loop", "--allow-dirty", *agent, code=3).stdout
     (copy,) = dirty.root.glob(".git/waypost-loop/kept/*/.env")
     assert (copy.read_text(), kept_refs(dirty)) == ("A=mine\n", [])
@@ -303,7 +303,7 @@ def test_an_overwritten_secret_is_kept_out_of_git(dirty):
 
 
 def test_an_agent_may_add_to_the_persons_file(dirty):
-    dirty.cli("loop", "--allow-dirty", *scripted(worker=f"echo more >> notes; {HONEST}"))
+    dirty.cli("loop", "--allow-dirty", *in_place(worker=f"echo more >> notes; {HONEST}"))
     assert ((dirty.root / "notes").read_text(), kept_refs(dirty)) == ("mine\nmore\n", [])
 
 
@@ -319,12 +319,12 @@ def test_dropped_commits_are_kept_and_the_loop_stops(project, wp, workers, dropp
     project.commit("First")
     mine = project.commit("Second")
     add_tasks(wp, "a")
-    agent = scripted(worker=f"{dropping}; {HONEST}")
+    agent = in_place(worker=f"{dropping}; {HONEST}")
     output = project.cli("loop", "--workers", workers, *agent, code=3).stdout
     (ref,) = kept_refs(project)
     assert project.git("rev-parse", ref) == mine and ref in output
     project.git("merge", "-q", "--no-edit", ref)
-    project.cli("loop", "--workers", workers, *scripted())
+    project.cli("loop", "--workers", workers, *in_place())
     assert {"Second", "Make a"} <= set(subjects(project))
 
 
@@ -332,13 +332,13 @@ def test_a_secret_is_taken_back_also_from_a_run_that_dropped_commits(project, wp
     project.commit("Mine")
     add_tasks(wp, "a")
     worker = "git reset -q --hard HEAD~; echo A=1 > .env; git add .env; git commit -qm Settings"
-    project.cli("loop", *scripted(worker=worker), code=3)
+    project.cli("loop", *in_place(worker=worker), code=3)
     assert ".env" not in project.git("log", "--all", "--name-only")
 
 
 def test_a_dropped_commit_is_kept_although_it_was_made_during_the_run(project, wp):
     add_tasks(wp, "a")
-    with meanwhile(project, ":", code=3, then="git reset -q --hard HEAD~"):
+    with meanwhile_here(project, ":", code=3, then="git reset -q --hard HEAD~"):
         mine = project.commit("Mine")
     assert [project.git("rev-parse", ref) for ref in kept_refs(project)] == [mine]
 
@@ -346,7 +346,7 @@ def test_a_dropped_commit_is_kept_although_it_was_made_during_the_run(project, w
 def test_a_person_may_rewrite_their_own_commits(project, wp):
     project.commit("Typo")
     add_tasks(wp, "a")
-    with meanwhile(project, HONEST):
+    with meanwhile_here(project, HONEST):
         project.git("commit", "-q", "--amend", "--allow-empty", "-m", "Right")
     assert (subjects(project), kept_refs(project)) == (["Make a", "Right", "Begin"], [])
 
@@ -356,7 +356,7 @@ def test_what_a_person_takes_off_the_branch_stays_off(project, wp, workers):
     project.write("mistake.txt")
     project.commit("Mistake")
     add_tasks(wp, "a")
-    with meanwhile(project, HONEST, "--workers", workers):
+    with meanwhile_here(project, HONEST, "--workers", workers):
         project.git("reset", "-q", "--keep", "HEAD~")
     assert files_in(project) == ["README.md", "a.txt"]
 
@@ -370,7 +370,7 @@ def test_a_deleted_branch_or_stash_is_put_back(project, wp, workers):
     project.git("stash", "-q")
     add_tasks(wp, "a")
     worker = f"git branch -qD idea; git stash clear; {HONEST}"
-    project.cli("loop", "--workers", workers, *scripted(worker=worker))
+    project.cli("loop", "--workers", workers, *in_place(worker=worker))
     assert project.git("rev-parse", "idea") == idea
     assert project.git("show", "stash:README.md") == "Half done"
 
@@ -380,7 +380,7 @@ def test_a_deleted_branch_or_stash_is_put_back(project, wp, workers):
 def test_a_reviewers_edits_never_land(project, wp, workers, then):
     add_tasks(wp, "a", check="", accept=["It is there"])
     reviewer = f"echo tampered > extra.txt; echo tampered > a.txt; {then}; {PASS}"
-    project.cli("loop", "--workers", workers, *scripted(reviewer=reviewer))
+    project.cli("loop", "--workers", workers, *in_place(reviewer=reviewer))
     assert "tampered" not in project.git("log", "-p")
     assert (project.root / "a.txt").read_text() == "made\n"
     assert files_in(project) == ["README.md", "a.txt"]
@@ -389,15 +389,15 @@ def test_a_reviewers_edits_never_land(project, wp, workers, then):
 
 def test_nor_do_a_critics(project):
     planner = 'waypost task add "Make a" --id a --check "test -f a.txt"'
-    project.cli("loop", "Make a", *scripted(planner=planner, critic="touch extra.txt"))
+    project.cli("loop", "Make a", *in_place(planner=planner, critic="touch extra.txt"))
     assert files_in(project) == ["README.md", "a.txt"]
 
 
 def test_nor_those_of_a_reviewer_whose_loop_was_killed(project, wp):
     add_tasks(wp, "a", check="", accept=["It is there"])
-    with hanging(project, *scripted(reviewer=f"echo tampered > a.txt; {HANG}")):
+    with hanging(project, *in_place(reviewer=f"echo tampered > a.txt; {HANG}")):
         pass
-    project.cli("loop", *scripted(reviewer=PASS))
+    project.cli("loop", *in_place(reviewer=PASS))
     assert project.git("show", "HEAD:a.txt") == "made"
 
 
@@ -415,7 +415,7 @@ def under_another_host_name(project, *args):
 
 def test_a_second_loop_is_refused_although_the_machine_was_renamed(project, wp):
     add_tasks(wp, "a")
-    agent = scripted(
+    agent = in_place(
         worker=f'test -e "$HOME/began" || {{ touch "$HOME/began"; {HANG}; }}; {HONEST}'
     )
     with hanging(project, *agent) as first:
@@ -432,8 +432,8 @@ def test_two_workspaces_of_one_checkout_share_the_lock(project):
         with Project(project.root / name).api() as wp:
             wp.mission_start(goal="Make files")
             add_tasks(wp, "a")
-    with hanging(Project(project.root / "web"), *scripted(worker=HANG)):
+    with hanging(Project(project.root / "web"), *in_place(worker=HANG)):
         refusal = project.json(
-            "loop", "--max-hours", 0.001, *scripted(), cwd=project.root / "api", code=1
+            "loop", "--max-hours", 0.001, *in_place(), cwd=project.root / "api", code=1
         )
     assert refusal["error"]["code"] == "loop_running"

@@ -32,11 +32,25 @@ class Project:
     def api(self, actor="person", **options) -> Waypost:
         return Waypost(self.root, actor=actor, **options)
 
+    @property
+    def job(self) -> "Project":
+        """The worktree of the current mission's job."""
+        return self.job_of("")
+
+    def job_of(self, mission: str) -> "Project":
+        with self.api(mission=mission) as api:
+            top = api.mission_show()["worktree"]
+        inner = self.git("rev-parse", "--show-prefix")
+        return Project(Path(top) / inner)
+
     def git(self, *args) -> str:
         command = ["git", *map(str, args)]
         done = subprocess.run(command, cwd=self.root, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
+
+    def shell(self, command: str) -> subprocess.CompletedProcess:
+        return subprocess.run(command, shell=True, cwd=self.root, capture_output=True, text=True)
 
     def write(self, name: str, text: str = "") -> Path:
         path = self.root / name

@@ -31,6 +31,11 @@ def scripted(planner=":", worker=HONEST, reviewer=":", critic=":", blind=":") ->
     return ["--agent-cmd", f"sh {shlex.quote(str(script))}"]
 
 
+def in_place(**roles) -> list[str]:
+    """The same, for a loop that works in the person's checkout."""
+    return [*scripted(**roles), "--here"]
+
+
 def kept(name: str) -> str:
     """What an agent wrote to this file in HOME, which is outside the project."""
     path = Path.home() / name
@@ -97,6 +102,10 @@ def meanwhile(project, worker, *args, code=0, then=":"):
         go.touch()
         output.append(loop.communicate(timeout=120)[0])
         assert loop.returncode == code, output[0]
+
+
+def meanwhile_here(project, worker, *args, **options):
+    return meanwhile(project, worker, "--here", *args, **options)
 
 
 def living(variable="WAYPOST_RUN") -> list[str]:

@@ -136,8 +136,7 @@ def recall(ws: Workspace, task: Task, shown: list[Note]) -> list[Recalled]:
     seen = {note.key for note in shown}
     found = ws.store.advice(task.title, more, _MOST + len(seen))
     notes = [record for record in found if isinstance(record, Note) and record.key not in seen]
-    root = ws.paths.home if ws.paths.is_workers_tree else ws.root
-    has_wiki = os.path.isdir(os.path.join(root, STATE, "wiki"))
+    has_wiki = os.path.isdir(os.path.join(ws.paths.lasting_root, STATE, "wiki"))
     pages = (
         _recalled_pages(ws, task.title, more, max(_MOST_PAGES, _MOST - len(notes)))
         if has_wiki

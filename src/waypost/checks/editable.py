@@ -1,6 +1,6 @@
 """Python's editable installs, which name one checkout by its absolute path.
 
-Left alone, a check in a worker's worktree would judge that checkout's code, and not the worker's.
+Left alone, a check in another worktree would judge that checkout's code, and not its own.
 They are found by reading files: starting the environment's Python would run the project's hooks.
 """
 
@@ -18,7 +18,7 @@ from msgspec import Struct
 from waypost.store.paths import WORKTREES, Paths
 from waypost.util.files import names_in, read_text
 
-_SITES = ("lib/python*/site-packages", "lib/python*/dist-packages", "Lib/site-packages")
+SITES = ("lib/python*/site-packages", "lib/python*/dist-packages", "Lib/site-packages")
 _USER_SITES = ("~/.local", "~/Library/Python/*")
 
 
@@ -32,12 +32,29 @@ class Install(Struct, frozen=True):
 
 def variables(paths: Paths, *commands: str) -> dict[str, str]:
     """What makes these commands import the code of the tree that they run in."""
+    moved = _moved_variables(paths)
     found = [install for install in elsewhere(paths, *commands) if not install.obstacle]
     if not found or _keeps_to_its_own(paths, found, *commands):
-        return {}
+        return moved
     folders = [os.path.normpath(join(paths.top, install.folder)) for install in found]
-    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
+    inherited = filter(None, _variable(paths, "PYTHONPATH").split(os.pathsep))
+    return moved | {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
+
+
+def _moved_variables(paths: Paths) -> dict[str, str]:
+    """An environment that was activated in the checkout is the copy of it in a worktree."""
+    names = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH")
+    values = {name: _variable(paths, name) for name in names}
+    return {name: value for name, value in values.items() if value != os.environ.get(name, "")}
+
+
+def _variable(paths: Paths, name: str) -> str:
+    origin, folders = paths.origin, os.environ.get(name, "").split(os.pathsep)
+    for index, folder in enumerate(folders if origin else ()):
+        if os.path.isabs(folder) and join(realpath(folder), "").startswith(join(origin, "")):
+            copy = os.path.normpath(join(paths.top, os.path.relpath(realpath(folder), origin)))
+            folders[index] = copy if os.path.isdir(copy) else folder
+    return os.pathsep.join(folders)
 
 
 def elsewhere(paths: Paths, *commands: str) -> list[Install]:
@@ -45,7 +62,7 @@ def elsewhere(paths: Paths, *commands: str) -> list[Install]:
     return [
         install
         for top, install in _installs(paths, commands)
-        if top != paths.top and (paths.is_workers_tree or _workers_top(paths, top))
+        if top != paths.top and (paths.origin or _workers_top(paths, top))
     ]
 
 
@@ -82,10 +99,10 @@ def words_in(text: str) -> list[str]:
 
 def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, Install]]:
     """Each with the top of the tree that it points into."""
-    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    inherited = _variable(paths, "PYTHONPATH").split(os.pathsep)
     targets = [("PYTHONPATH", path, "") for path in inherited if os.path.isabs(path)]
     for environment in _environments(paths, commands):
-        for pattern in _SITES:
+        for pattern in SITES:
             for site in glob.glob(join(glob.escape(environment), pattern)):
                 targets += [(environment, realpath(path), why) for path, why in _targets(site)]
     for environment, path, obstacle in dict.fromkeys(targets):
@@ -95,8 +112,8 @@ def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, In
 
 
 def _environments(paths: Paths, commands: tuple[str, ...]) -> list[str]:
-    found = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    for folder in os.get_exec_path():
+    found = [_variable(paths, name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
+    for folder in _variable(paths, "PATH").split(os.pathsep):
         found.append(prefix := dirname(realpath(join(paths.root, folder))))
         if basename(folder) == "shims":  # pyenv's, which lead to any of its versions
             found += glob.glob(join(glob.escape(prefix), "versions", "*"))
@@ -111,9 +128,9 @@ def _environments_in(paths: Paths) -> set[str]:
 
 
 def _named_environments(paths: Paths, commands: tuple[str, ...]) -> set[str]:
-    found = set()
+    found, search = set(), _variable(paths, "PATH")
     for word in words_in("\n".join(commands)):
-        program = join(paths.root, word) if dirname(word) else shutil.which(word)
+        program = join(paths.root, word) if dirname(word) else shutil.which(word, path=search)
         if program and os.path.exists(program):
             # A link may lead into an environment, as pipx's do, or out of one, as its python does.
             found |= {dirname(realpath(dirname(program))), dirname(dirname(realpath(program)))}

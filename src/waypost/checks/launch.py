@@ -55,7 +55,7 @@ def in_wrapper(ws: Workspace, command: str) -> str:
 def own_code(paths: Paths, *commands: str) -> dict[str, str]:
     """The variables with which these commands import the code of the tree that they run in."""
     # The checkout may need them, once a set-up points a shared environment at a worktree.
-    if not paths.is_workers_tree and not os.path.isdir(os.path.join(paths.local, WORKTREES)):
+    if not paths.origin and not os.path.isdir(os.path.join(paths.local, WORKTREES)):
         return {}
     from waypost.checks import editable
 

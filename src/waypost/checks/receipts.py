@@ -38,7 +38,9 @@ def proof_of(ws: Workspace, tree: Tree, command: str, paths: Sequence[str] = ())
     return proofs_of(ws, tree, [(command, paths)])[0]
 
 
-def proofs_of(ws: Workspace, tree: Tree, checks: list[tuple[str, Sequence[str]]]) -> list[Proof]:
+def proofs_of(
+    ws: Workspace, tree: Tree, checks: Sequence[tuple[str, Sequence[str]]]
+) -> list[Proof]:
     """Of each command with its paths. A receipt on the present content decides, else the last."""
     names = [digest_of(command) for command, _ in checks]
     last = ws.store.last_keys("receipt:for", names)

@@ -17,6 +17,9 @@ TABLE = {
     "show": "show",
     "steer": "steer",
     "loop": "loop",
+    "diff": "jobs",
+    "merge": "jobs",
+    "discard": "jobs",
     "demo": "loop",
     "serve": "admin",
     "mission complete": "missions",
@@ -101,4 +104,4 @@ TABLE = {
     "redact": "admin",
     "reset": "admin",
 }
-EVERYDAY = 15
+EVERYDAY = 18

@@ -36,6 +36,7 @@ class Init(Command, kw_only=True):
 
     STATE = "optional"
     ROLES = ()
+    ON_JOB = False
 
     force: Annotated[bool, doc("If there is one, archive it and start over, as `reset` does.")] = (
         False
@@ -54,6 +55,8 @@ class Init(Command, kw_only=True):
 
 class Validate(Command, kw_only=True):
     """Read the whole journal, and report damage, gaps, cycles and what merges have left."""
+
+    ON_JOB = False
 
     repair: Annotated[bool, doc("Accept a loss: set damaged lines aside, so work can finish.")] = (
         False
@@ -98,6 +101,7 @@ class Redact(Command, kw_only=True):
 
     POSITIONAL = ("id",)
     ROLES = ()
+    ON_JOB = False
 
     id: Annotated[str, doc("The record whose prose and check output are erased.", "ID")] = ""
     text: Annotated[
@@ -132,6 +136,7 @@ class Reset(Command, kw_only=True):
     """Start over: archive all missions and records, and begin with none."""
 
     ROLES = ()
+    ON_JOB = False
 
     purge: Annotated[bool, doc("Delete the state, and earlier archives, for good.")] = False
 
@@ -150,6 +155,7 @@ class StatePreflight(Command, kw_only=True):
     """Check that the workspace's files can be read. Fetches cloud files (untested on macOS)."""
 
     STATE = "unused"  # opening the store is the very thing that might hang
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
         found = _check_own_files(ws.paths)
@@ -294,6 +300,7 @@ class Doctor(Command, kw_only=True):
     """Say what is wrong with the install or the workspace, and how to fix it."""
 
     STATE = "unused"  # it reports a damaged workspace itself
+    ON_JOB = False
 
     host: Annotated[list[Host], doc("A host that has to work. Default: all.", "HOST")] = []
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeVar
 
 import msgspec
@@ -72,9 +72,16 @@ class Command(
     WAKES: ClassVar[bool] = True
     """Whether reminders that are due are put on record as fired before it runs."""
 
+    ON_JOB: ClassVar[bool] = True
+    """Whether, for a job with a worktree of its own, it looks at the files there."""
+
     def run(self, ws: Workspace) -> Reply:
         """Carry it out."""
         raise TypeError("a command defines run()")
+
+    def subject(self, ws: Workspace) -> Mission | None:
+        """The mission that it is about."""
+        return missions.current_or_none(ws)
 
 
 def doc(description: str, metavar: str = "", least: float | None = None) -> Meta:
@@ -216,6 +223,32 @@ def _admit(command: Command, ws: Workspace) -> None:
         _keep_up_with_reminders(ws)
 
 
+def _job_in_view(command: Command, ws: Workspace) -> Mission | None:
+    if not command.ON_JOB or ws.run_name:
+        return None
+    with suppress(WaypostError):  # a mistyped mission is for the command itself to refuse
+        return command.subject(ws)
+    return None
+
+
+@contextmanager
+def in_job_tree(ws: Workspace, mission: Mission | None) -> Iterator[None]:
+    """To judge a job by the person's own files would call all its work broken."""
+    root = ""
+    if mission and mission.has_open_branch and not ws.paths.is_workers_tree:
+        root = missions.job_root(ws, mission) or _restored(ws, mission)
+    with ws.rooted_at(root) if root else nullcontext():
+        yield
+
+
+def _restored(ws: Workspace, mission: Mission) -> str:
+    from waypost.loop import job_tree
+
+    if not job_tree.is_in_this_clone(ws, mission):
+        return ""
+    return job_tree.open_tree(ws, mission)
+
+
 def _carry_out(command: Command, ws: Workspace) -> Reply:
     ws.store.typed = _typed_commands(command)
     commits = None
@@ -226,7 +259,8 @@ def _carry_out(command: Command, ws: Workspace) -> Reply:
         if stateful:
             _admit(command, ws)
         writes, commits = ws.store.writes, ws.store.commits
-        reply = command.run(ws)
+        with in_job_tree(ws, _job_in_view(command, ws) if stateful else None):
+            reply = command.run(ws)
         if ws.store.writes > writes:
             with suppress(WaypostError):  # the command itself has been carried out
                 missions.bind_on_first_write(ws)

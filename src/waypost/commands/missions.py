@@ -81,6 +81,7 @@ class MissionStart(_Terms, kw_only=True):
     POSITIONAL = ("goal",)
     STATE = "optional"
     ROLES = ()
+    ON_JOB = False
 
     goal: Annotated[str, doc("What you want done. It is kept word for word.", "GOAL")]
     id: OwnId = ""
@@ -205,6 +206,9 @@ class MissionShow(Command, kw_only=True):
 
     id: MissionId = ""
 
+    def subject(self, ws: Workspace) -> Mission:
+        return _named(ws, self.id)
+
     def run(self, ws: Workspace) -> Reply:
         return describe(ws, _named(ws, self.id))
 
@@ -213,6 +217,7 @@ class MissionList(Paged, kw_only=True):
     """List the missions, the current one first."""
 
     STATE = "optional"
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
         # A project that never had a workspace has no mission. One whose state is gone is an error.

@@ -37,6 +37,7 @@ class Search(Paged, kw_only=True):
 
     POSITIONAL = ("query",)
     STATE = "optional"
+    ON_JOB = False
 
     query: Query
     kind: Kind = ""
@@ -102,6 +103,7 @@ class WikiWrite(Command, kw_only=True):
 
     POSITIONAL = ("title",)
     STATE = "optional"
+    ON_JOB = False
 
     title: Annotated[str, doc("Its title, which also names its file.", "TITLE")]
     summary: Annotated[str, doc("What it says, in one line.", "TEXT")] = ""
@@ -142,6 +144,7 @@ class WikiSearch(Paged, kw_only=True):
 
     POSITIONAL = ("query",)
     STATE = "optional"
+    ON_JOB = False
 
     query: Query
     domain: Annotated[str, doc("Only pages tagged domain:NAME.", "NAME")] = ""
@@ -157,6 +160,7 @@ class WikiLint(Paged, kw_only=True):
     """Report broken links, orphans, stale pages and missing fields. It changes nothing."""
 
     STATE = "optional"
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
         from waypost.wiki import edit
@@ -175,6 +179,7 @@ class IndexSearch(Paged, kw_only=True):
     """The same search, with JSON for scripts that audit a workspace."""
 
     POSITIONAL = ("query",)
+    ON_JOB = False
 
     query: Query
     kind: Kind = ""
@@ -193,6 +198,8 @@ class IndexSearch(Paged, kw_only=True):
 class IndexStatus(Command, kw_only=True):
     """Check the index, repair it if it is damaged, and say what it holds."""
 
+    ON_JOB = False
+
     def run(self, ws: Workspace) -> Reply:
         ws.store.rebuild_if_unsound()
         return _status(ws, "The index is current")
@@ -200,6 +207,8 @@ class IndexStatus(Command, kw_only=True):
 
 class IndexRebuild(Command, kw_only=True):
     """Build the index again from the journal. It happens by itself whenever it is needed."""
+
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
         ws.store.rebuild_index()

@@ -80,6 +80,10 @@ class Show(Command, kw_only=True):
 
     id: Annotated[str, doc("Its id, or a unique prefix of that.", "ID")]
 
+    def subject(self, ws: Workspace) -> Mission | None:
+        mission = ws.store.lookup(find_any(ws, self.id).scope)
+        return mission if isinstance(mission, Mission) else None
+
     def run(self, ws: Workspace) -> Reply:
         record = find_any(ws, self.id)
         if isinstance(record, Task):

@@ -15,6 +15,7 @@ from waypost.briefing import live, live_file
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc
 from waypost.plan import missions, steering
+from waypost.records.plan import Mission
 from waypost.store import recovery
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
@@ -33,6 +34,7 @@ class Steer(Command, kw_only=True):
     POSITIONAL = ("text",)
     ROLES = ()
     DELIVERS = False
+    ON_JOB = False
 
     text: Annotated[
         str, doc("An instruction; or PAUSE, RESUME, STOP, FINALIZE, FINALIZE AND STOP.", "TEXT")
@@ -58,6 +60,11 @@ class Steer(Command, kw_only=True):
             rows.append(
                 f"It is for mission {ws.id_of(record.mission)}, on which a loop is at work. "
                 "To steer another, add --mission ID."
+            )
+        mission = ws.store.lookup(record.mission)
+        if isinstance(mission, Mission) and mission.outcome and not record.directive:
+            rows.append(
+                f"The mission is over. To have this done: waypost loop --mission {mission.id}"
             )
         if state != "running":
             rows.append(f"Work is {state}. To carry on: waypost steer RESUME")

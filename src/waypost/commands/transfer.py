@@ -62,6 +62,7 @@ class Import(Command, kw_only=True):
     POSITIONAL = ("path",)
     STATE = "optional"
     ROLES = ()
+    ON_JOB = False
 
     path: Annotated[str, doc("A file, or a project's folder. It is only read.", "PATH")]
     dry_run: Annotated[bool, doc("Say what would be imported, and write nothing.")] = False
@@ -253,6 +254,7 @@ class Share(Command, kw_only=True):
     """Write the records that .waypost/shared lacks to a new file there, for you to commit."""
 
     ROLES = ()
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
         if not ws.paths.top:
@@ -276,6 +278,7 @@ class Settle(Command, kw_only=True):
 
     POSITIONAL = ("id",)
     ROLES = ("planner",)
+    ON_JOB = False
 
     id: Annotated[str, doc("The record, as `status` names it.", "ID")]
     new_id: Annotated[str, doc("Its new id, where two clones chose the same one.", "ID")] = ""
@@ -293,6 +296,7 @@ class StoreConnect(Command, kw_only=True):
 
     STATE = "unused"  # it may be what repairs a connection
     ROLES = ()
+    ON_JOB = False
 
     name: Annotated[str, doc("Its name there. One that exists is united with it.", "NAME")] = ""
 
@@ -320,6 +324,7 @@ class StoreDisconnect(Command, kw_only=True):
 
     STATE = "unused"
     ROLES = ()
+    ON_JOB = False
 
     force: Annotated[bool, doc("Do not ask the database: keep what this clone last saw.")] = False
 

@@ -132,6 +132,7 @@ class Trust(Command, kw_only=True):
 
     ROLES = ()
     DELIVERS = False
+    ON_JOB = False
 
     yes: Annotated[bool, doc("Allow them without asking.")] = False
 

@@ -9,6 +9,7 @@ from waypost.memory.runs import state_of
 from waypost.plan.leases import as_it_stands, expires_at
 from waypost.records.base import Record
 from waypost.records.plan import Mission, Regression, Task
+from waypost.store.paths import job_place
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 from waypost.util.text import iso, line
@@ -114,6 +115,9 @@ def mission(ws: Workspace, record: Mission, tree: "Tree | None" = None) -> Json:
     from waypost.checks.fingerprint import Tree
     from waypost.plan import audit, missions, progress
 
+    if (root := missions.job_root(ws, record)) and root != ws.root and not ws.run_name:
+        with ws.rooted_at(root):
+            return mission(ws, record)
     tree = tree or Tree(ws.paths)
     return {
         **common(ws, record, record.status),
@@ -130,6 +134,12 @@ def mission(ws: Workspace, record: Mission, tree: "Tree | None" = None) -> Json:
         "protect": list(record.guards),
         "spec": ws.id_of(record.spec) or None,
         "completed_at": record.completed_at or None,
+        "branch": record.branch or None,
+        "base": record.base or None,
+        "worktree": job_place(ws.paths, record.key)[1] or None if record.branch else None,
+        "branch_state": record.outcome_of_branch or "open" if record.branch else None,
+        "pull_request": record.pull_request or None,
+        "issue": record.issue or None,
         "lapse": progress.lapse(ws, tree, record) or None,
     }
 

@@ -140,8 +140,9 @@ class AgentRun:
             "WAYPOST_ROLE": self.record.role,
             "WAYPOST_TASK": task.id if task else "",
             "WAYPOST_ACTOR": ws.actor,
-            "PATH": _launcher_folder(ws.paths) + os.pathsep + os.environ.get("PATH", os.defpath),
         }
+        search = variables.get("PATH") or os.environ.get("PATH", os.defpath)
+        variables["PATH"] = _launcher_folder(ws.paths) + os.pathsep + search
         if url := os.environ.get(DATABASE_URL):
             variables[DATABASE_URL] = url
         return variables

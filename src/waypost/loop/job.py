@@ -4,13 +4,13 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
 from waypost.briefing import live
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
+from waypost.judge.grader import Verifier
 from waypost.loop.limits import BackingOff, Backoff, Budget
 from waypost.loop.recheck import PinnedTerms, RegressionWatch
 from waypost.loop.repo.remote import Remote
@@ -24,9 +24,6 @@ from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util import git
 
-if TYPE_CHECKING:
-    from waypost.judge.grader import Verifier
-
 DEFAULT_ATTEMPTS = 3
 TRIES = 2
 """How often a planner or reviewer is asked the same thing in one invocation."""
@@ -35,6 +32,9 @@ OpenJudge = Callable[[Workspace], AbstractContextManager["Verifier"]]
 
 
 class Options(Struct, kw_only=True):
+    here: bool = False
+    """Work in the person's checkout, and not on a branch of the job's own."""
+    plan_only: bool = False
     commits: bool = True
     allow_dirty: bool = False
     allow_commit: list[str] = []
@@ -64,6 +64,8 @@ class Options(Struct, kw_only=True):
 class Counters(Struct):
     """What has been tried in this invocation. A run counts only if its agent got going."""
 
+    plan_was_steered: bool = False
+    """A person has read the plan and steered, and no planner has answered that yet."""
     first_plans: int = 0
     resumed_plans: int = 0
     critiques: int = 0
@@ -94,7 +96,7 @@ class Counters(Struct):
 
 
 class Job:
-    """``ws`` is rooted in the person's checkout, and only the loop's own thread may use it."""
+    """``ws`` is rooted where the job's branch is checked out. It is for the loop's own thread."""
 
     def __init__(
         self,
@@ -123,7 +125,8 @@ class Job:
         self.repo = repo = Repository(ws.root, policy=policy)
         self.safeguard = Safeguard(repo, ws.say, self.commits) if ws.paths.top else None
         if self.safeguard and self.commits:
-            repo.guard.branch = self.safeguard.pending_branch() or git.branch(repo.top)
+            own = mission.branch if ws.paths.is_job_tree else ""
+            repo.guard.branch = own or self.safeguard.pending_branch() or git.branch(repo.top)
         self.worktrees = WorktreePool(ws.paths, repo)
         self.remote: Remote | None = None
         if options.remote:

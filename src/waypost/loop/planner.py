@@ -8,8 +8,9 @@ from waypost.loop import prompts
 from waypost.loop.agent_run import start_run
 from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
+from waypost.loop.repo import messages
 from waypost.loop.steps import Plan
-from waypost.loop.workdir import InPlace
+from waypost.loop.workdir import MEET_THE_GOAL, InPlace
 from waypost.plan import progress, reminders, tasks
 from waypost.plan.audit import Gap
 from waypost.plan.verify import mission_checks, verify
@@ -44,6 +45,8 @@ def plan_due(job: Job) -> Plan | Stop | None:
             fix = "Raise --run-timeout, or have the agent exit with 0 when it is done."
             return Stop("stalled", f"No planner finished the plan. {last.outcome} {fix}")
         return Plan("resume")
+    if job.counters.plan_was_steered:
+        return Plan("steered")
     if mission.critique:
         return Plan("objections" if mission.critique == "objected" else "critique")
     return None
@@ -78,6 +81,8 @@ def plan(here: InPlace, step: Plan) -> None:
             counters.sent_to_planner.add(step.task.key)
     elif step.kind == "reminder":
         _ask(here, prompts.REMINDED)
+    elif step.kind == "steered":
+        counters.plan_was_steered = not _ask(here, prompts.STEERED)
     elif step.kind == "critique":
         _critique(here)
     else:
@@ -167,6 +172,8 @@ def _ask(here: InPlace, assignment: str, task: Task | None = None) -> bool:
     """Run a planner in the checkout, and commit its files. Returns whether the run counts."""
     job = here.job
     job.require_room()
+    if job.commits:
+        assignment += prompts.for_titles(messages.recent_subjects(job.repo.top))
     if job.options.uses_worktrees:
         assignment += prompts.IN_WORKTREES
     assignment += prompts.earlier_work(here.ws, job.mission, task)
@@ -202,7 +209,7 @@ def _add_tasks_for_checks(job: Job, failing_only: bool) -> None:
         if command in job.counters.checks_made_tasks or (failing_only and not failing):
             continue
         job.counters.checks_made_tasks.add(command)
-        title = f"Meet the goal, so that `{line(command, 100)}` passes"
+        title = f"{MEET_THE_GOAL}`{line(command, 100)}` passes"
         with ws.transaction():
             (task,) = tasks.add(ws, mission, [tasks.TaskFields(title=title, check=command)])
             if failing:

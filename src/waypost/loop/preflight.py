@@ -1,4 +1,4 @@
-"""Whether a check can judge work in a worktree, which lacks all that git ignores."""
+"""Whether a check can judge work in a worktree, which lacks most of what git ignores."""
 
 import os
 import re
@@ -16,41 +16,55 @@ from waypost.records.plan import Task
 from waypost.records.runs import Receipt
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
-from waypost.util import git
+from waypost.util import files, git
 from waypost.util.files import names_in
-from waypost.util.text import line, listing
+from waypost.util.text import line
 
-_ONLY_COMMITTED = (
-    "Workers get git worktrees, which have only committed files: the mission's --setup must "
-    "install the rest there."
-)
 _COMPLAINT = re.compile(r"not found|no such file|can(not|'t) (open|find)", re.IGNORECASE)
 _DEPENDENCIES = ("node_modules", "vendor")
 
 
 def announce(job: Job, tasks: list[Task]) -> None:
-    """Before a worktree is made for these tasks. Each thing is said once."""
+    """Before any agent works on these tasks in a worktree. Each thing is said once."""
     ws, mission = job.ws, job.mission
     commands = [criterion.check for criterion in mission.criteria] + [task.check for task in tasks]
-    installs = editable.of_repository(ws.paths, *commands)
-    if not mission.setup and (reason := _why_not_redirected(ws.paths, installs)):
-        raise Stop("waiting", reason)
-    news = [
-        f"{line(install.environment, 400)} leads Python to this checkout, so each worktree gets "
-        f"its own {line(install.folder, 400) if install.folder != '.' else 'top folder'} "
-        "first on PYTHONPATH."
-        for install in installs
-        if not install.obstacle
+    for command in commands:
+        _require_relative(ws.paths, command)
+    # An environment among the project's files is copied, and then leads to the copy's own code.
+    found = editable.of_repository(ws.paths, *commands)
+    installs = [
+        install for install in found if not files.is_within(ws.paths.top, install.environment)
     ]
-    for text in [_ONLY_COMMITTED, *news]:
-        job.say_once(text)
+    if not mission.setup and (reason := _why_not_redirected(installs)):
+        raise Stop("waiting", reason)
+    for install in installs:
+        if not install.obstacle:
+            folder = line(install.folder, 400) if install.folder != "." else "top folder"
+            job.say_once(
+                f"{line(install.environment, 400)} leads Python to your checkout, so each worktree "
+                f"gets its own {folder} first on PYTHONPATH."
+            )
+
+
+def _require_relative(paths: Paths, command: str) -> None:
+    """A program of an environment is fine, since what it imports is looked into."""
+    checkout = paths.origin or paths.top
+    for word in filter(os.path.isabs, editable.words_in(command)):
+        is_inside = files.is_within(checkout, word) and not files.is_within(paths.local, word)
+        if is_inside and not editable.is_environment(os.path.dirname(os.path.dirname(word))):
+            raise Stop(
+                "waiting",
+                f"The check `{line(command, 200)}` names {line(word, 300)}, so it would test your "
+                "checkout and not the job's code. Write that path as a relative one, with "
+                "`waypost mission amend` or `waypost task edit`.",
+            )
 
 
 class Preflight:
     """``ws`` is rooted in the worktree."""
 
     def __init__(self, job: Job, ws: Workspace) -> None:
-        self._checkout = job.ws.paths
+        self._checkout = Paths(job.ws.paths.lasting_root)
         self._ws = ws
         self._tried = job.counters.programs_tried
 
@@ -60,7 +74,7 @@ class Preflight:
         if not task.check:
             return
         installs = editable.elsewhere(paths, task.check)
-        reason = _why_not_redirected(self._checkout, installs, paths)
+        reason = _why_not_redirected(installs)
         if not reason and not self._is_suspect(task):
             return
         try:
@@ -70,7 +84,7 @@ class Preflight:
         uses_its_own = editable.own_environments(paths) and not editable.leads_to(
             paths, installs, task.check
         )
-        if not uses_its_own and (reason := _why_not_redirected(self._checkout, installs, paths)):
+        if not uses_its_own and (reason := _why_not_redirected(installs)):
             raise Stop("waiting", reason)
         receipt = None
         if self._is_suspect(task):
@@ -85,8 +99,9 @@ class Preflight:
         if receipt and (path := self._missed_by(receipt)):
             return SetupFailed(
                 "worktree",
-                f"The check of {task.id} cannot run in a worker's worktree: {line(path, 300)} is "
-                "not found there, since git ignores it and a worktree has only committed files.",
+                f"The check of {task.id} cannot run in a worktree: {line(path, 300)} is not found "
+                "there, since git ignores it. Have the set-up make it, or list it in "
+                ".worktreeinclude.",
             )
         return None
 
@@ -140,32 +155,15 @@ def _holds_dependencies(folder: str) -> bool:
     return os.path.basename(folder) in _DEPENDENCIES or editable.is_environment(folder)
 
 
-def _why_not_redirected(
-    checkout: Paths, installs: list[editable.Install], worktree: Paths | None = None
-) -> str:
+def _why_not_redirected(installs: list[editable.Install]) -> str:
     for install in installs:
-        obstacle = install.obstacle
-        if not obstacle and (built := _built_files(checkout, install.folder, worktree)):
-            obstacle = f"it needs {listing(built, 3)}, which git ignores"
-        if obstacle:
+        if install.obstacle:
             return (
-                f"{line(install.environment, 400)} has an editable install of this checkout, so a "
-                "check in a worker's worktree would test the wrong code. It cannot be redirected: "
-                f"{obstacle}. Give each worktree an environment of its own, and have the checks "
-                "use that: waypost mission amend --setup 'python3 -m venv .venv && "
-                ".venv/bin/pip install -e .' Or use one worker, and no rollout or --remote."
+                f"{line(install.environment, 400)} has an editable install of your checkout, so a "
+                "check in a worktree would test the wrong code. It cannot be redirected: "
+                f"{install.obstacle}. Give each worktree an environment of its own, and have the "
+                "checks use that: waypost mission amend --setup 'python3 -m venv .venv && "
+                ".venv/bin/pip install -e .' Or work in place: waypost discard, and then "
+                "waypost loop --here, with one worker."
             )
     return ""
-
-
-def _built_files(checkout: Paths, folder: str, worktree: Paths | None) -> list[str]:
-    """Extensions and generated modules, without which the worktree's package may not import."""
-    options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
-    listed = git.ask(checkout.top, "--literal-pathspecs", "ls-files", *options, "--", folder) or ""
-    return [
-        path
-        for path in listed.split("\0")
-        if path.endswith((".py", ".so", ".pyd"))
-        and os.path.exists(join(checkout.top, os.path.dirname(path), "__init__.py"))
-        and not (worktree and os.path.exists(join(worktree.top, path)))
-    ]

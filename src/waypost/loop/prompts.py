@@ -26,10 +26,13 @@ CRITIQUE = (
 BLIND_REVIEW = "The package is the folder that you are in. Judge it, and record your verdict."
 REMINDED = "A reminder is due. Act on it, by changing the plan if it calls for that."
 IN_WORKTREES = (
-    "\nThe tasks will be built and checked in git worktrees, which lack every file that git "
-    "ignores, such as .venv, node_modules or .env. The mission's set-up command runs in each, and "
-    "has to install the project and its dependencies there, inside that folder and never into a "
-    "shared environment. Checks must use relative paths."
+    "\nThe tasks will be built and checked in git worktrees. Of the files that git ignores, those "
+    "get copies of only the installed dependencies and .env. The mission's set-up command runs in "
+    "each, and must install nothing outside that folder. Checks must use relative paths."
+)
+STEERED = (
+    "A person has read the plan, and steered. Change the plan to do as they say, and keep what "
+    "they did not object to."
 )
 ATTEMPT = (
     "\nThis is one of several independent attempts at it, of which the best is kept. This folder "
@@ -124,6 +127,13 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     about.accept = [criterion.label for criterion in mission.criteria]
     rows = [f"\n{recalled.text}" for recalled in recall(ws, task or about, [])]
     return f"\n{RELATED}:" + "".join(rows) if rows else ""
+
+
+def for_titles(subjects: list[str]) -> str:
+    rows = "".join(f"\n- {line(subject, 100)}" for subject in subjects[:5])
+    return (
+        f"\nA task's title is its commit's subject, so write it like these:{rows}" if rows else ""
+    )
 
 
 def for_objections(findings: list[Note]) -> str:

@@ -105,13 +105,15 @@ class Runner:
             if leases.is_mine(ws, task):  # whoever starts the loop hands their work over to it
                 leases.release(ws, task)
         ws.say(f"Mission {mission.id}: {line(mission.goal)}")
+        if ws.paths.is_job_tree:
+            ws.say(f"Branch {mission.branch}, in {ws.paths.top}")
         ws.say(f"Agent: {job.agent.description}")
         ws.say(hosts.boundary(job.agent, launch.pin_wrapper(ws)))
         if job.agent.sandboxed and ws.paths.is_connected():
             ws.say(hosts.NEEDS_NETWORK)
         if not job.agent.reports_cost:
             ws.say(NO_COST)
-        if job.options.uses_worktrees:
+        if job.options.uses_worktrees or ws.paths.is_job_tree:
             preflight.announce(
                 job, ws.store.linked(Task, "task:open", mission.key, _TASKS_LOOKED_AT)
             )

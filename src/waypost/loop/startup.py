@@ -4,23 +4,24 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from waypost.loop import peers
+from waypost.briefing import live
+from waypost.loop import job_tree, peers
 from waypost.loop.agent_run import end_leftovers
 from waypost.loop.committable import modified, written_in_background
-from waypost.loop.job import Job
+from waypost.loop.job import Job, Options
 from waypost.loop.repo import exclusions, nested
 from waypost.loop.repo.remote import branch_for
 from waypost.loop.repo.repository import resolve
 from waypost.loop.repo.safeguard import Safeguard
 from waypost.loop.repo.shelve import bring_back
+from waypost.loop.request import Request
 from waypost.loop.workdir import InPlace
 from waypost.memory import runs
 from waypost.plan import mission_terms, missions, reminders
-from waypost.records.base import WORKSPACE
-from waypost.records.plan import Amendment, Criterion, Mission
+from waypost.records.plan import Mission
 from waypost.records.runs import Run
 from waypost.store import maintenance
 from waypost.store.interface import retry
@@ -39,30 +40,58 @@ Changes = dict[str, str]
 
 
 @contextmanager
-def prepared(
-    ws: Workspace,
-    goal: str,
-    checks: Sequence[str],
-    protect: Sequence[str],
-    commits: bool,
-    remote: str | None = None,
-) -> Iterator[Mission]:
-    """The mission, with the folder locked against other loops."""
-    criteria = mission_terms.criteria([], checks)
-    branch = "" if remote is None else branch_for(ws.paths, remote)
-    if goal:
-        mission_terms.check_goal(goal)
+def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Mission]:
+    """The mission. ``ws`` is rooted where it is worked on, which is locked against other loops."""
+    if request.goal:
+        mission_terms.check_goal(request.goal)
     elif not ws.paths.has_state():
         raise usage(f"There is no mission in {ws.root}.", 'Give a goal: waypost loop "GOAL" ...')
-    if commits and not ws.paths.top:
+    if options.remote and (options.here or not ws.paths.top):
+        branch_for(ws.paths)
+    if options.commits and not ws.paths.top:
         if set(os.listdir(ws.root)) <= {STATE}:
             git.run(ws.root, "init", "--quiet")
             ws.store.relocate()
         else:
             ws.say("This folder is not in a git repository, so nothing will be committed.")
     maintenance.initialise(ws.store, ws.actor)
-    with locked(ws):
-        yield _mission(ws, goal, criteria, protect, branch)
+    live.read_in(ws)
+    known = request.find(ws)
+    with ExitStack() as held:
+        if _wants_own_branch(ws, known, request, options):
+            known = known or request.start(ws)
+            held.enter_context(job_tree.held(ws, known))
+            known = job_tree.begin(ws, known)
+            root = job_tree.open_tree(ws, known, options.remote, options.allow_dirty)
+            held.enter_context(ws.rooted_at(root))
+        held.enter_context(locked(ws))
+        with ws.transaction():
+            known = ws.reread(known) if known else request.find(ws)
+            peers.require_no_other_loop(ws, known, branch_for(ws.paths) if options.remote else "")
+            mission = request.apply(ws, known or request.start(ws))
+            if mission.outcome_of_branch and mission.status == "active":  # it goes on in place
+                mission.branch = mission.outcome_of_branch = mission.tip = ""
+                ws.store.save(mission, "branched")
+        yield mission
+
+
+def _wants_own_branch(
+    ws: Workspace, mission: Mission | None, request: Request, options: Options
+) -> bool:
+    in_place = options.here or not options.commits
+    if mission and mission.has_open_branch and ws.paths.top:
+        if in_place and missions.job_root(ws, mission) != ws.root:
+            raise usage(
+                f"Mission {mission.id} is being done on its own branch, {mission.branch}.",
+                f"Leave out --here and --no-commit; or first: waypost discard {mission.id}",
+            )
+        return True
+    if in_place or not ws.paths.top or not git.head(ws.paths.top):
+        return False
+    if mission is None:
+        return True
+    was_begun_here = not mission.branch and ws.store.count("run:loop", mission.key)
+    return not was_begun_here and request.has_work(ws, mission)
 
 
 @contextmanager
@@ -81,42 +110,6 @@ def locked(ws: Workspace) -> Iterator[None]:
             yield
         finally:
             shell.end_lingering()  # what git's hooks have left running
-
-
-def _mission(
-    ws: Workspace, goal: str, criteria: list[Criterion], protect: Sequence[str], branch: str
-) -> Mission:
-    """The same goal means the same mission, which is how one command carries on after a kill."""
-    with ws.transaction():
-        mission = _with_goal(ws, goal) if goal else missions.current(ws)
-        peers.require_no_other_loop(ws, mission, branch)
-        if mission is None:
-            mission = Mission(id=ws.mission_name, goal=goal, criteria=criteria)
-            return mission_terms.start(ws, mission, protect)
-        if mission.status == "parked":
-            return mission  # the loop says so, and stops
-        if not ws.mission_name:
-            mission = missions.switch(ws, mission)
-        if {new.key for new in criteria} - {known.key for known in mission.criteria}:
-            mission = missions.reopen(ws, mission)
-            mission = mission_terms.rewrite(ws, mission, Amendment(add=criteria))
-            ws.store.notices.append(
-                "The check was added to the mission's criteria; the earlier ones stay. "
-                "To remove one: waypost mission amend --drop-criterion N"
-            )
-        if protect and not mission.outcome:
-            mission = mission_terms.equip(ws, mission, protect)
-        return mission
-
-
-def _with_goal(ws: Workspace, goal: str) -> Mission | None:
-    every = ws.store.linked(Mission, "mission", WORKSPACE, last=True)
-    if not ws.mission_name:
-        return next((mission for mission in every if mission_terms.has_goal(mission, goal)), None)
-    named = next((mission for mission in every if mission.id == ws.mission_name), None)
-    if named and not mission_terms.has_goal(named, goal):
-        raise usage(f"Mission {named.id} has another goal.", "Leave out the goal, or --mission.")
-    return named
 
 
 @contextmanager

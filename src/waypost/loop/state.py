@@ -37,6 +37,7 @@ def read_state(here: InPlace, workers: Workers, failure: SetupFailed | None = No
         workers_full=workers.full,
         setup_repair=planner.repair_due(job, failure) if failure else None,
         in_checkout=here.unfinished(),
+        plan_only=options.plan_only,
         to_commit=here.to_commit(),
         recheck_due=job.regressions.is_due,
         repaired_in_worktree=job.counters.repaired_in_worktree,

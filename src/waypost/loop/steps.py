@@ -19,7 +19,9 @@ class RunTask(Struct):
 
 
 class Plan(Struct):
-    kind: Literal["first", "resume", "critique", "objections", "replace", "reminder", "setup"]
+    kind: Literal[
+        "first", "resume", "critique", "objections", "steered", "replace", "reminder", "setup"
+    ]
     task: Task | None = None
     failure: SetupFailed | None = None
 
@@ -52,6 +54,7 @@ class State(Struct, kw_only=True):
     """It has the first candidate of each kind, so a step costs the same in a plan of any size."""
 
     once: bool = False
+    plan_only: bool = False
     parallel: bool = False
     can_merge: bool = True
     """The loop may commit, so it can use worktrees."""
@@ -127,6 +130,8 @@ def next_step(s: State) -> Step:
         return await_peers(s, "lock")
     if s.plan_due:
         return with_agent(s, s.plan_due)
+    if s.plan_only:
+        return Stop("waiting", "The plan is ready for you to read.")
     if s.to_land:
         return where(s, s.to_land)
     if s.undecided and not s.to_review:
@@ -158,7 +163,7 @@ def where(s: State, task: Task) -> RunTask | Wait:
 def _suits_a_worktree(s: State, task: Task) -> bool:
     if not s.can_merge or (s.in_checkout and task.key == s.in_checkout.key):
         return False
-    if task.unmerged or task.key in s.rollouts_due:
+    if task.unmerged or task.merges or task.key in s.rollouts_due:
         return True
     # A one-way step cannot go back to a worker after a conflict. And a task that breaks twice
     # may depend on files that git ignores.

@@ -20,9 +20,9 @@ from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS
 from waypost.loop.preflight import Preflight
 from waypost.loop.recheck import announce_regression
-from waypost.loop.repo import exclusions
+from waypost.loop.repo import exclusions, messages
 from waypost.loop.repo.commit import commit_changes
-from waypost.loop.repo.repository import Leave, resolve
+from waypost.loop.repo.repository import Leave, Repository, resolve
 from waypost.loop.repo.safeguard import Safeguard
 from waypost.loop.repo.shelve import bring_back, shelve, snapshot
 from waypost.plan import acceptance, graph, progress, reminders, transitions
@@ -38,13 +38,16 @@ from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
 from waypost.util.text import fenced, line, listing, tail
 
+MEET_THE_GOAL = "Meet the goal, so that "
+"""How the title begins of a task that Waypost made from one of the mission's checks."""
+
 
 class Workdir(ABC):
     """``ws`` is rooted where the agent and the checks run."""
 
     def __init__(self, job: Job, ws: Workspace, safeguard: Safeguard | None) -> None:
         self.job, self.ws, self.safeguard = job, ws, safeguard
-        self.setup = ProjectSetup(ws, job.mission)
+        self.setup, self._preflight = ProjectSetup(ws, job.mission), Preflight(job, ws)
 
     @abstractmethod
     def restore_point(self, task: Task) -> str:
@@ -58,9 +61,9 @@ class Workdir(ABC):
     def save(self) -> None:
         """Keep the worker's files, or refuse them if they could not be merged."""
 
-    @abstractmethod
     def lacking_dependency(self, task: Task) -> SetupFailed | None:
-        """If the task's check has failed only for want of something that is not here."""
+        """If the task's check has failed only for want of something that the checkout has."""
+        return self._preflight.lacking(task, acceptance.last_failure(self.ws, task))
 
     @abstractmethod
     def merge_lock(self) -> AbstractContextManager[None]:
@@ -84,7 +87,7 @@ class Workdir(ABC):
 
 
 class InPlace(Workdir):
-    """The person's checkout. Unless the loop commits, nothing here touches a file.
+    """The job's worktree, or the person's checkout. Unless the loop commits, no file is touched.
 
     Whose work is in it is told by the last worker's run, until that is marked as tidied.
     """
@@ -102,13 +105,12 @@ class InPlace(Workdir):
         return snapshot(self._repo, f"Before {task.id}", exact=True)
 
     def prepare(self, task: Task) -> list[str]:
+        if self.ws.paths.is_job_tree:
+            self._preflight.require(task, self.setup)
         return []
 
     def save(self) -> None:
         pass
-
-    def lacking_dependency(self, task: Task) -> None:
-        return None
 
     def merge_lock(self) -> AbstractContextManager[None]:
         return self.job.holding_checkout()
@@ -121,9 +123,11 @@ class InPlace(Workdir):
 
     def land(self, task: Task) -> None:
         """The task may also be one that a person handed in, whose files are theirs to commit."""
-        ws, commit, message = self.ws, "", commit_message(self.job.mission, task)
+        ws, commit, message = self.ws, "", ""
         if (run := self._untidied_run("worker")) and run.task == task.key:
-            commit = commit_changes(self._repo, message, self._foreign) if self.job.commits else ""
+            if self.job.commits:
+                message = commit_message(self._repo, self.job.mission, task)
+                commit = commit_changes(self._repo, message, self._foreign)
             self._note_tidied(run)
         if task.uncommitted and (task := self._note_committed(task)).settled:
             ws.say(f"  {progress.describe_status(task)}")
@@ -142,8 +146,8 @@ class InPlace(Workdir):
             if run := self._untidied_run("worker"):
                 self._note_tidied(run, self._put_away(run) if job.commits else "")
             if run := self._untidied_run("planner"):
-                if job.commits:
-                    self._commit(commit_message(job.mission))
+                if self.has_changes():
+                    self._commit(commit_message(self._repo, job.mission, None))
                 self._note_tidied(run)
             for task in self.ws.store.linked(Task, "task:landing", job.mission.key):
                 last = self.ws.store.last(Run, "run:on", task.key)
@@ -156,10 +160,10 @@ class InPlace(Workdir):
         ws, mission = self.ws, self.job.mission
         task = ws.store.get(Task, run.task)
         if task.step:  # restoring the files could erase the only trace that the step happened
-            self._commit(commit_message(mission, task, "Unfinished one-way step: "))
+            self._commit(commit_message(self._repo, mission, task, "Unfinished one-way step: "))
             return ""
         if task.waiting and task.status == "open" and not task.blocked:  # its command may need them
-            self._commit(commit_message(mission, task, "Unfinished, and waiting: "))
+            self._commit(commit_message(self._repo, mission, task, "Unfinished, and waiting: "))
             return ""
         ref = f"refs/waypost/attempts/{run.id}"
         message = f"Set aside an attempt at {task.id}: {line(task.title, 48)}"
@@ -291,7 +295,6 @@ class TaskWorktree(Workdir):
         self.main, self._task = main, task
         self.worktree = worktree = job.worktrees.for_task(task)
         super().__init__(job, main.at(worktree.root), worktree.safeguard(main.say))
-        self._preflight = Preflight(job, self.ws)
         self._base = self._commit = ""
         """After ``integrate``: the branch's commit, and one on top of it that adds the work."""
 
@@ -317,21 +320,20 @@ class TaskWorktree(Workdir):
         tip = (job.remote and job.remote.fetch()) or job.repo.tip()
         if git.head(worktree.top) != tip:
             conflicts = worktree.catch_up(tip) + worktree.marked(tip)
+        if task.merges and not git.is_ancestor(worktree.top, task.merges):
+            conflicts += worktree.merge(task.merges)
         self.copy_inputs(task)
         self._preflight.require(task, self.setup)
         return sorted(set(conflicts))
 
     def copy_inputs(self, task: Task) -> None:
         needed = [artifact.path for artifact in graph.inputs(self.ws, task)]
-        _copy_missing(needed, self.main.root, self.ws.root)
+        copy_missing(needed, self.main.root, self.ws.root)
 
     def save(self) -> None:
         self.worktree.save()
         if marked := self.worktree.marked(self.job.repo.tip()):
             raise WaypostError("conflict_unsettled", f"Conflict markers remain: {listing(marked)}.")
-
-    def lacking_dependency(self, task: Task) -> SetupFailed | None:
-        return self._preflight.lacking(task, acceptance.last_failure(self.ws, task))
 
     @contextmanager
     def merge_lock(self) -> Iterator[None]:
@@ -355,7 +357,11 @@ class TaskWorktree(Workdir):
         if conflicts := self.worktree.catch_up(base):
             message = f"It conflicts with work that was merged meanwhile: {listing(conflicts)}."
             raise WaypostError("merge_conflict", message)
-        self._commit = self.worktree.squash(base, commit_message(self.job.mission, task))
+        message = commit_message(self.worktree.repo, self.job.mission, task)
+        if task.merges:
+            self._commit = self.worktree.conclude_merge(base, task.merges, message)
+        else:
+            self._commit = self.worktree.squash(base, message)
         others = self._landed_meanwhile(task) if self._commit != base else []
         if task.check or others:
             self.setup.prepare()
@@ -483,7 +489,7 @@ class TaskWorktree(Workdir):
         artifacts = main.store.linked(Artifact, "artifact:standing", task.key)
         evidence = task.submission.evidence if task.submission else {}
         made = [*(artifact.path for artifact in artifacts), *evidence]
-        _copy_missing(made, self.ws.root, main.root, or_ignored=True)
+        copy_missing(made, self.ws.root, main.root, or_ignored=True)
 
     def shelve(self, task: Task) -> None:
         if task.is_given_up and self._has_work_of(task):
@@ -507,15 +513,17 @@ def shelve_unmerged(job: Job, ws: Workspace, task: Task) -> None:
     job.worktrees.release(ref)
 
 
-def commit_message(mission: Mission, task: Task | None = None, label: str = "") -> str:
+def commit_message(repo: Repository, mission: Mission, task: Task | None, label: str = "") -> str:
     """Without a task, it is for a planner's files."""
-    trailer = f"\n\nWaypost-Mission: {mission.id}"
+    trailers, goal = f"Waypost-Mission: {mission.id}", mission.headline_in_full()
     if task is None:
-        return f"Plan: {line(mission.goal, 64)}{trailer}"
-    return f"{label}{line(task.title, 72 - len(label))}{trailer}\nWaypost-Task: {task.id}"
+        return messages.compose(repo, f"Plan: {goal}", "", trailers)
+    title = goal if task.title.startswith(MEET_THE_GOAL) else task.title
+    summary = task.submission.summary if task.submission else ""
+    return messages.compose(repo, label + title, summary, f"{trailers}\nWaypost-Task: {task.id}")
 
 
-def _copy_missing(paths: Iterable[str], source: str, target: str, or_ignored: bool = False) -> None:
+def copy_missing(paths: Iterable[str], source: str, target: str, or_ignored: bool = False) -> None:
     """Evidence and artifacts that git ignores do not travel with a commit."""
     for path in paths:
         found, wanted = os.path.join(source, path), os.path.join(target, path)

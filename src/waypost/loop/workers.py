@@ -132,7 +132,7 @@ class Workers:
         except SetupFailed as failure:  # it may well pass in the checkout, where the planner looks
             if failure.cause == "worktree":
                 raise
-            what = f"{failure.what} It ran in a worker's worktree, which has only committed files."
+            what = f"{failure.what} It ran in a worker's worktree."
             raise SetupFailed(failure.cause, what, failure.output) from None
         finally:
             self._ws.store.notices += main.store.notices

@@ -1,10 +1,12 @@
 """Finding the mission in hand, switching between missions, and a mission's own budget."""
 
+import os
 from collections.abc import Sequence
 
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Criterion, Mission, Task
 from waypost.records.workspace import Binding
+from waypost.store.paths import ORIGIN, Paths, job_place
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
 from waypost.util.text import duration, epoch, plural
@@ -20,6 +22,13 @@ def current_or_none(ws: Workspace) -> Mission | None:
     latest, own = ws.store.last(Mission, "mission", WORKSPACE), _bound(ws)
     # A person who has finished one mission expects to see the next, whoever started it.
     return latest if own is None or (own.status == "completed" and ws.is_person) else own
+
+
+def job_root(ws: Workspace, mission: Mission) -> str:
+    """Where the mission's files are, if it has a worktree of its own that is ready for use."""
+    own, top = job_place(ws.paths, mission.key) if mission.has_open_branch else ("", "")
+    is_ready = own and os.path.exists(os.path.join(own, ORIGIN)) and Paths(top).git_dir == own
+    return ws.paths.counterpart(top) if is_ready else ""
 
 
 def _bound(ws: Workspace) -> Mission | None:

@@ -18,6 +18,7 @@ from waypost.util.text import iso
 FILE_ACTOR = "live.md"
 _WORDS: list[Directive] = sorted(get_args(Directive), key=len, reverse=True)
 _RECENT_EVENTS = 200
+_OTHERS_PASSED = 50
 
 WorkState = Literal["running", "paused", "stopped", "finalizing"]
 
@@ -105,9 +106,28 @@ def unread(ws: Workspace, limit: int = 20) -> list[Steering]:
     found = {
         record.key: record
         for rel, target in inbox.queues(ws)
-        for record in ws.store.linked(Steering, rel, target, limit)
+        for record in ws.store.linked(Steering, rel, target, limit + _OTHERS_PASSED)
+        if not _is_for_another_job(ws, record)
     }
     return sorted(found.values(), key=lambda record: record.clock)[:limit]
+
+
+def _is_for_another_job(ws: Workspace, record: Steering) -> bool:
+    """Jobs run side by side, and one's agent must not carry out what was asked of another."""
+    job = ws.store.lookup(record.mission) if record.mission and not record.directive else None
+    if ws.is_person or not isinstance(job, Mission) or not job.branch:
+        return False
+    with suppress(WaypostError):
+        return missions.scope(ws) != job.key
+    return True
+
+
+def requests(ws: Workspace, mission: Mission) -> list[Steering]:
+    """What was asked of a mission that no agent has been told, or since it was completed."""
+    latest = ws.store.linked(Steering, "steering", mission.key, _OTHERS_PASSED, last=True)
+    since = mission.completed_at or "~"
+    asked = (record for record in reversed(latest) if not record.directive)
+    return [record for record in asked if not record.delivered or record.created_at > since]
 
 
 def is_unread(ws: Workspace, record: Steering) -> bool:
@@ -115,7 +135,8 @@ def is_unread(ws: Workspace, record: Steering) -> bool:
 
 
 def count_unread(ws: Workspace) -> int:
-    return max(ws.store.count(*queue) for queue in inbox.queues(ws))
+    count = max(ws.store.count(*queue) for queue in inbox.queues(ws))
+    return len(unread(ws, count)) if 0 < count <= _OTHERS_PASSED else count
 
 
 def mark_told(ws: Workspace, records: Sequence[Steering]) -> None:

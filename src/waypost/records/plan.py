@@ -29,6 +29,8 @@ STATUSES: tuple[TaskStatus, ...] = (
     "dropped",
 )
 LANDING = "landing"
+JOB_BRANCHES = "waypost/"
+_IN_BRANCH_NAMES = "abcdefghijklmnopqrstuvwxyz0123456789-"
 DEFAULT_PRIORITY = 2
 DEFAULT_TIMEOUT = 600.0
 MOST_ROLLOUT = 8
@@ -96,6 +98,35 @@ class Mission(Record, kw_only=True):
     """The commit that was checked out when it was completed."""
     shortfalls: list[str] = []
     """The gaps with which it was closed when its budget ran out."""
+    issue: str = ""
+    """The URL of the issue that it came from."""
+
+    # These are for a job that has a branch of its own.
+    branch: str = ""
+    base: str = ""
+    """The commit that it started from."""
+    target: str = ""
+    """The branch that it started from."""
+    combined: str = ""
+    """The latest of the person's commits that was merged into it."""
+    outcome_of_branch: Literal["", "merged", "discarded"] = ""
+    tip: str = ""
+    """Its last commit, once the branch is gone."""
+    pull_request: str = ""
+
+    @property
+    def has_open_branch(self) -> bool:
+        return bool(self.branch) and not self.outcome_of_branch
+
+    def all_checks(self) -> str:
+        """Its criteria's checks as one command."""
+        checks = [criterion.check for criterion in self.criteria if criterion.check]
+        # A comment or a here-document would swallow the bracket.
+        grouped = (f"({check}\n)" if {"#", "\n"} & set(check) else f"({check})" for check in checks)
+        return " && ".join(grouped if checks[1:] else checks)
+
+    def headline_in_full(self) -> str:
+        return self.goal.strip().partition("\n")[0].lstrip("# ")
 
     @property
     def outcome(self) -> Literal["success", "partial"] | None:
@@ -114,7 +145,10 @@ class Mission(Record, kw_only=True):
         return self.setup, self.serve, self.ready, *(criterion.check for criterion in self.criteria)
 
     def is_sound(self) -> bool:
-        return super().is_sound() and are_commits(self.commit)
+        name = self.branch.removeprefix(JOB_BRANCHES)
+        is_ours = not self.branch or (name != self.branch and not name.strip(_IN_BRANCH_NAMES))
+        commits = (self.commit, self.base, self.combined, self.tip)
+        return super().is_sound() and is_ours and are_commits(*commits)
 
     def links(self) -> Iterator[Link]:
         yield "mission", WORKSPACE, self.selected
@@ -191,7 +225,7 @@ class Task(Record, kw_only=True):
     KIND = "task"
     PREFIX = "t"
     TOGETHER = ("status", "lease", "acceptance")
-    VOUCHED = ("requires", "submission")
+    VOUCHED = ("requires", "submission", "merges")
 
     status: TaskStatus = "open"
     title: str = ""
@@ -260,6 +294,8 @@ class Task(Record, kw_only=True):
     """Names the only checkout that has its work, until that is merged and, if need be, pushed."""
     landing: str = ""
     """The commit of it that a loop last set out to push."""
+    merges: str = ""
+    """A commit of the person's that its work merges, and whose conflicts it settles."""
     sent: str = ""
     """The commit of unmerged work that a stopping loop last left at the remote."""
     submission: Submission | None = None
@@ -312,7 +348,7 @@ class Task(Record, kw_only=True):
 
     def is_sound(self) -> bool:
         last_good = self.regression.last_good_commit if self.regression else ""
-        commits = (self.base_commit, last_good, self.landing, self.sent)
+        commits = (self.base_commit, last_good, self.landing, self.sent, self.merges)
         refs_are_ours = are_own_refs(self.unmerged, *self.shelved)
         return super().is_sound() and refs_are_ours and are_commits(*commits)
 

@@ -16,6 +16,7 @@ from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.store.interface import R
+from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.text import epoch, line
@@ -85,6 +86,8 @@ class PageContext:
         self.has_state = True
         self.mission = missions.current_or_bare(self.ws)
         self._mission_name(self.mission.key)
+        if root := missions.job_root(self.ws, self.mission):
+            self.store.paths = Paths(root)
 
     def has_something_for(self, page: str) -> bool:
         if page in ("wiki", "search") and os.path.isdir(pages.location(self.ws.paths)):

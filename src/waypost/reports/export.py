@@ -93,6 +93,10 @@ def as_markdown(ws: Workspace) -> Iterator[bytes]:
     return (f"{row}\n".encode() for row in _markdown_rows(read_missions(ws)))
 
 
+def plan_as_markdown(ws: Workspace, mission: Mission) -> str:
+    return "".join(f"{row}\n" for row in _markdown_rows([_plan(ws, mission)]))
+
+
 def _markdown_rows(chosen: list[MissionPlan]) -> Iterator[str]:
     yield MARK
     for plan in chosen:

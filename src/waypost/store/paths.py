@@ -7,7 +7,7 @@ import errno
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from os.path import basename, dirname, isdir, join
+from os.path import basename, dirname, exists, isdir, join
 
 from waypost.util import files
 from waypost.util.errors import WaypostError
@@ -18,6 +18,10 @@ STATE = ".waypost"
 JOURNAL = "journal.jsonl"
 WORKTREES = "worktrees"
 """The folder in ``local`` that holds parallel workers' worktrees."""
+JOB_MARKER = "waypost-job"
+"""The file in a worktree's git folder that holds the key of the job that it belongs to."""
+ORIGIN = "waypost-origin"
+"""The file there that names the checkout from which it got its ignored files."""
 DATABASE_URL = "WAYPOST_DATABASE_URL"
 WORKSPACE_NAME = "WAYPOST_WORKSPACE"
 _EXCLUDE = f"**/{STATE}/local/"
@@ -43,6 +47,7 @@ class Paths:
         self.home = root
         """The same folder as ``root``, in the main checkout."""
         self.is_workers_tree = dirname(self.top).endswith(os.sep + join("local", WORKTREES))
+        self.is_job_tree = self.common != self.git_dir and exists(join(self.git_dir, JOB_MARKER))
         if self.top:
             inner = root[len(self.top) :].strip(os.sep)
             self.git_state = join(self.common, "waypost", *(("in", inner) if inner else ()))
@@ -57,6 +62,8 @@ class Paths:
             elif self.common != self.git_dir:
                 main = _main_checkout(self.common)
                 self.home = os.path.normpath(join(main, inner)) if main else self.git_state
+                if not main and self.is_job_tree and self.origin:
+                    self.home = Paths(self.counterpart(self.origin)).home
         self.moved_marker = join(self.git_state, "moved") if self.git_state else ""
         """It is there once git was found to track ``local``, which then moves to ``git_state``."""
         has_moved = os.path.exists(self.moved_marker)
@@ -68,6 +75,22 @@ class Paths:
         """Where ``local`` was until then."""
         self.shared = join(self.home if self.is_workers_tree else root, STATE, "shared")
         self.mirror = join(self.git_state, JOURNAL) if self.git_state else ""
+
+    @property
+    def origin(self) -> str:
+        """For a worktree of Waypost's, the top of the person's checkout."""
+        return read_path(join(self.git_dir, ORIGIN)) if self.common != self.git_dir else ""
+
+    @property
+    def lasting_root(self) -> str:
+        """``root`` in the person's own checkout, since a worktree of Waypost's does not last."""
+        if self.origin:
+            return self.counterpart(self.origin)
+        return self.home if self.is_workers_tree else self.root
+
+    def counterpart(self, top: str) -> str:
+        """The same folder as ``root``, in another worktree."""
+        return os.path.normpath(join(top, os.path.relpath(self.root, self.top)))
 
     @property
     def is_exposed(self) -> bool:
@@ -202,6 +225,16 @@ def _main_checkout(common: str) -> str:
 
 def _is_submodule(common: str) -> bool:
     return join(".git", "modules", "") in common
+
+
+def job_place(paths: Paths, mission: str) -> tuple[str, str]:
+    """The git folder and the top of a job's worktree, which may have been deleted since."""
+    worktrees = join(paths.common, "worktrees")
+    for own in (join(worktrees, name) for name in (names_in(worktrees) if paths.top else ())):
+        if read_text(join(own, JOB_MARKER)) == mission:
+            link = read_path(join(own, "gitdir")).removesuffix("\n")
+            return own, dirname(os.path.normpath(join(own, link)))
+    return "", ""
 
 
 def clone_id(paths: Paths) -> str:

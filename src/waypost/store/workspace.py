@@ -69,6 +69,15 @@ class Workspace:
         other.say, other.heartbeat, other.loop_key = self.say, self.heartbeat, self.loop_key
         return other
 
+    @contextmanager
+    def rooted_at(self, root: str) -> Iterator[None]:
+        """Look at the files of another worktree of this clone for a while."""
+        usual, self.store.paths = self.store.paths, Paths(root)
+        try:
+            yield
+        finally:
+            self.store.paths = usual
+
     @property
     def paths(self) -> Paths:
         return self.store.paths

@@ -84,6 +84,12 @@ def tail(text: str, limit: int) -> str:
     return "…" + data[len(data) + 3 - limit :].decode(errors="ignore") if limit >= 3 else ""
 
 
+def unlinked(text: str) -> str:
+    """For GitHub or GitLab, where it would otherwise notify people or close issues."""
+    references = r"(?<![\w`])@(?=\w)|#(?=\d)|\bGH-(?=\d)|/(?:issues|pull|merge_requests)/(?=\d)"
+    return re.sub(references, "\\g<0>\u2060", text, flags=re.IGNORECASE)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -15,6 +15,7 @@ _FIELD = r"(?i)\s*(?:[-*+]\s+)?\**(summary|tags|capabilities|updated)\**\s*[:\uf
 _FENCE = r"\s*(?:[-*+]\s+|\d+[.)]\s+)?(`{3,}(?=[^`]*$)|~{3,})(.*)"
 VOCABULARY = "_capabilities.md"
 
+_KEPT_LOCAL = b"# Delete this file to commit the wiki.\n*\n"
 PAGE_BYTES = 2_000_000
 Troubles = dict[str, str]
 """For each path that could not be read, the reason."""
@@ -137,7 +138,7 @@ def _head(rows: list[str]) -> int:
 
 
 def location(paths: Paths, path: str = "") -> str:
-    root = paths.home if paths.is_workers_tree else paths.root  # a worker's worktree does not last
+    root = paths.lasting_root
     return os.path.join(root, STATE, "wiki", *filter(None, path.split("/")))
 
 
@@ -200,8 +201,10 @@ def read_all(paths: Paths) -> tuple[list[Page], Troubles]:
 def save(paths: Paths, path: str, text: str) -> Page:
     data = f"{text.rstrip()}\n".encode()
     enforce_limit(shown(path), len(data), PAGE_BYTES, "Split the page.")
-    file = unlinked(paths, path)
+    file, is_first = unlinked(paths, path), not os.path.isdir(location(paths))
     os.makedirs(os.path.dirname(file), exist_ok=True)
+    if is_first and paths.origin:  # a job leaves nothing in the person's `git status`
+        publish_file(paths, location(paths, ".gitignore"), [_KEPT_LOCAL])
     publish_file(paths, file, [data])
     return parse(path, data.decode())
 

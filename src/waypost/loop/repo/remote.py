@@ -1,5 +1,6 @@
 """The remote's branch, through which loops exchange code. Nothing else in the loop pushes."""
 
+import os
 import re
 import threading
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from waypost.loop.repo.repository import Repository, resolve
+from waypost.records.plan import JOB_BRANCHES
 from waypost.store.paths import Paths
 from waypost.util import git
 from waypost.util.errors import usage
@@ -42,9 +44,16 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
-def branch_for(paths: Paths, remote: str) -> str:
+def resolved(paths: Paths, remote: str) -> str:
+    """A relative path is the checkout's, and would lead nowhere from a job's worktree."""
     if not remote.strip() or remote.startswith("-"):
         raise usage("--remote needs a git remote's name, URL or path.", "Such as: --remote origin")
+    is_named = git.ask(paths.root, "config", "--get", f"remote.{remote}.url") is not None
+    path = os.path.join(paths.top, remote)
+    return os.path.realpath(path) if not is_named and os.path.isdir(path) else remote
+
+
+def branch_for(paths: Paths) -> str:
     if not paths.top or not (branch := git.branch(paths.top)):
         fix = "Run it in a clone, with the branch checked out that the machines are to share."
         raise usage("--remote needs a git branch.", fix)
@@ -57,8 +66,10 @@ class Remote:
     def __init__(
         self, repo: Repository, remote: str, say: Callable[[str], None], give_up: Callable[[], bool]
     ) -> None:
-        self.branch = repo.guard.branch or branch_for(Paths(repo.root), remote)
+        self.branch = repo.guard.branch or branch_for(Paths(repo.root))
         self.name = line(mask(without_credentials(remote)), 300)
+        # Jobs run side by side in one clone.
+        self._tip = f"{_TIP}-of/{self.branch}" if self.branch.startswith(JOB_BRANCHES) else _TIP
         self._repo = repo
         self._top = repo.top
         self._remote = remote
@@ -72,10 +83,10 @@ class Remote:
     def fetch(self) -> str:
         """The branch's latest commit; nothing if the remote has no such branch yet."""
         with self._turn:
-            known = resolve(self._top, _TIP) if self._was_reached else ""
-            tip = self._fetch(f"refs/heads/{self.branch}", _TIP)
+            known = resolve(self._top, self._tip) if self._was_reached else ""
+            tip = self._fetch(f"refs/heads/{self.branch}", self._tip)
             if known and not self.holds(tip, known):
-                git.set_ref(self._top, _TIP, known)  # so that no other worker goes on
+                git.set_ref(self._top, self._tip, known)  # so that no other worker goes on
                 raise GitError(
                     "remote_rewritten",
                     f"The history of {self.branch} at {self.name} was rewritten.",
@@ -132,7 +143,7 @@ class Remote:
 
     def has_seen(self, commit: str) -> bool:
         """Whether the branch had this commit when last heard from."""
-        return commit == self._pushed or self.holds(_TIP, commit)
+        return commit == self._pushed or self.holds(self._tip, commit)
 
     def holds(self, tip: str, commit: str) -> bool:
         return git.is_ancestor(self._top, commit, tip)
@@ -154,8 +165,9 @@ class Remote:
                 raise
             raise GitError(
                 "remote_conflict",
-                f"This clone's commits do not merge with the remote's: {line(error.said, 600)}",
-                f"They are kept. Merge them yourself, and run the loop again: git merge {_TIP}",
+                f"The commits in {self._top} do not merge with the remote's: "
+                f"{line(error.said, 600)}",
+                f"They are kept. Merge them there, and run the loop again: git merge {self._tip}",
             ) from None
 
     def _fetch(self, source: str, target: str) -> str:

@@ -167,6 +167,9 @@ class Repository:
     def _signs(self) -> bool:
         return git.ask(self.top, "config", "--get", "--bool", "commit.gpgSign") == "true"
 
+    def has_hook(self, name: str) -> bool:
+        return os.access(os.path.join(self._hooks_folder, name), os.X_OK)
+
     def _has_hooks(self) -> bool:
         in_folder = (name for name in names_in(self._hooks_folder) if not name.endswith(".sample"))
         return any(in_folder) or any(name.startswith("hook.") for name in self._settings)
@@ -352,11 +355,13 @@ class Repository:
             "commit-tree", *options, tree, stdin=text, env={**self.identity(), **(env or {})}
         )
 
-    def branch_commit(self, tree: str, parent: str, message: str, env: Env | None = None) -> str:
+    def branch_commit(
+        self, tree: str, parent: str, message: str, env: Env | None = None, merged: str = ""
+    ) -> str:
         """One for a branch, signed if the person's are. `git commit-tree` ignores that setting."""
         if not self._signs:
-            return self.private_commit(tree, [parent], message, env)
-        options = ("-S", "-p", parent) if parent else ("-S",)
+            return self.private_commit(tree, [parent, merged], message, env)
+        options = ["-S", *(word for name in (parent, merged) if name for word in ("-p", name))]
         output = self.attended("commit-tree", *options, tree, stdin=f"{message}\n", env=env)
         return output.split()[-1]
 

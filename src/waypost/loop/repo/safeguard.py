@@ -239,6 +239,12 @@ class Safeguard:
         found = list(history.dropped(checkout, before.run, before.tips))
         for number, (ref, commit, count) in enumerate(reversed(found), 1):
             name = line(ref.removeprefix("refs/heads/"))
+            if checkout.paths.is_job_tree and ref not in history.tips(checkout):
+                # The person goes on working meanwhile, and most likely meant to delete it.
+                git.set_ref(checkout.top, kept := f"{_KEPT}/{before.run}-{number}", commit)
+                what = "A stash" if ref.startswith(history.STASH) else f"The branch {name}"
+                self._say(f"  {what} was deleted during this run. Its work is kept as {kept}.")
+                continue
             if history.revive(checkout, ref, commit):
                 what = "A stash" if ref.startswith(history.STASH) else f"The branch {name}"
                 self._say(f"  {what} was deleted with work that nothing else had. It is back.")

@@ -7,10 +7,9 @@ import os
 import shutil
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 
-from waypost.loop.repo import exclusions, history, nested
+from waypost.loop.repo import exclusions, history, nested, provision
 from waypost.loop.repo.commit import commit_changes
 from waypost.loop.repo.repository import Change, Repository, resolve
 from waypost.loop.repo.safeguard import Safeguard
@@ -33,7 +32,7 @@ class Worktree:
         self._main = main
         self.checkout = checkout
         self.top = top
-        self.root = os.path.normpath(os.path.join(top, os.path.relpath(main.root, main.top)))
+        self.root = main.counterpart(top)
 
     @cached_property
     def repo(self) -> Repository:
@@ -45,23 +44,11 @@ class Worktree:
 
     def create(self, commit: str) -> None:
         """Empty, until ``assign`` has confirmed where git would write."""
-        options = ("--quiet", "--detach", "--no-checkout")
-        Guard(self._main.top).run("worktree", "add", *options, self.top, commit)
-        if (
-            git.ask(self._main.top, "config", "--get", "--bool", "extensions.worktreeConfig")
-            == "true"
-        ):
-            # The shared core.worktree, as a submodule has, would then hold here too. Git, whether
-            # we or an agent ran it, would take the repository's own folder for the files.
-            settings = ("config", "--file", self._in_git("config.worktree"))
-            Guard(self._main.top).run(*settings, "core.worktree", self.top)
-            Guard(self._main.top).run(*settings, "core.bare", "false")
+        provision.add_worktree(self._main.top, self.top, "--detach", commit)
 
     def remove(self) -> None:
         assert os.path.dirname(self.top) == os.path.join(self._main.local, WORKTREES)
-        shutil.rmtree(self.top, ignore_errors=True)
-        with suppress(GitError):
-            Guard(self._main.top).run("worktree", "remove", "--force", "--force", self.top)
+        provision.remove_worktree(self._main.top, self.top)
 
     def is_sound(self) -> bool:
         """Without its own link to the repository, git would act on the checkout around it."""
@@ -95,6 +82,7 @@ class Worktree:
         history.detach(self.repo)
         self._git("checkout", "--quiet", "--force", "--detach", commit)
         self._git("clean", "--quiet", "--force", "-d")
+        provision.provision(self._main, self.top)
         os.makedirs(self.root, exist_ok=True)
         files.replace(self._in_git(_OWNER), [f"{task} {ref}".encode()])
 
@@ -182,6 +170,13 @@ class Worktree:
         """Make the work one commit on top of ``base``, through the user's hooks."""
         self._git("reset", "--quiet", "--soft", base)
         commit = commit_changes(self.repo, message, {}) or base
+        git.set_ref(self.top, self.owner()[1], commit)
+        return commit
+
+    def conclude_merge(self, base: str, merged: str, message: str) -> str:
+        """The same for work that merges a commit, which has to stay a parent."""
+        commit = self.repo.branch_commit(self.repo.tree_of("HEAD"), base, message, merged=merged)
+        self._git("reset", "--quiet", "--soft", commit)
         git.set_ref(self.top, self.owner()[1], commit)
         return commit
 
@@ -303,6 +298,14 @@ class WorktreePool:
                 if ref:  # first, or a removal that is cut short would pass for the work
                     worktree.vacate()
                 worktree.remove()
+
+    def abandon(self) -> None:
+        """Remove them all, whatever they are needed for. Their work stays under its refs."""
+        for worktree in self._registered():
+            if os.path.isdir(worktree.top) and worktree.owner()[1]:
+                worktree.save()
+                worktree.vacate()
+            worktree.remove()
 
     def _registered(self) -> list[Worktree]:
         if not os.path.isdir(os.path.join(self._paths.common, "worktrees")):

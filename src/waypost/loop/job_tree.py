@@ -1,0 +1,187 @@
+"""A job's own branch and worktree, outside the person's checkout.
+
+The branch is on the mission's record. Where its worktree is, only this clone's git folder says: a
+record may come from a stranger, and must not name a folder that is later deleted.
+"""
+
+import os
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from waypost.loop.repo import provision
+from waypost.loop.repo.remote import Remote
+from waypost.loop.repo.repository import Repository, resolve
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import JOB_BRANCHES, Mission
+from waypost.store.paths import JOB_MARKER, ORIGIN, Paths, job_place
+from waypost.store.workspace import Workspace
+from waypost.util import files, git
+from waypost.util.errors import WaypostError
+from waypost.util.git import Guard
+from waypost.util.text import digest_of, listing
+
+_NAME_LENGTH = 40
+
+
+@contextmanager
+def held(ws: Workspace, mission: Mission) -> Iterator[None]:
+    """One process at a time may work on a job, merge it or discard it."""
+    if not (lock := files.try_lock(os.path.join(_lock_folder(ws), digest_of(mission.key)))):
+        message = f"A loop is already at work on mission {mission.id}."
+        raise WaypostError("loop_running", message, "Follow it with: waypost status")
+    with lock:
+        yield
+
+
+def _lock_folder(ws: Workspace) -> str:
+    folder = os.path.join(ws.paths.git_state, "job-locks")
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def begin(ws: Workspace, mission: Mission) -> Mission:
+    """Name the branch. A job that was merged or discarded starts again from the last commit."""
+    with ws.transaction():
+        mission = ws.reread(mission)
+        if mission.has_open_branch:
+            return mission
+        mission.branch, mission.base = _free_branch(ws, mission), git.head(ws.paths.top)
+        mission.target = git.branch(ws.paths.top)
+        mission.outcome_of_branch = mission.combined = mission.tip = mission.pull_request = ""
+        return ws.store.save(mission, "branched")
+
+
+def _free_branch(ws: Workspace, mission: Mission) -> str:
+    listed = git.ask(
+        ws.paths.top, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes"
+    )
+    taken = {f"{JOB_BRANCHES}{ref.rpartition('/')[2]}" for ref in (listed or "").split("\n")}
+    others = ws.store.linked(Mission, "mission", WORKSPACE)
+    taken |= {other.branch for other in others if other.key != mission.key}
+    stem = mission.branch or JOB_BRANCHES + (_name(mission.goal) or _name(mission.id) or "job")
+    return next(name for name in _numbered(stem) if name not in taken)
+
+
+def _name(text: str) -> str:
+    plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
+    name = "-".join(re.findall(r"[a-z0-9]+", plain))
+    return name if len(name) <= _NAME_LENGTH else name[:_NAME_LENGTH].rpartition("-")[0]
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}-{number}" for number in count(2))
+
+
+def is_in_this_clone(ws: Workspace, mission: Mission) -> bool:
+    return mission.has_open_branch and bool(ws.paths.top and tip_of(ws, mission))
+
+
+def tip_of(ws: Workspace, mission: Mission) -> str:
+    return resolve(ws.paths.top, f"refs/heads/{mission.branch}")
+
+
+def open_tree(ws: Workspace, mission: Mission, remote: str = "", with_changes: bool = False) -> str:
+    """The workspace's root in the job's worktree, which is made or made again if need be."""
+    with files.locked(_lock_folder(ws)):
+        return _open_tree(ws, mission, remote, with_changes)
+
+
+def _open_tree(ws: Workspace, mission: Mission, remote: str, with_changes: bool) -> str:
+    paths, is_new = ws.paths, not tip_of(ws, mission)
+    own, top = job_place(paths, mission.key)
+    if not own:
+        own, top = _register(ws, mission, remote)
+    if not os.path.isdir(top):
+        files.remove(os.path.join(own, ORIGIN))
+        os.makedirs(top)
+    if Paths(top).git_dir != own:  # it was deleted, or the project has moved
+        files.replace(os.path.join(top, ".git"), [b"gitdir: %s\n" % os.fsencode(own)])
+    if not os.path.exists(os.path.join(own, ORIGIN)):  # which is written last
+        Guard(top).run("reset", "--quiet", "--hard")
+        if is_new:
+            _deal_with_changes(ws, top, with_changes)
+        if copied := provision.provision(paths, top):
+            ws.say(f"Copied from your checkout: {listing(copied)}.")
+    elif paths.top != top:
+        provision.note_origin(paths, top)
+    root = paths.counterpart(top)
+    os.makedirs(root, exist_ok=True)
+    return root
+
+
+def _register(ws: Workspace, mission: Mission, remote: str) -> tuple[str, str]:
+    paths = ws.paths
+    stem = os.path.join(_folder_of_jobs(paths), mission.branch.removeprefix(JOB_BRANCHES))
+    top = next(
+        path for path in _numbered(stem) if not files.names_in(path) or _is_bare(paths, path)
+    )
+    if not _is_bare(paths, top):
+        is_new = not tip_of(ws, mission)
+        start = ["--no-track", "-b", mission.branch, _start(ws, mission, remote)] if is_new else []
+        provision.add_worktree(paths.top, top, *(start or [mission.branch]))
+    own = Paths(top).git_dir
+    files.replace(os.path.join(own, JOB_MARKER), [mission.key.encode()])
+    return own, top
+
+
+def _is_bare(paths: Paths, top: str) -> bool:
+    """Whether it is a worktree that a killed loop had only just added."""
+    found = Paths(top)
+    is_ours = (found.top, found.common) == (top, paths.common) and not found.is_job_tree
+    return is_ours and files.names_in(top) == [".git"]
+
+
+def _start(ws: Workspace, mission: Mission, remote: str) -> str:
+    """Another machine may have begun the job."""
+    top = ws.paths.top
+    if remote:
+        shared = Remote(Repository(top, mission.branch), remote, ws.say, lambda: False)
+        if tip := shared.fetch():
+            return tip
+    if base := resolve(top, f"{mission.base}^{{commit}}"):
+        return base
+    raise WaypostError(
+        "base_missing",
+        f"Mission {mission.id} began in another clone, at a commit that this one lacks.",
+        f"Get it first: git fetch. Or, if {mission.branch} was pushed: add --remote NAME.",
+    )
+
+
+def _folder_of_jobs(paths: Paths) -> str:
+    data = os.environ.get("XDG_DATA_HOME", "")
+    data = data if os.path.isabs(data) else os.path.expanduser(os.path.join("~", ".local", "share"))
+    project = f"{_name(os.path.basename(paths.origin or paths.top))}-{digest_of(paths.common)[:6]}"
+    return os.path.realpath(os.path.join(data, "waypost", "jobs", project.lstrip("-")))
+
+
+def _deal_with_changes(ws: Workspace, top: str, copy: bool) -> None:
+    checkout = Repository(ws.root)
+    changed = sorted(checkout.status())
+    if not changed:
+        return
+    names = listing([checkout.name(path) for path in changed])
+    if not copy:
+        ws.say(f"The job starts from your last commit, without your changes to: {names}.")
+        return
+    for path in changed:
+        original, target = checkout.on_disk(path), os.path.join(os.fsencode(top), path)
+        if not os.path.isdir(target) or os.path.islink(target):
+            files.remove(os.fsdecode(target))
+            if os.path.isfile(original) or os.path.islink(original):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                shutil.copy2(original, target, follow_symlinks=False)
+    ws.say(f"Copied in your uncommitted changes, which stay out of the job's commits: {names}.")
+
+
+def remove(ws: Workspace, mission: Mission) -> None:
+    """The worktree and the branch, once ``mission.tip`` is safe elsewhere."""
+    checkout = ws.paths.top
+    if top := job_place(ws.paths, mission.key)[1]:
+        provision.remove_worktree(checkout, top)
+    if tip_of(ws, mission) == mission.tip and git.branch(checkout) != mission.branch:
+        Guard(checkout).run("update-ref", "-d", f"refs/heads/{mission.branch}", mission.tip)

@@ -1,0 +1,223 @@
+"""Giving a worktree what a checkout has besides commits: dependencies, settings, submodules.
+
+They are copies, so nothing that happens in the worktree reaches the originals. Build output is left
+behind, since it would be the checkout's code and not the worktree's.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from waypost.checks import editable
+from waypost.loop.repo import nested
+from waypost.loop.repo.repository import Repository, joined, resolve, split
+from waypost.store.paths import ORIGIN, STATE, Paths
+from waypost.util import files, git
+from waypost.util.errors import WaypostError
+from waypost.util.git import GitError, Guard
+from waypost.util.text import line
+
+INCLUDE = ".worktreeinclude"
+
+_DEPENDENCIES = re.compile(r"node_modules|vendor|\.bundle|\.yarn|\.pnp\..+|.+\.egg-info")
+_SETTINGS = re.compile(r"\.env|\.env\..+|\.envrc|\.npmrc|\.python-version|\.tool-versions")
+_BUILT_MODULES = (".py", ".so", ".pyd")
+# The files in which installers write a project's absolute path.
+_PYTHON_RECORDS = ("*.pth", "*.egg-link", "*editable*.py", "*.dist-info/direct_url.json")
+_NODE_RECORDS = (".bin/*", ".modules.yaml", ".pnpm-workspace-state*.json")
+_NODE_LINKS = ("*", "@*/*", ".bin/*")
+_LARGEST_RECORD = 1_000_000
+_LONGEST_SHEBANG = 127
+
+
+def add_worktree(repository: str, top: str, *start: str) -> None:
+    """An empty one, so that no file is written before git is known to mean this folder."""
+    main = Guard(repository)
+    main.run("worktree", "add", "--quiet", "--no-checkout", top, *start)
+    if git.ask(repository, "config", "--get", "--bool", "extensions.worktreeConfig") == "true":
+        # The shared core.worktree, as a submodule has, would then hold here too. Git, whether
+        # we or an agent ran it, would take the repository's own folder for the files.
+        settings = ("config", "--file", os.path.join(Paths(top).git_dir, "config.worktree"))
+        main.run(*settings, "core.worktree", top)
+        main.run(*settings, "core.bare", "false")
+
+
+def remove_worktree(repository: str, top: str) -> None:
+    """With those of its submodules, which their own repositories have on record."""
+    for path in nested.submodules(Repository(repository)):
+        name = os.fsdecode(path)
+        if os.path.isfile(os.path.join(top, name, ".git")):
+            remove_worktree(os.path.join(repository, name), os.path.join(top, name))
+    shutil.rmtree(top, ignore_errors=True)
+    with suppress(GitError):
+        Guard(repository).run("worktree", "remove", "--force", "--force", top)
+
+
+def provision(source: Paths, top: str) -> list[str]:
+    """Copy in what the worktree lacks, and return the names. It is safe to repeat."""
+    copied = _provision(Repository(source.top), Repository(top))
+    note_origin(source, top)
+    return copied
+
+
+def note_origin(source: Paths, top: str) -> None:
+    origin = os.fsencode(source.origin or source.top)
+    files.replace(os.path.join(Paths(top).git_dir, ORIGIN), [origin])
+
+
+def _provision(source: Repository, tree: Repository) -> list[str]:
+    names = [name for name in _needed(source, tree) if _is_free(tree.top, name)]
+    for name in names:
+        _copy(source.top, tree.top, name)
+    for path in nested.submodules(source):
+        name, inner = os.fsdecode(path), source.inside(path)
+        there, commit = os.path.join(tree.top, name), resolve(tree.top, f"HEAD:{name}")
+        if commit and resolve(inner.top, f"{commit}^{{commit}}") and not files.names_in(there):
+            # A worktree of the checkout's own clone needs no network, and keeps its commits there.
+            add_worktree(inner.top, there, "--force", "--detach", commit)
+            Guard(there).run("reset", "--quiet", "--hard")
+            names += [name, *(f"{name}/{more}" for more in _provision(inner, Repository(there)))]
+    return names
+
+
+def _needed(source: Repository, tree: Repository) -> list[str]:
+    installed, local = [], []
+    for name in _untracked(source):
+        folder, base = os.path.split(name)
+        if _DEPENDENCIES.fullmatch(base) or editable.is_environment(os.path.join(source.top, name)):
+            installed.append(name)
+        elif _SETTINGS.fullmatch(base) or (
+            base.endswith(_BUILT_MODULES)
+            and os.path.exists(os.path.join(source.top, folder, "__init__.py"))
+        ):
+            local.append(name)
+    if os.path.isfile(os.path.join(source.top, INCLUDE)):
+        local += _untracked(source, "--ignored", f"--exclude-from={INCLUDE}")
+    caches = [name for name in installed if name.endswith("node_modules") or _is_venv(source, name)]
+    # Any other file that git would see is the person's uncommitted work.
+    ignored = _ignored_in(tree, source, [name for name in installed + local if name not in caches])
+    chosen = sorted({*caches, *ignored})
+    return [name for name in chosen if not any(name.startswith(f"{outer}/") for outer in chosen)]
+
+
+def _is_venv(source: Repository, name: str) -> bool:
+    return editable.is_environment(os.path.join(source.top, name))
+
+
+def _untracked(repo: Repository, *options: str) -> list[str]:
+    """A folder that holds no tracked file is one name, and is not looked into."""
+    listed = split(repo.read("ls-files", "--others", "--directory", "-z", *options))
+    names = (os.fsdecode(path).rstrip("/") for path in listed)
+    return [name for name in names if STATE not in name.split("/")]
+
+
+def _ignored_in(tree: Repository, source: Repository, names: list[str]) -> list[str]:
+    asked = [
+        os.fsencode(f"./{name}/" if os.path.isdir(os.path.join(source.top, name)) else f"./{name}")
+        for name in names
+        if _is_free(tree.top, name)
+    ]
+    with suppress(GitError):  # it exits with 1 if none is
+        found = tree.read("check-ignore", "-z", "--stdin", stdin=joined(asked)) if asked else b""
+        return [os.fsdecode(path).removeprefix("./").rstrip("/") for path in split(found)]
+    return []
+
+
+def _is_free(top: str, name: str) -> bool:
+    return not os.path.lexists(os.path.join(top, name)) and files.is_within(top, name)
+
+
+def _copy(source_top: str, top: str, name: str) -> None:
+    """Under another name until it is whole. A link is followed, or it would lead to an original."""
+    original, target = os.path.realpath(os.path.join(source_top, name)), os.path.join(top, name)
+    if not os.path.isfile(original) and not os.path.isdir(original):
+        return
+    draft = f"{target}.waypost-copy"
+    try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        _remove(draft)
+        _copy_on_write(original, draft)
+        if os.path.isdir(draft):
+            _relocate(Path(draft), original, {original: target, source_top: top})
+        os.rename(draft, target)
+    except OSError as error:
+        _remove(draft)
+        raise WaypostError(
+            "copy_failed",
+            f"{line(name)} could not be copied to {top}: {line(str(error), 400)}",
+            "See that the disk has room and that it can be read. Or work in place, with --here.",
+        ) from None
+
+
+def _copy_on_write(source: str, target: str) -> None:
+    options = {"linux": "--reflink=auto", "darwin": "-c"}.get(sys.platform)
+    if options and (program := shutil.which("cp", path=os.defpath)):
+        done = subprocess.run([program, "-a", options, source, target], capture_output=True)
+        if done.returncode:
+            raise OSError(os.fsdecode(done.stderr).strip())
+    elif os.path.isdir(source):
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path)
+    else:
+        files.remove(path)
+
+
+def _relocate(copy: Path, original: str, moves: dict[str, str]) -> None:
+    """Make a copied environment lead to the worktree's code, as it led to the checkout's."""
+    if editable.is_environment(str(copy)):
+        sites = [site for pattern in editable.SITES for site in copy.glob(pattern)]
+        records = [path for site in sites for path in _matching(site, _PYTHON_RECORDS)]
+        records += _matching(copy, ("bin/*",))
+    else:
+        records = list(_matching(copy, _NODE_RECORDS))
+        for link in filter(Path.is_symlink, list(_matching(copy, _NODE_LINKS))):
+            _relink(link, os.path.join(original, link.relative_to(copy)), moves)
+    for path in records:
+        if path.is_file() and not path.is_symlink() and path.stat().st_size < _LARGEST_RECORD:
+            _rewrite(path, moves)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    """Nothing beyond a link, which may lead to an original."""
+    inside = os.path.join(folder.resolve(), "")
+    found = (path for pattern in patterns for path in folder.glob(pattern))
+    return (path for path in found if os.path.join(path.parent.resolve(), "").startswith(inside))
+
+
+def _relink(link: Path, original: str, moves: dict[str, str]) -> None:
+    """A package that is linked by an absolute path, or from outside the repository."""
+    written = os.readlink(link)
+    meant = os.path.normpath(os.path.join(os.path.dirname(original), written))
+    moved = _moved(meant, moves)
+    if os.path.isabs(written) or moved == meant:
+        link.unlink()
+        link.symlink_to(moved)
+
+
+def _rewrite(path: Path, moves: dict[str, str]) -> None:
+    text = os.fsdecode(path.read_bytes())
+    # A strict editable install leads to links in the build folder, which the preflight reports.
+    if "\0" in text or "/build/__editable__." in text or (moved := _moved(text, moves)) == text:
+        return
+    first, _, rest = moved.partition("\n")
+    is_new_shebang = first.startswith("#!") and not text.startswith(first)
+    if is_new_shebang and (" " in first or len(first) > _LONGEST_SHEBANG):
+        moved = f"#!/bin/sh\n'''exec' {shlex.quote(first[2:])} \"$0\" \"$@\"\n' '''\n{rest}"
+    files.replace(str(path), [os.fsencode(moved)], path.stat().st_mode)
+
+
+def _moved(text: str, moves: dict[str, str]) -> str:
+    folders = "|".join(map(re.escape, moves))
+    return re.sub(rf"(?:{folders})(?![\w.-])", lambda found: moves[found[0]], text)

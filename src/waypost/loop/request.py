@@ -1,0 +1,150 @@
+"""What a person asks of the loop, and how that becomes a mission or changes one."""
+
+from contextlib import suppress
+
+from msgspec import Struct
+
+from waypost.checks import trust
+from waypost.plan import mission_terms, missions, steering, tasks
+from waypost.records.base import WORKSPACE
+from waypost.records.plan import Amendment, Criterion, Document, Mission
+from waypost.store.workspace import Workspace
+from waypost.util.errors import usage
+from waypost.util.masking import mask
+from waypost.util.text import line, listing
+
+
+class Request(Struct, kw_only=True):
+    goal: str = ""
+    criteria: list[Criterion] = []
+    protect: list[str] = []
+    setup: str | None = None
+    spec: Document | None = None
+    issue: str = ""
+    """The URL that the goal came from."""
+
+    def find(self, ws: Workspace) -> Mission | None:
+        """The same goal means the same mission, so one command carries on after a kill."""
+        ws.store.refresh()
+        if not self.goal:
+            return missions.current(ws)
+        every = ws.store.linked(Mission, "mission", WORKSPACE, last=True)
+        if not ws.mission_name:
+            kept = (mission for mission in every if mission.outcome_of_branch != "discarded")
+            return next(filter(self._is_for, kept), None)
+        named = next((mission for mission in every if mission.id == ws.mission_name), None)
+        if named and not self._is_for(named):
+            raise usage(
+                f"Mission {named.id} has another goal.", "Leave out the goal, or --mission."
+            )
+        return named
+
+    def _is_for(self, mission: Mission) -> bool:
+        if self.issue:  # whose title may have been edited since
+            return mission.issue == self.issue
+        return mission_terms.has_goal(mission, self.goal)
+
+    def start(self, ws: Workspace) -> Mission:
+        mission_terms.check_start(ws, self.goal, ws.mission_name, self.protect)
+        with ws.transaction():
+            if found := self.find(ws):  # another loop was first
+                return found
+            mission = Mission(id=ws.mission_name, goal=self.goal, issue=self.issue)
+            mission.criteria = self.criteria
+            self._inherit(ws, mission)
+            return mission_terms.start(ws, mission)
+
+    def _inherit(self, ws: Workspace, mission: Mission) -> None:
+        """How a project is set up and checked need only be said once."""
+        earlier = list(filter(lambda other: _is_trusted(ws, other), _recent(ws)))
+        equipped = next((other for other in earlier if other.setup or other.serve), None)
+        if equipped and self.setup is None:
+            mission.setup, mission.serve, mission.ready = (
+                equipped.setup,
+                equipped.serve,
+                equipped.ready,
+            )
+            ws.say(f"Using the set-up of mission {equipped.id}. To have none: --setup ''")
+        # Only the checks of work that is in this checkout can be expected to pass here.
+        landed = (other for other in earlier if other.outcome_of_branch == "merged")
+        checked = next((other for other in landed if other.all_checks()), None)
+        if checked and not self.criteria:
+            checks = [criterion.check for criterion in checked.criteria if criterion.check]
+            mission.criteria = mission_terms.criteria([], checks)
+            named = listing([f"`{line(check)}`" for check in checks])
+            ws.say(
+                f"Keeping to the checks of mission {checked.id}: {named}. For others: --check CMD"
+            )
+
+    def has_work(self, ws: Workspace, mission: Mission) -> bool:
+        if mission.status != "completed":
+            return mission.status == "active"
+        return bool(
+            self._new_criteria(mission)
+            or self._new_spec(ws, mission)
+            or steering.requests(ws, mission)
+        )
+
+    def _new_criteria(self, mission: Mission) -> bool:
+        return bool({new.key for new in self.criteria} - {known.key for known in mission.criteria})
+
+    def _new_spec(self, ws: Workspace, mission: Mission) -> bool:
+        """An issue is read once, so that a stranger's later edit changes nothing."""
+        known = ws.store.lookup(mission.spec) if mission.spec else None
+        if not self.spec or not isinstance(known, Document):
+            return self.spec is not None
+        return not self.issue and known.text != mask(self.spec.text)
+
+    def apply(self, ws: Workspace, mission: Mission) -> Mission:
+        """Call in a transaction, and where the files are, since protected ones are read."""
+        if mission.status == "parked":
+            return mission  # the loop says so, and stops
+        if not ws.mission_name:
+            mission = missions.switch(ws, mission)
+        if mission.status == "completed":
+            mission = _revise(
+                ws, mission, [record.text for record in steering.requests(ws, mission)]
+            )
+        if self._new_criteria(mission):
+            mission = missions.reopen(ws, mission)
+            mission = mission_terms.rewrite(ws, mission, Amendment(add=self.criteria))
+            ws.store.notices.append(
+                "The check was added to the mission's criteria; the earlier ones stay. "
+                "To remove one: waypost mission amend --drop-criterion N"
+            )
+        if self._new_spec(ws, mission):
+            if mission.outcome:
+                mission = _revise(
+                    ws, mission, ["Bring the work in line with the new specification"]
+                )
+            spec = mission_terms.keep(ws, mission, self.spec)
+            mission = mission_terms.rewrite(ws, mission, Amendment(spec=spec))
+        if (self.protect or self.setup is not None) and not mission.outcome:
+            mission = mission_terms.equip(ws, mission, self.protect, self.setup)
+        return mission
+
+
+def _recent(ws: Workspace) -> list[Mission]:
+    return ws.store.linked(Mission, "mission", WORKSPACE, 20, last=True)
+
+
+def _is_trusted(ws: Workspace, mission: Mission) -> bool:
+    """To copy a stranger's command into a record of ours would make it ours."""
+    with suppress(trust.Untrusted):
+        trust.require_mission(ws, mission)
+        return not mission.outside and mission.by_person
+    return False
+
+
+def _revise(ws: Workspace, mission: Mission, requests: list[str]) -> Mission:
+    """A change to a finished job is one task, and needs no planner."""
+    if not requests:
+        return mission
+    mission = missions.reopen(ws, mission)
+    asked = "\n".join(requests)
+    details = f"The work was finished, and then a person asked for this:\n{asked}"
+    title = line(requests[0].partition("\n")[0], 300)
+    fields = tasks.TaskFields(title=title, details=details, check=mission.all_checks())
+    (task,) = tasks.add(ws, mission, [fields])
+    ws.say(f"Reopened for what you asked, as task {task.id}: {line(title)}")
+    return mission
