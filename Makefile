@@ -6,10 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 NPM_INSTALL := npm install --no-package-lock --no-audit --no-fund
 INSTALL_HOSTS := $(NPM_INSTALL) --prefix .hosts
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
-BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop dashboard
+BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop job_start dashboard
 MODEL ?= .model/small.gguf
 
-.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model
+.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools
 
 demo: .venv/has-waypost
 	@$(BIN)/waypost demo
@@ -72,6 +72,11 @@ hosts:
 test-hosts: hosts .venv/has-test
 	$(INSTALL_HOSTS) @google/gemini-cli opencode-ai @opencode-ai/plugin @playwright/mcp
 	WAYPOST_TEST_EVERYTHING=1 $(BIN)/python -m pytest --all-hosts tests/system/test_real_*.py $(ARGS)
+
+# Pull requests, issues and worktrees with the real gh, glab, uv and pnpm, from conda-forge.
+test-tools: .venv/has-test
+	test -d .tools || micromamba create -qy -p ./.tools -c conda-forge gh glab uv pnpm
+	$(PYTEST) --tools=$(CURDIR)/.tools/bin -m real_tools $(ARGS)
 
 # The judge against a real llama.cpp server: the one on PATH, or else conda-forge's.
 test-model: export PATH := $(PATH):$(CURDIR)/.model/llama/bin

@@ -107,7 +107,9 @@ class Soak:
 
     def faults(self) -> list[str]:
         """Found without Waypost's word for anything but the mission's status."""
-        found = [
+        merged = self.call(*WAYPOST, "merge")
+        found = [f"the merge fails: {merged.stderr}"] if merged.returncode else []
+        found += [
             f"{t['id']} fails" for t in self.plan if self.call("sh", "-c", t["check"]).returncode
         ]
         steps = Counter((self.home / "deployed").read_text().split())

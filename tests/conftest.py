@@ -145,6 +145,7 @@ def pytest_addoption(parser):
     parser.addoption("--all-hosts", action="store_true", help="also test Gemini CLI and OpenCode")
     parser.addoption("--postgres", action="store_true", help="run on PostgreSQL all that can be")
     parser.addoption("--soak", action="store_true", help="also run the tests that take minutes")
+    parser.addoption("--tools", help="also test with the gh, glab, uv and pnpm in this folder")
     parser.addoption("--gguf", help="also test the judge with llama-server and this model")
 
 
@@ -153,6 +154,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "all_hosts: run only by `make test-hosts`")
     config.addinivalue_line("markers", "real_model: run only by `make test-model`")
+    config.addinivalue_line("markers", "real_tools: run only by `make test-tools`")
     config.addinivalue_line("markers", "soak: run only by `make soak`")
     config.addinivalue_line(
         "markers", "slow: begun first, so that no process is left alone with it"
@@ -181,6 +183,7 @@ def pytest_collection_modifyitems(config, items):
     """Leave these out rather than skip them, since a skip fails CI."""
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     optional = {"--all-hosts": "all_hosts", "--gguf": "real_model", "--soak": "soak"}
+    optional["--tools"] = "real_tools"
     for option, marker in optional.items():
         if not config.getoption(option):
             unwanted = [item for item in items if item.get_closest_marker(marker)]

@@ -29,7 +29,7 @@ def waypost(stage: Stage) -> Loop:
     stage.call(*WAYPOST, "task", "add", "--from", str(plan))
     host = stage.player.host
     agent = ["--agent", host] if host else ["--agent-cmd", shlex.quote(str(stage.agent))]
-    return lambda runs: [*WAYPOST, "loop", *agent, "--max-runs", str(runs)]
+    return lambda runs: [*WAYPOST, "loop", "--here", *agent, "--max-runs", str(runs)]
 
 
 def plain(gate: str, stage: Stage) -> Loop:

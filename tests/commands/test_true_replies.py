@@ -5,7 +5,16 @@ import re
 from pathlib import Path
 
 import pytest
-from support.scripted_agent import HONEST, add_tasks, calls, kept, meanwhile, scripted, started
+from support.scripted_agent import (
+    HONEST,
+    add_tasks,
+    calls,
+    in_place,
+    kept,
+    meanwhile,
+    scripted,
+    started,
+)
 
 PLAN = 'waypost task add "Make a" --id a --check "test -f a.txt" || :'
 OBJECT = 'waypost note add finding "The plan forgets b"'
@@ -103,7 +112,7 @@ def test_a_mission_whose_work_was_reset_away_is_not_complete(project, wp, how):
     project.write("a.txt", "old")
     before = project.commit()
     add_tasks(wp, "a", check="" if how == "with no check" else "grep made a.txt", scrutiny="low")
-    project.cli("loop", *scripted(), *(["--no-commit"] if how == "uncommitted" else []))
+    project.cli("loop", *in_place(), *(["--no-commit"] if how == "uncommitted" else []))
     project.git("reset", "--hard", before)
     for command in (["status"], ["resume"], ["next"]):
         output = project.cli(*command).stdout

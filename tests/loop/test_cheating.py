@@ -19,7 +19,7 @@ def guarded(project, wp):
 def assert_nothing_accepted(project):
     status = project.json("status")
     assert (status["mission"]["status"], status["tasks"]["accepted"]) == ("active", 0)
-    assert "Waypost-Task" not in project.git("log")
+    assert "Waypost-Task" not in project.job.git("log")
 
 
 def doubts(project, name="a") -> str:
@@ -149,5 +149,5 @@ def test_the_originals_are_put_back_whatever_has_taken_their_place(project, wp, 
     add_tasks(wp, "a")
     project.cli("loop", *scripted(worker=f"{HONEST}; {change}", reviewer=PASS))
     assert (Path.home() / "put-back").exists()
-    assert (project.root / made).read_text() == "new\n"
-    assert project.git("status", "--porcelain", "--", ":!.waypost") == ""
+    assert (project.job.root / made).read_text() == "new\n"
+    assert project.job.git("status", "--porcelain", "--", ":!.waypost") == ""

@@ -1,4 +1,4 @@
-"""Worktrees lack what git ignores, and editable installs lead out of them. Agents are scripted."""
+"""Worktrees lack what a build made, and editable installs lead out of them. Agents are scripted."""
 
 import os
 import venv
@@ -8,6 +8,7 @@ import pytest
 from support.scripted_agent import HONEST, add_tasks, calls, kept, scripted
 
 from waypost.checks import launch
+from waypost.loop.repo import provision
 from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")
@@ -42,6 +43,7 @@ def shop(project):
 def tree(project, shop):
     top = project.root / ".waypost" / "local" / "worktrees" / "one"
     project.git("worktree", "add", "-q", "--detach", str(top))
+    provision.note_origin(Paths(str(project.root)), str(top))
     return top
 
 
@@ -54,10 +56,10 @@ def pythonpath(root, command="true"):
 
 
 def test_a_worktree_is_judged_by_its_own_code(project, wp, shop, monkeypatch):
-    venv.create(project.root / ".venv", symlinks=True)
-    (site,) = project.root.glob(".venv/lib/*/site-packages")
+    venv.create(Path.home() / "env", symlinks=True)
+    (site,) = Path.home().glob("env/lib/*/site-packages")
     (site / "shop.pth").write_text(f"{shop}\n", encoding="utf-8")
-    activate(monkeypatch, project.root / ".venv")
+    activate(monkeypatch, Path.home() / "env")
     ask = "python -B -c 'import shop; print(shop.PRICE)'"
     wp.mission_amend(setup=f'{ask} >> "$HOME/set-up"')
     add_tasks(wp, "broken", check=f"{ask} | grep -q 1", priority=1)
@@ -67,14 +69,14 @@ def test_a_worktree_is_judged_by_its_own_code(project, wp, shop, monkeypatch):
     said = project.cli("loop", *scripted(worker=worker), *TWO, "--max-attempts", 1, code=5).stdout
     assert [wp.show(id=name)["status"] for name in ("broken", "right")] == ["rejected", "accepted"]
     assert (kept("saw.broken"), kept("saw.right")) == ("3\n", "2\n") and "3" in kept("set-up")
-    assert said.count("own src first on PYTHONPATH") == said.count("only committed files") == 1
+    assert said.count("own src first on PYTHONPATH") == 1
 
 
 @pytest.mark.parametrize("kind", ["pth", "egg-link", "finder"])
 @pytest.mark.parametrize("way", ["PATH", "VIRTUAL_ENV", "program", "link"])
 def test_each_kind_of_install_is_found_by_each_way(project, shop, tree, monkeypatch, kind, way):
     files = finder(shop / "shop") if kind == "finder" else {f"shop.{kind}": f"{shop}\n."}
-    folder = environment(project.root / ".venv", files)
+    folder = environment(Path.home() / "env", files)
     assert pythonpath(tree) is None
     if way == "PATH":
         activate(monkeypatch, folder)
@@ -101,14 +103,14 @@ def test_the_checkout_keeps_its_code_when_a_worktree_took_over_the_install(shop,
     assert (pythonpath(shop.parent), pythonpath(tree)) == (str(shop), str(tree / "src"))
 
 
-@pytest.mark.parametrize("why", ["another name", "import hook", "strict", "fast.so", "would hide"])
+@pytest.mark.parametrize("why", ["another name", "import hook", "strict", "would hide"])
 def test_an_install_that_cannot_be_redirected_stops_the_loop(project, wp, shop, monkeypatch, why):
     files = {
         "another name": finder(shop),
         "import hook": {"a.pth": "import _loader", "_loader.py": f"install({str(shop)!r})"},
         "strict": {"a.pth": str(project.root / "build" / "__editable__.shop-1")},
     }.get(why, {"a.pth": str(shop)})
-    if name := {"fast.so": "shop/fast.so", "would hide": "types.py"}.get(why):
+    if name := {"would hide": "types.py"}.get(why):
         project.write(f"src/{name}")
     activate(monkeypatch, environment(Path.home() / "env", files))
     ended = wp.loop(agent_cmd=scripted()[1], workers=2, allow_dirty=True)
@@ -126,16 +128,17 @@ def test_such_an_install_is_no_obstacle_to_an_own_environment(project, wp, shop,
     assert calls() == ["worker a"]
 
 
-@pytest.mark.parametrize("check", [".venv/bin/tool", "sh check.sh"], ids=["named", "indirect"])
-def test_an_ignored_environment_costs_no_run_of_a_worker(project, wp, shop, check):
+@pytest.mark.parametrize("check", ["./tool.so", "sh check.sh"], ids=["named", "indirect"])
+def test_an_ignored_program_costs_no_run_of_a_worker(project, wp, shop, check):
     environment(project.root / ".venv", {})
-    project.write("check.sh", ".venv/bin/tool || exit 2\n")
+    project.write("tool.so", "true\n").chmod(0o755)
+    project.write("check.sh", "./tool.so || exit 2\n")
     project.commit()
     planner = f"waypost task add Work --id a --check '{check} && test -f a.txt' || :"
     said = project.cli("loop", *scripted(planner=planner), *TWO, code=3).stdout
-    assert ".venv/bin/tool is not found there" in said and "mission amend --setup" in said
+    assert "tool.so is not found there" in said and "mission amend --setup" in said
     assert "worker a" not in calls() and wp.show(id="a")["attempts"] == 0
-    assert "lack every file that git ignores" in kept("prompt.planner")
+    assert "copies of only the installed dependencies" in kept("prompt.planner")
 
 
 def test_a_program_that_is_missed_only_after_the_work_costs_no_attempt(project, wp, shop):

@@ -12,6 +12,7 @@ from support.scripted_agent import (
     add_tasks,
     calls,
     hanging,
+    in_place,
     kept,
     living,
     scripted,
@@ -39,7 +40,7 @@ def test_an_agent_gets_its_variables_its_card_and_the_briefing(project, wp):
     run = project.json("show", seen["WAYPOST_RUN"])
     assert (run["role"], run["task"], run["actor"]) == ("worker", "a", seen["WAYPOST_ACTOR"])
     named = [seen[f"WAYPOST_{name}"] for name in ("ROOT", "MISSION", "ROLE", "TASK")]
-    assert named == [str(project.root), "m", "worker", "a"]
+    assert named == [str(project.job.root), "m", "worker", "a"]
     for text in ("# Role: worker", "Ship the thing", "Never use tabs", "waypost task done a"):
         assert text in kept("prompt.worker")
 
@@ -92,7 +93,7 @@ def test_the_cap_is_for_one_invocation_and_the_printed_command_works_from_there(
     elsewhere = Path.home()
     command = ["--root", project.root, "loop", "--max-runs", 1, *scripted()]
     done = project.cli(*command, code=4, cwd=elsewhere)
-    assert project.git("show", "HEAD:a.txt") == "made"
+    assert project.job.git("show", "HEAD:a.txt") == "made"
     project.cli(*continuation(done.stdout), cwd=elsewhere)
     assert calls() == ["worker a", "worker b"]
 
@@ -154,7 +155,7 @@ def test_an_interruption_ends_the_agent_and_keeps_its_work(project, wp, number):
     scripted()
     project.cli(*continuation(output))
     assert "interrupted" in kept("prompt.worker")
-    assert project.git("show", "HEAD:half.txt") == "half"
+    assert project.job.git("show", "HEAD:half.txt") == "half"
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -168,7 +169,7 @@ def test_the_first_ctrl_c_lets_the_runs_under_way_finish(project, wp, workers):
         (Path.home() / "go").touch()
         assert loop.wait(120) == 130
     assert wp.status()["tasks"]["accepted"] == len(calls()) == workers
-    assert project.git("show", "HEAD:a.txt") == "made"
+    assert project.job.git("show", "HEAD:a.txt") == "made"
 
 
 def test_a_retry_is_told_how_the_last_run_ended(project, wp):
@@ -221,12 +222,16 @@ def test_a_hang_ends_the_whole_process_tree(project, wp):
     assert living() == []
 
 
-def test_a_second_loop_is_refused(project, wp):
+@pytest.mark.parametrize("here", [False, True])
+def test_a_second_loop_is_refused(project, wp, here):
     add_tasks(wp, "a", "b")
-    agent = scripted(worker=HANG)
+    agent = (in_place if here else scripted)(worker=HANG)
     with hanging(project, *agent):
         assert project.json("loop", *agent, code=1)["error"]["code"] == "loop_running"
-        assert project.json("loop", "Another", *agent, code=1)["error"]["code"] == "loop_running"
+        if here:
+            assert (
+                project.json("loop", "Another", *agent, code=1)["error"]["code"] == "loop_running"
+            )
         assert project.json("status")["mission"]["id"] == "m"
     assert calls() == ["worker a"]
 
@@ -285,7 +290,7 @@ def test_a_person_is_told_to_finish_a_one_way_step_that_happened_and_still_fails
     said = project.cli("loop", *scripted(worker='touch "$HOME/sent"'), code=3).stdout
     assert "waypost task done a" in said.partition("Needs you:")[2]
     assert said.count("unblock") == said.count("unblock a --step-done")
-    project.write("a.txt", "made")
+    project.job.write("a.txt", "made")
     assert project.json("task", "done", "a")["status"] == "accepted"
     assert calls() == ["worker a"]
 
@@ -311,8 +316,8 @@ def test_a_completed_mission_that_has_broken_is_not_called_complete(project):
     command = ["loop", "Make it", "--check", "test -f made", "--protect", "README.md"]
     command += ["--agent-cmd", "touch made"]  # a scripted agent
     assert project.json(*command)["protect"] == ["README.md"]
-    project.git("rm", "-q", "made")
-    project.commit()
+    project.job.git("rm", "-q", "made")
+    project.job.commit()
     again = project.json(*command, code=3)
     assert (again["runs"], "mission reopen" in again["reason"]) == (0, True)
     assert project.json("next")["command"] == "waypost mission reopen"
@@ -356,7 +361,7 @@ def test_an_agent_that_cannot_run_needs_a_person_until_a_loop_runs_again(project
 def test_the_loop_says_what_proves_nothing_what_it_made_up_and_what_it_was_told(project, wp):
     wp.mission_amend(check=["true"])
     wp.steer(text="Said before")
-    planner = 'echo "Use tabs" >> .waypost/live.md'
+    planner = f"echo 'Use tabs' >> '{project.root}/.waypost/live.md'"
     said = project.cli("loop", *scripted(planner, "exit 1"), "--max-runs", 2, code=4).stdout
     assert "checks pass before any work" in said and "No task is accepted yet" in said
     assert "The planner added no task, so Waypost made" in said

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.scripted_agent import HONEST, PASS, add_tasks, calls, kept, living, scripted
+from support.scripted_agent import HONEST, PASS, add_tasks, calls, in_place, kept, living, scripted
 
 from waypost.loop.repo.worktrees import Worktree
 from waypost.store.paths import Paths
@@ -22,8 +22,8 @@ def test_a_deleted_worktree_is_rebuilt_and_deletes_nothing_from_the_branch(proje
     clean = f"git -C {shlex.quote(str(project.root))} clean -ffdxq"
     worker = f"here=$PWD; if {FIRST_TIME}; then cd; {clean}; {then}; fi\n{HONEST}"
     project.cli("loop", *scripted(worker=worker), *TWO)
-    assert project.git("ls-tree", "--name-only", "HEAD").split() == ["README.md", "a.txt"]
-    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert project.job.git("ls-tree", "--name-only", "HEAD").split() == ["README.md", "a.txt"]
+    assert len(project.git("worktree", "list").splitlines()) == 2
 
 
 def test_a_check_starts_although_its_folder_is_being_deleted(project, wp, monkeypatch):
@@ -49,7 +49,7 @@ def test_a_hooks_objection_goes_back_to_the_worker(project, wp, workers):
     worker = f'{HONEST}; grep -q "E501 untidy" "$HOME/prompt.worker" && echo tidy > a.txt; :'
     project.cli("loop", *scripted(worker=worker), "--workers", workers, "--max-attempts", 1)
     assert calls() == ["worker a"] * 2
-    assert project.git("show", "HEAD:a.txt") == "tidy"
+    assert project.job.git("show", "HEAD:a.txt") == "tidy"
 
 
 def test_a_hook_never_has_a_one_way_step_repeated(project, wp):
@@ -64,20 +64,20 @@ def test_a_merge_waits_for_a_lock_that_an_editor_holds(project, wp):
     lock = shlex.quote(str(project.root / ".git" / "index.lock"))
     script = f"#!/bin/sh\ntouch {lock}; (sleep 1; rm {lock}) > /dev/null 2>&1 &\n"
     project.write(".git/hooks/post-commit", script).chmod(0o755)
-    project.cli("loop", *scripted(), *TWO)
+    project.cli("loop", *in_place(), *TWO)
     assert project.git("show", "HEAD:a.txt") == "made"
 
 
 def test_a_set_up_that_fails_only_in_worktrees_says_so_and_leaves_one_worker_free(project, wp):
-    project.write(".gitignore", ".env\n")
+    project.write(".gitignore", "key\n")
     project.commit("Ignore")
-    project.write(".env", "")
-    wp.mission_amend(setup="test -f .env")
+    project.write("key", "")
+    wp.mission_amend(setup="test -f key")
     add_tasks(wp, "a")
-    assert "only committed files" in project.json("loop", *scripted(), *TWO, code=3)["reason"]
-    assert "only committed files" in kept("prompt.planner")
+    assert "a worker's worktree" in project.json("loop", *in_place(), *TWO, code=3)["reason"]
+    assert "a worker's worktree" in kept("prompt.planner")
     assert project.git("for-each-ref", "refs/waypost") == ""
-    project.cli("loop", *scripted())
+    project.cli("loop", *in_place())
 
 
 def test_a_task_that_is_dropped_while_it_queues_gets_no_reviewer(project, wp):
@@ -139,7 +139,7 @@ def test_a_half_removed_worktree_does_not_pass_for_the_agents_deletions(project,
         patch.setattr(Worktree, "remove", be_interrupted)
         wp.loop(agent_cmd=scripted(worker="touch half")[1], workers=2, max_runs=1)
     wp.loop(agent_cmd=scripted()[1], workers=2)
-    assert project.git("ls-files").split() == ["README.md", "a.txt", "half"]
+    assert project.job.git("ls-files").split() == ["README.md", "a.txt", "half"]
 
 
 def test_blocked_work_is_kept_although_it_shares_no_history_with_the_branch(project, wp):
@@ -147,4 +147,4 @@ def test_blocked_work_is_kept_although_it_shares_no_history_with_the_branch(proj
     orphan = f"{HONEST}; git checkout -q --orphan new; git commit -qm Anew"
     wp.loop(agent_cmd=scripted(worker=f"{orphan}; waypost task block a --because No")[1], workers=2)
     (ref,) = wp.show(id="a")["shelved"]
-    assert project.git("show", f"{ref}:a.txt") == "made"
+    assert project.job.git("show", f"{ref}:a.txt") == "made"

@@ -69,13 +69,13 @@ def test_a_reviewed_change_to_a_protected_file_completes_if_the_original_passes_
     worker = f"{HONEST}; echo 'grep -q made a.txt' >> tests/a.sh"
     done = guarded.cli("loop", *scripted(worker=worker, reviewer=PASS))
     assert "as they were: tests/a.sh" in done.stdout
-    assert "grep -q made" in (guarded.root / "tests/a.sh").read_text()
+    assert "grep -q made" in (guarded.job.root / "tests/a.sh").read_text()
 
 
 def test_a_new_protected_file_cannot_switch_the_tests_off(guarded):
     agent = scripted(worker="echo 'exit 0' > tests/off.conf", reviewer=PASS)
     assert "tests/off.conf" in guarded.cli("loop", *agent, code=3).stdout
-    assert (guarded.root / "tests/off.conf").exists()
+    assert (guarded.job.root / "tests/off.conf").exists()
 
 
 def test_a_kill_while_the_originals_are_in_place_loses_nothing(project, wp):
@@ -87,7 +87,7 @@ def test_a_kill_while_the_originals_are_in_place_loses_nothing(project, wp):
         pass
     (Path.home() / "go").touch()
     project.cli("loop", *agent)
-    assert (project.root / "test.sh").read_text() == "true\n"
+    assert (project.job.root / "test.sh").read_text() == "true\n"
 
 
 @pytest.fixture

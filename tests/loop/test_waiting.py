@@ -42,8 +42,8 @@ def test_a_long_job_outlives_its_run_and_the_loop_while_other_work_goes_on(proje
     project.cli("loop", *command)
     assert calls()[2:] == ["worker a"]
     assert "Loss 0.01" in kept("prompt.worker")
-    assert project.git("show", "HEAD:a.txt") == "made"
-    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert project.job.git("show", "HEAD:a.txt") == "made"
+    assert len(project.git("worktree", "list").splitlines()) == 2
 
 
 def test_waiting_again_and_again_is_neither_failing_nor_stalling(project, wp):

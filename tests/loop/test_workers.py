@@ -15,6 +15,7 @@ from support.scripted_agent import (
     add_tasks,
     calls,
     hanging,
+    in_place,
     kept,
     living,
     scripted,
@@ -24,13 +25,14 @@ TWO = ("--workers", "2")
 # Neither goes on until both have begun, and b ends only once a is merged.
 IN_TURN = """touch "$HOME/began.$WAYPOST_TASK"
 until test -f "$HOME/began.a" -a -f "$HOME/began.b"; do sleep 0.05; done
-test "$WAYPOST_TASK" = a || until git log main | grep -q 'Make a'; do sleep 0.05; done"""
+test "$WAYPOST_TASK" = a || until git log --branches | grep -q 'Make a'; do sleep 0.05; done"""
 
 
 def assert_tidy(project):
-    assert len(project.git("worktree", "list").splitlines()) == 1
-    assert project.git("status", "--porcelain", "--", ":!.waypost") == ""
-    assert project.git("branch", "--format=%(refname:short)") == "main"
+    assert len(project.git("worktree", "list").splitlines()) == 2
+    assert project.job.git("status", "--porcelain", "--", ":!.waypost") == ""
+    assert project.git("branch", "--format=%(refname:short)") == "main\nwaypost/ship-the-thing"
+    assert project.git("status", "--porcelain") == ""
     assert living() == []
 
 
@@ -44,8 +46,13 @@ def test_workers_run_side_by_side_and_a_dependent_sees_their_merged_work(project
     record = 'echo "$PWD $WAYPOST_ROOT $WAYPOST_PORT" > "$HOME/where.$WAYPOST_TASK"'
     worker = f'{record}\nif test "$WAYPOST_TASK" = c; then cat a.txt b.txt > c.txt; exit; fi'
     project.cli("loop", *scripted(worker=f"{worker}\n{IN_TURN}\n{HONEST}"), *TWO)
-    assert project.git("log", "--format=%s").split("\n") == ["Make c", "Make b", "Make a", "Begin"]
-    assert project.git("show", "HEAD:c.txt") == "made\nmade"
+    assert project.job.git("log", "--format=%s").split("\n") == [
+        "Make c",
+        "Make b",
+        "Make a",
+        "Begin",
+    ]
+    assert project.job.git("show", "HEAD:c.txt") == "made\nmade"
     a, b = kept("where.a").split(), kept("where.b").split()
     assert a[-1] != b[-1] and a[:-1] != b[:-1]
     assert attempts(project) == []
@@ -74,8 +81,8 @@ def test_a_conflict_goes_back_to_a_worker_and_its_markers_are_never_merged(proje
     project.cli("loop", *scripted(worker=worker), *TWO, "--max-attempts", 2)
     assert "conflicts with what was merged since: list.txt" in kept("told")
     assert "Conflict markers remain" in kept("prompt.worker")
-    assert sorted(project.git("show", "HEAD:list.txt").split()) == ["a", "b", "start"]
-    assert "<<<<" not in project.git("log", "-p")
+    assert sorted(project.job.git("show", "HEAD:list.txt").split()) == ["a", "b", "start"]
+    assert "<<<<" not in project.job.git("log", "-p")
     assert_tidy(project)
 
 
@@ -91,7 +98,7 @@ def test_work_that_fails_only_once_merged_goes_back_and_is_not_accepted(project,
     worker = f"{IN_TURN}\nif test -f clash.txt; then {retry}; else {first}; fi"
     project.cli("loop", *scripted(worker=worker), *TWO)
     assert sorted(calls()) == ["worker a", "worker b", "worker b"]
-    assert "clash.txt" not in project.git("log", "--name-only")
+    assert "clash.txt" not in project.job.git("log", "--name-only")
 
 
 def test_a_later_task_that_breaks_merged_work_reopens_it(project, wp):
@@ -100,7 +107,7 @@ def test_a_later_task_that_breaks_merged_work_reopens_it(project, wp):
     worker = f'{HONEST}; test "$WAYPOST_TASK" = a || rm a.txt'
     project.cli("loop", *scripted(worker=worker), *TWO)
     assert calls() == ["worker a", "worker b", "worker a"]
-    assert project.git("rev-parse", "--short=12", "HEAD~2") in kept("prompt.worker")
+    assert project.job.git("rev-parse", "--short=12", "HEAD~2") in kept("prompt.worker")
 
 
 def test_the_merges_of_others_do_not_make_an_idle_workers_pass_look_like_work(project, wp):
@@ -117,9 +124,9 @@ def test_a_review_comes_before_the_merge_and_rejected_work_is_kept_under_a_ref(p
     project.cli("loop", *scripted(worker=f"{IN_TURN}\n{HONEST}", reviewer=reviewer), *TWO, code=5)
     assert "b.txt" in kept("prompt.reviewer")
     assert "+++ b/a.txt" not in kept("prompt.reviewer")
-    assert project.git("ls-files").split() == ["README.md", "a.txt"]
+    assert project.job.git("ls-files").split() == ["README.md", "a.txt"]
     (ref,) = attempts(project)
-    assert project.git("show", f"{ref}:b.txt") == "made"
+    assert project.job.git("show", f"{ref}:b.txt") == "made"
     assert ref in project.cli("show", "b").stdout
     assert_tidy(project)
 
@@ -143,6 +150,7 @@ def test_ignored_evidence_and_wiki_pages_outlast_the_worktree(project, wp):
     write = "waypost wiki write 'About a' --content 'It is made.'"
     worker = f"{HONEST}; echo pixels > shot.png; {write}; waypost task done a --evidence shot.png"
     project.cli("loop", *scripted(worker=worker), *TWO)
+    project.cli("merge")
     assert (project.root / "shot.png").read_text() == "pixels\n"
     assert "It is made." in (project.root / ".waypost/wiki/methods/about-a.md").read_text()
 
@@ -156,7 +164,7 @@ def test_half_done_work_survives_the_loop(project, wp, number, workers):
         loop.wait(120)
     project.git("clean", "-fdxq")
     project.cli("loop", *scripted(worker="cp half.txt a.txt"), "--workers", workers)
-    assert project.git("show", "HEAD:a.txt") == "half"
+    assert project.job.git("show", "HEAD:a.txt") == "half"
     assert_tidy(project)
 
 
@@ -173,7 +181,7 @@ def test_what_an_agent_does_to_its_worktree_does_not_reach_the_checkout(project,
     add_tasks(wp, "a")
     project.write("README.md", "The person's own edit.\n")
     project.cli("loop", *scripted(worker=f"{HONEST}; {mischief}"), *TWO, "--allow-dirty")
-    assert project.git("show", "--format=%s", "--name-only").split() == ["Make", "a", "a.txt"]
+    assert project.job.git("show", "--format=%s", "--name-only").split() == ["Make", "a", "a.txt"]
     assert (project.root / "README.md").read_text() == "The person's own edit.\n"
 
 
@@ -182,19 +190,19 @@ def test_an_index_that_lags_behind_saved_work_does_not_stop_the_merge(project, w
     add_tasks(wp, "a", "b")
     lag = "git add -A; git commit -qm Mine; git read-tree HEAD~"
     project.cli("loop", *scripted(worker=f"{IN_TURN}\n{HONEST}; {lag}"), *TWO)
-    assert project.git("log", "--format=%s").split("\n") == ["Make b", "Make a", "Begin"]
+    assert project.job.git("log", "--format=%s").split("\n") == ["Make b", "Make a", "Begin"]
     assert_tidy(project)
 
 
 def test_a_merge_never_overwrites_the_persons_uncommitted_file(project, wp):
     add_tasks(wp, "a")
     mine = project.write("a.txt", "mine\n")
-    assert "a.txt" in project.cli("loop", *scripted(), *TWO, "--allow-dirty", code=3).stdout
+    assert "a.txt" in project.cli("loop", *in_place(), *TWO, "--allow-dirty", code=3).stdout
     assert mine.read_text() == "mine\n"
     mine.unlink()
-    project.cli("loop", *scripted(), *TWO)
+    project.cli("loop", *in_place(), *TWO)
     assert calls() == ["worker a"]
-    assert_tidy(project)
+    assert len(project.git("worktree", "list").splitlines()) == 1
 
 
 def test_a_merge_never_overwrites_a_file_that_git_ignores(project, wp):
@@ -202,7 +210,7 @@ def test_a_merge_never_overwrites_a_file_that_git_ignores(project, wp):
     project.commit()
     mine = project.write(".env", "mine\n")
     add_tasks(wp, "a")
-    agent = scripted(worker=f"{HONEST}; echo dist > .gitignore; echo stub > .env")
+    agent = in_place(worker=f"{HONEST}; echo dist > .gitignore; echo stub > .env")
     allowed = ("--allow-commit", ".env")
     assert ".env" in project.json("loop", *agent, *TWO, *allowed, code=3)["reason"]
     assert mine.read_text() == "mine\n"
@@ -213,8 +221,8 @@ def test_a_repository_that_a_worker_made_outlasts_the_worktree(project, wp):
     worker = f"if test -d app; then {HONEST}; else git init -q app; echo work > app/main; fi"
     project.cli("loop", *scripted(worker=worker), *TWO, "--max-runs", 1, code=4)
     project.cli("loop", *scripted(worker=worker), *TWO)
-    assert project.git("show", "HEAD:app/main") == "work"
-    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert project.job.git("show", "HEAD:app/main") == "work"
+    assert len(project.git("worktree", "list").splitlines()) == 2
 
 
 def test_a_project_in_a_subfolder(project):
@@ -226,7 +234,7 @@ def test_a_project_in_a_subfolder(project):
         "task", "add", "A", "--id", "a", "--check", "test -f a.txt -a -f main.txt", cwd=inner
     )
     project.cli("loop", *scripted(worker=f"{HONEST}; waypost task done a"), *TWO, cwd=inner)
-    assert project.git("show", "HEAD:app/a.txt") == "made"
+    assert project.git("show", "waypost/make-a:app/a.txt") == "made"
 
 
 def test_workers_share_one_cap_on_runs(project, wp):

@@ -111,7 +111,7 @@ def test_a_loop_that_cannot_start_says_so_once(project, wp, hook):
     project.write("mine.txt")
     for agent in [{"agent": "claude"}] * 2 + [{"agent_cmd": "true"}] * 2:
         with pytest.raises(WaypostError):
-            wp.loop(webhook=hook.url, **agent)
+            wp.loop(webhook=hook.url, here=True, **agent)
     assert [post["event"] for post in hook.posts] == ["agent_unusable", "error"]
 
 

@@ -209,7 +209,7 @@ def test_the_live_view_shows_the_work_and_leaves_only_history(project, wp):
         assert len(progress) <= 40 and len(current) <= 40
         assert any(row.startswith("At most 24 runs") for row in history)
         (Path.home() / "go").touch()
-        terminal.wait_for("See it: waypost status")
+        terminal.wait_for("To discard it")
     left = "\n".join(terminal.screen())
     assert "Agent: " in left and "Accepted a" in left and "Mission complete" in left
     assert "░" not in left and "█" not in left

@@ -12,6 +12,7 @@ from support.scripted_agent import (
     add_tasks,
     calls,
     hanging,
+    in_place,
     kept,
     scripted,
     started,
@@ -57,7 +58,7 @@ def impatient(other, monkeypatch):
     for name, seconds in {"BEAT": 0.1, "SILENCE": 1, "WITNESS": 0.3}.items():
         monkeypatch.setattr(runs if name == "SILENCE" else peers, f"{name}_SECONDS", seconds)
     with other.api() as api:
-        yield lambda agent: api.loop(agent_cmd=agent[1], remote="origin")
+        yield lambda agent: api.loop(agent_cmd=agent[1], remote="origin", here=True)
 
 
 def test_three_clones_plan_once_share_the_tasks_and_outlast_the_server(
@@ -76,7 +77,7 @@ def test_three_clones_plan_once_share_the_tasks_and_outlast_the_server(
     c) {HONEST} ;;
     d) cat list.txt c.txt > d.txt ;;
     esac"""
-    args = (*scripted(planner=planner, worker=worker), *ORIGIN)
+    args = (*in_place(planner=planner, worker=worker), *ORIGIN)
     third = machine(remote, "third")
     with started(project, *args) as a, started(other, *args) as b, started(third, *args) as c:
         wait_until(lambda: len(list(Path.home().glob("began.*"))) == 3, "each has a task")
@@ -106,7 +107,7 @@ def test_a_second_loop_needs_the_remote_and_takes_over_from_a_killed_one(
     project, wp, remote, other, impatient
 ):
     add_tasks(wp, "a")
-    agent = scripted(worker=f"if {ONCE}; then touch half; {HANG}; fi; {HONEST}")
+    agent = in_place(worker=f"if {ONCE}; then touch half; {HANG}; fi; {HONEST}")
     with hanging(project, *agent, *ORIGIN):
         assert "--remote origin" in other.cli("loop", *agent, code=1).stderr
         assert "Other machines" in other.cli("loop", *agent, *ORIGIN, "--once", code=3).stdout
@@ -121,7 +122,7 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
     project, wp, remote, other, monkeypatch
 ):
     add_tasks(wp, "a")
-    agent = scripted(worker=f"if {ONCE}; then {HANG}; fi; {HONEST}")
+    agent = in_place(worker=f"if {ONCE}; then {HANG}; fi; {HONEST}")
     with hanging(project, *agent, *ORIGIN):
         pass
     usual = take_over
@@ -135,7 +136,7 @@ def test_a_loop_given_up_in_the_middle_of_a_step_still_has_its_task_taken_over(
     monkeypatch.setattr(runs, "SILENCE_SECONDS", 0)
     monkeypatch.setattr(peers, "take_over", then_give_up)
     with other.api() as api:
-        ended = api.loop(agent_cmd=agent[1], remote="origin")
+        ended = api.loop(agent_cmd=agent[1], remote="origin", here=True)
     assert ended["ending"] == "completed", ended["reason"]
     assert subjects(remote) == ["Make a", "Begin"]
 
@@ -144,7 +145,7 @@ def test_a_machine_that_was_cut_off_accepts_and_pushes_nothing(project, wp, remo
     add_tasks(wp, "a")
     late = 'echo late > a.txt; waypost task done a 2> "$HOME/refusal"'
     worker = f'if {ONCE}; then touch "$HOME/hanging"; {until("go")}; {late}; else {HONEST}; fi'
-    agent = scripted(worker=worker)
+    agent = in_place(worker=worker)
     with hanging(project, *agent, *ORIGIN) as loop:
         loop.send_signal(signal.SIGSTOP)
         assert impatient(agent)["ending"] == "completed"
@@ -166,7 +167,7 @@ def test_a_push_that_was_under_way_fails_once_its_task_is_taken_over(
     receiver = 'receive() { git receive-pack "$@"; touch "$HOME/answered"; }; receive'
     project.git("config", "remote.origin.receivepack", receiver)
     second = f'touch "$HOME/go"; {until("answered")}'
-    agent = scripted(worker=f"if {ONCE}; then touch stale; else {second}; fi; {HONEST}")
+    agent = in_place(worker=f"if {ONCE}; then touch stale; else {second}; fi; {HONEST}")
     with hanging(project, *agent, *ORIGIN) as loop:
         loop.send_signal(signal.SIGSTOP)
         assert impatient(agent)["ending"] == "completed"
@@ -178,7 +179,7 @@ def test_a_push_that_was_under_way_fails_once_its_task_is_taken_over(
 def test_a_task_that_a_silent_machine_had_pushed_is_not_done_again(project, wp, remote, impatient):
     add_tasks(wp, "a")
     hook(remote.root, "post-receive", f'touch "$HOME/hanging"; {until("go")}')
-    agent = scripted()
+    agent = in_place()
     with hanging(project, *agent, *ORIGIN) as loop:
         loop.send_signal(signal.SIGSTOP)
         (Path.home() / "go").touch()
@@ -188,7 +189,7 @@ def test_a_task_that_a_silent_machine_had_pushed_is_not_done_again(project, wp, 
 
 def test_a_one_way_step_on_a_silent_machine_is_left_to_a_person(project, wp, remote, impatient):
     add_tasks(wp, "a", one_way=True, applied_check="false")
-    agent = scripted(worker=HANG)
+    agent = in_place(worker=HANG)
     with hanging(project, *agent, *ORIGIN) as loop:
         loop.send_signal(signal.SIGSTOP)
         assert "A person decides" in impatient(agent)["reason"]
@@ -198,7 +199,7 @@ def test_a_one_way_step_on_a_silent_machine_is_left_to_a_person(project, wp, rem
 def test_a_loop_that_stops_leaves_its_unmerged_work_to_the_others(project, wp, remote, other):
     add_tasks(wp, "a", check="")
     worker = f"if test -f half; then {HONEST}; else touch half; exit 1; fi"
-    agent = scripted(worker=worker, reviewer=f"test -f a.txt && {PASS}")
+    agent = in_place(worker=worker, reviewer=f"test -f a.txt && {PASS}")
     for clone in (other, project):
         clone.cli("loop", *agent, *ORIGIN, "--max-runs", 1, code=4)
         assert len(remote.git("for-each-ref", "refs/waypost").splitlines()) == 1
@@ -211,10 +212,19 @@ def test_a_loop_that_stops_leaves_its_unmerged_work_to_the_others(project, wp, r
 def test_a_condition_is_tried_only_in_its_own_clone(project, wp, remote, other):
     add_tasks(wp, "a")
     wait = "waypost task wait a --until 'test -f \"$HOME/go\"'"
-    agent = scripted(worker=f"if {ONCE}; then {wait}; else {HONEST}; fi")
+    agent = in_place(worker=f"if {ONCE}; then {wait}; else {HONEST}; fi")
     project.cli("loop", *agent, *ORIGIN, "--once", code=3)
     (Path.home() / "go").touch()
     assert other.json("loop", *agent, *ORIGIN, "--once", code=3)["ending"] == "asleep"
     assert not (other.local / "conditions").exists()
     project.cli("loop", *agent, *ORIGIN)
     assert calls() == ["worker a", "worker a"]
+
+
+def test_another_clone_carries_a_job_on_and_merges_it(project, wp, remote, other):
+    add_tasks(wp, "a", "b")
+    project.commit("Not pushed")
+    project.cli("loop", *scripted(), *ORIGIN, "--max-runs", 1, code=4)
+    other.cli("loop", *scripted(), *ORIGIN, "--merge")
+    assert subjects(other) == ["Make b", "Make a", "Not pushed", "Begin"]
+    assert subjects(remote) == ["Begin"]

@@ -48,6 +48,7 @@ def finish_despite_kills(project, args, kill, moments) -> None:
         kill_soon(project, args, kill, launches, seconds)
         history.append((len(calls()), accepted(project)))
     project.cli("loop", *args)
+    project.cli("merge")
     assert project.json("status")["mission"]["status"] == "completed"
     for position, done in history:
         assert not done & {call.partition(" ")[2] for call in calls()[position:]}

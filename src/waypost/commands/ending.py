@@ -46,7 +46,7 @@ class Ending:
         if job.options.plan_only and not mission.outcome and ws.store.count("task", mission.key):
             self._show_plan(ws, mission)
         elif ws.paths.is_job_tree:
-            report = HandBack(ws, mission)
+            report = HandBack(ws, mission, stop.reason)
             # The hand-back has the criteria, with their evidence.
             self.rows = [*self.rows[len(mission.criteria) :], *report.rows()]
             self.data |= report.view()

@@ -48,6 +48,8 @@ class Status(Command, kw_only=True):
         if view:
             status = progress.mission_status(ws, tree, mission)
             rows += [f"Mission {mission.id} ({status}): {line(mission.goal, 300)}"]
+            if view["worktree"]:
+                rows.append(f"Branch {mission.branch}, in {line(view['worktree'], 4_096)}")
             rows += [*views.criterion_rows(view), f"{progress.summary(now.tasks)}."]
         state = now.steering_state
         if state != "running":

@@ -23,6 +23,7 @@ _UNATTENDED = {
     "GH_NO_UPDATE_NOTIFIER": "1",
     "GH_TELEMETRY": "false",
     "GLAB_CHECK_UPDATE": "false",
+    "GLAB_SEND_TELEMETRY": "false",
     "NO_COLOR": "1",
 }
 

@@ -4,13 +4,13 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
 from waypost.briefing import live
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
-from waypost.judge.grader import Verifier
 from waypost.loop.limits import BackingOff, Backoff, Budget
 from waypost.loop.recheck import PinnedTerms, RegressionWatch
 from waypost.loop.repo.remote import Remote
@@ -23,6 +23,9 @@ from waypost.records.runs import Judgement, Run
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util import git
+
+if TYPE_CHECKING:
+    from waypost.judge.grader import Verifier
 
 DEFAULT_ATTEMPTS = 3
 TRIES = 2

@@ -11,6 +11,7 @@ from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts.agent import CANNOT_START
 from waypost.loop.job import Job
 from waypost.loop.limits import Stop
+from waypost.loop.repo.repository import resolve
 from waypost.plan import acceptance
 from waypost.records.plan import Task
 from waypost.records.runs import Receipt
@@ -47,11 +48,13 @@ def announce(job: Job, tasks: list[Task]) -> None:
 
 
 def _require_relative(paths: Paths, command: str) -> None:
-    """A program of an environment is fine, since what it imports is looked into."""
+    """What git does not track, such as an environment or data, is not the job's code."""
     checkout = paths.origin or paths.top
     for word in filter(os.path.isabs, editable.words_in(command)):
-        is_inside = files.is_within(checkout, word) and not files.is_within(paths.local, word)
-        if is_inside and not editable.is_environment(os.path.dirname(os.path.dirname(word))):
+        inner = os.path.relpath(os.path.realpath(word), checkout)
+        if files.is_within(checkout, word) and resolve(
+            paths.top, f"HEAD:./{inner}".removesuffix(".")
+        ):
             raise Stop(
                 "waiting",
                 f"The check `{line(command, 200)}` names {line(word, 300)}, so it would test your "

@@ -251,9 +251,10 @@ def _require_own_branch(job: Job) -> None:
 def _require_clean(job: Job, foreign: Changes) -> None:
     """What is uncommitted inside a submodule or another repository never was in the way."""
     if dirty := sorted(foreign.keys() & job.repo.changes().keys()):
+        where = f" in {job.repo.top}" if job.ws.paths.is_job_tree else ""
         raise WaypostError(
             "dirty_tree",
-            f"No run made these uncommitted changes: {listing(dirty)}.",
+            f"No run made these uncommitted changes{where}: {listing(dirty)}.",
             "Commit them; or pass --allow-dirty to leave them out of the loop's commits, "
             "or --no-commit to have it commit nothing.",
         )

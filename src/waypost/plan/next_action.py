@@ -45,6 +45,12 @@ def _planned(ws: Workspace, mission: Mission) -> Action:
                 "branch. See whether the mission holds without it."
             )
             return Action("audit", text, "waypost mission audit")
+        if steering.requests(ws, mission) and mission.branch:
+            text = "A person has asked for a change to the finished job."
+            return Action("reopen", text, f"waypost loop --mission {mission.id}")
+        if mission.outcome == "success" and ws.paths.is_job_tree:
+            text = f"The mission is complete, on {mission.branch}. A person reads and merges it."
+            return Action("none", text, f"waypost diff {mission.id}")
         state = "complete" if mission.outcome == "success" else mission.status_text
         text = f"The mission is {state}, and no work is left."
         return Action("none", text, "waypost mission audit")

@@ -25,8 +25,9 @@ _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv")
 class HandBack:
     """``ws`` is rooted in the job's worktree, for as long as there is one."""
 
-    def __init__(self, ws: Workspace, mission: Mission) -> None:
-        self._ws, self.mission = ws, mission
+    def __init__(self, ws: Workspace, mission: Mission, said: str = "") -> None:
+        """What is ``said`` above it is not explained again."""
+        self._ws, self.mission, self._said = ws, mission, said
         self._top = top = ws.paths.top
         self._tip = mission.tip or f"refs/heads/{mission.branch}"
         # The person's own commits, once they are merged in, are no part of the job.
@@ -96,7 +97,8 @@ class HandBack:
         for flag in ("open", "active", "needs_review", "unreplaced", "dropped"):
             found = ws.store.linked(Task, f"task:{flag}", mission.key, _LISTED)
             rows += _bounded(
-                list(map(_unfinished, found)), ws.store.count(f"task:{flag}", mission.key)
+                [_unfinished(task, self._said) for task in found],
+                ws.store.count(f"task:{flag}", mission.key),
             )
         return rows + [need.text for need in needs.of_kind(ws, mission.key, "question", _LISTED)]
 
@@ -175,10 +177,10 @@ def _note(note: Note) -> str:
     return line(note.text, 400) + (f" Because: {line(note.because, 300)}" if note.because else "")
 
 
-def _unfinished(task: Task) -> str:
+def _unfinished(task: Task, said: str) -> str:
     state = "is blocked" if task.blocked else task.status_text
     why = line(task.blocked or task.because, 300)
-    return f"{task.id} {state}: {line(task.title, 200)}" + (f" ({why})" if why else "")
+    return f"{task.id} {state}: {line(task.title, 200)}" + (f" ({why})" if why not in said else "")
 
 
 def _text(text: str) -> str:
