@@ -24,4 +24,4 @@ waypost mission start "Build the reading list that SPEC.md describes" \
     --serve "python3 server.py"
 
 [ $# -gt 0 ] || set -- --agent-cmd 'sh "$WEB_EXAMPLE/scripted/agent.sh"'
-exec waypost loop "$@"
+exec waypost loop --merge "$@"

@@ -100,9 +100,9 @@ def test_the_loop_takes_no_other_clones_run_for_its_own(project, wp):
     )
     other.api().trust(yes=True)
     mine = other.write("mine.txt", "Not committed")
-    assert "mine.txt" in other.cli("loop", *scripted(), code=1).stderr
+    assert "mine.txt" in other.cli("loop", "--here", *scripted(), code=1).stderr
     mine.unlink()
-    other.cli("loop", *scripted(), "--max-runs", "1", code=None)
+    other.cli("loop", "--here", *scripted(), "--max-runs", "1", code=None)
     assert calls() == ["worker a"]
     assert other.api().show(id="theirs")["status"] == "running"
 

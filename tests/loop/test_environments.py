@@ -128,13 +128,9 @@ def test_such_an_install_is_no_obstacle_to_an_own_environment(project, wp, shop,
     assert calls() == ["worker a"]
 
 
-@pytest.mark.parametrize("check", ["./tool.so", "sh check.sh"], ids=["named", "indirect"])
-def test_an_ignored_program_costs_no_run_of_a_worker(project, wp, shop, check):
-    environment(project.root / ".venv", {})
+def test_an_ignored_program_costs_no_run_of_a_worker(project, wp, shop):
     project.write("tool.so", "true\n").chmod(0o755)
-    project.write("check.sh", "./tool.so || exit 2\n")
-    project.commit()
-    planner = f"waypost task add Work --id a --check '{check} && test -f a.txt' || :"
+    planner = "waypost task add Work --id a --check './tool.so && test -f a.txt' || :"
     said = project.cli("loop", *scripted(planner=planner), *TWO, code=3).stdout
     assert "tool.so is not found there" in said and "mission amend --setup" in said
     assert "worker a" not in calls() and wp.show(id="a")["attempts"] == 0

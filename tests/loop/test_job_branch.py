@@ -1,9 +1,11 @@
 """A job works on its own branch, and a person merges, revises or discards it."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+from support import OUTER_ENVIRONMENT
 from support.fleet import hook
 from support.scripted_agent import (
     HANG,
@@ -359,3 +361,42 @@ def test_a_commit_is_in_the_repositorys_style(project, wp, history, title, subje
     body = project.git("log", "-1", "--format=%b", BRANCH)
     assert "It was the zone." in body and "#12" not in body
     assert body.endswith("Waypost-Mission: m\nWaypost-Task: a")
+
+
+@pytest.mark.parametrize("command", ["sh ../agent.sh", "./agent.sh now"])
+def test_an_agents_script_that_is_in_no_commit_is_found(project, wp, command):
+    for name in ("../agent.sh", "agent.sh"):
+        project.write(name, f"#!/bin/sh\n{HONEST}\n").chmod(0o755)
+    add_tasks(wp, "a")
+    project.cli("loop", "--agent-cmd", command)
+    assert not (project.root / "a.txt").exists()
+
+
+FULL_DISK = """set -e
+mount -t tmpfs -o size=2m none disk; git init -q --separate-git-dir "$HOME/git" disk/project
+cd disk/project; echo old > a; git add a; git commit -qm Begin
+waypost loop Grow --check 'test -f z/big' --agent-cmd "$1"
+if waypost merge; then exit 1; fi
+test "$(cat a)" = old; test ! -e z; test -z "$(git status --porcelain)"
+mount -o remount,size=20m "$HOME/disk"; waypost merge; test -f z/big"""
+
+
+def test_a_merge_that_fills_the_disk_leaves_the_checkout_as_it_was(tools):
+    unshare, mount = (shutil.which(n, path=OUTER_ENVIRONMENT["PATH"]) for n in ("unshare", "mount"))
+    isolated = [unshare, "--map-root-user", "--mount", "sh", "-c"]
+    if not unshare or subprocess.run([*isolated, "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    (Path.home() / "disk").mkdir()
+    worker = (
+        "test $WAYPOST_ROLE != worker || { echo new > a; mkdir z; yes | head -c 5000000 > z/big; }"
+    )
+    script = FULL_DISK.replace("mount -", f"{mount} -")
+    done = subprocess.run([*isolated, script, "sh", worker], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "unable to write" in done.stderr
+
+
+def test_a_person_may_check_the_jobs_branch_out_themselves(project, done):
+    project.git("worktree", "remove", done["worktree"])
+    project.git("switch", "-q", BRANCH)
+    assert project.json("status")["proof"]["verified"] == 1

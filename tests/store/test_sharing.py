@@ -58,7 +58,7 @@ def test_nothing_is_shared_until_asked_and_then_runs_and_the_loop_do_it(project,
     project.cli("run", "start")
     project.cli("run", "close")
     assert len(shared_files(project)) == 2
-    project.cli("loop", *scripted())
+    project.cli("loop", "--merge", *scripted())
     assert clone(project, "other").json("status")["mission"]["status"] == "completed"
 
 

@@ -59,6 +59,8 @@ def gitlab(method, path, sent):
         url = "http://gitlab.localhost/o/r/-/issues/7"
         return same | {"title": issue["title"], "description": issue["body"], "web_url": url}
     project = {"id": 1, "path_with_namespace": "o/r", "default_branch": "main", "username": "me"}
+    project |= {"path": "r", "namespace": {"path": "o", "full_path": "o"}}
+    project |= dict.fromkeys(("web_url", "http_url_to_repo"), "http://gitlab.localhost/o/r")
     return project | {"merge_requests_enabled": True, "merge_requests_access_level": "enabled"}
 
 

@@ -85,8 +85,9 @@ def test_an_issue_becomes_one_pull_request_that_is_a_draft_until_it_is_done(site
     worker = 'touch $WAYPOST_TASK; echo "Thanks @boss, this closes #5 <img src=x>"'
     command = ["--issue", "7", "--pr", *scripted(planner, worker)]
     first = site.loop(*command, "--max-runs", 3, code=4)
+    assert first["pull_request"], first["undelivered"]
     (pull,) = site.pulls
-    assert (pull["draft"], pull["head"], pull["base"]) == (True, first["branch"], "main"), first
+    assert (pull["draft"], pull["head"], pull["base"]) == (True, first["branch"], "main")
     assert "Not finished" in pull["body"] and "b is open" in pull["body"]
     assert "Closes #4" in site.project.cli("show", first["spec"]).stdout
 

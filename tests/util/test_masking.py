@@ -80,7 +80,7 @@ def test_goals_that_are_masked_alike_are_two_missions(project):
     for number in (1, 2, 2):
         check = f'test "$(wc -l < log)" -ge {number}'
         goal = f"Rotate to token=x7Kq9mZp2w{number}"
-        assert "x7Kq" not in project.cli("loop", goal, "--check", check, *agent).stdout
+        assert "x7Kq" not in project.cli("loop", goal, "--check", check, "--merge", *agent).stdout
     assert project.json("mission", "list")["total"] == 2
     assert sum(call.startswith("worker") for call in calls()) == 2
 

@@ -113,7 +113,7 @@ def test_no_file_outside_the_records_is_served(project, wp, site, tmp_path):
     for log in (project.local / "logs").iterdir():
         log.unlink()
         log.symlink_to(secret)
-    (project.root / "link.txt").symlink_to(secret)
+    (project.job.root / "link.txt").symlink_to(secret)
     (project.root / ".waypost/wiki/linked.md").symlink_to(secret)
     (project.root / ".waypost/wiki/folder").symlink_to(tmp_path)
     assert "new file link.txt" in site.text("/show", id="b")

@@ -244,9 +244,7 @@ def in_job_tree(ws: Workspace, mission: Mission | None) -> Iterator[None]:
 def _restored(ws: Workspace, mission: Mission) -> str:
     from waypost.loop import job_tree
 
-    if not job_tree.is_in_this_clone(ws, mission):
-        return ""
-    return job_tree.open_tree(ws, mission)
+    return job_tree.open_tree(ws, mission) if job_tree.is_missing(ws, mission) else ""
 
 
 def _carry_out(command: Command, ws: Workspace) -> Reply:

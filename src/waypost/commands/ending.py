@@ -41,7 +41,7 @@ class Ending:
         self.rows += story.rows(stop.reason)
         if left_out := job.repo.policy.left_out:
             self.rows.append(f"Not committed: {describe(left_out)}.")
-        self.data |= story.view() | {"seconds": round(budget.elapsed, 3)}
+        self.data |= story.view() | {"seconds": round(budget.elapsed, 3), "undelivered": None}
         self.data["left_out"] = [{"path": path, "reason": why} for path, why in left_out.items()]
         if job.options.plan_only and not mission.outcome and ws.store.count("task", mission.key):
             self._show_plan(ws, mission)
@@ -65,7 +65,7 @@ class Ending:
 
     def fall_short(self, error: WaypostError, command: str) -> None:
         """The work is on its branch, but could not be merged or published."""
-        said = f"{error.message} {error.hint}".strip()
+        said = self.data["undelivered"] = f"{error.message} {error.hint}".strip()
         if self.stop.ending == "completed":
             self.stop, self.command = Stop("waiting", said), command
         else:

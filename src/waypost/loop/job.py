@@ -94,8 +94,6 @@ class Counters(Struct):
     repaired_in_worktree: set[str] = set()
 
     checks_made_tasks: set[str] = set()
-    programs_tried: set[str] = set()
-    """Those that checks begin with, and that have been tried in a worktree."""
 
 
 class Job:

@@ -30,11 +30,15 @@ _NAME_LENGTH = 40
 @contextmanager
 def held(ws: Workspace, mission: Mission) -> Iterator[None]:
     """One process at a time may work on a job, merge it or discard it."""
-    if not (lock := files.try_lock(os.path.join(_lock_folder(ws), digest_of(mission.key)))):
+    if not (lock := files.try_lock(_lock_of(ws, mission))):
         message = f"A loop is already at work on mission {mission.id}."
         raise WaypostError("loop_running", message, "Follow it with: waypost status")
     with lock:
         yield
+
+
+def _lock_of(ws: Workspace, mission: Mission) -> str:
+    return os.path.join(_lock_folder(ws), digest_of(mission.key))
 
 
 def _lock_folder(ws: Workspace) -> str:
@@ -79,6 +83,13 @@ def _numbered(stem: str) -> Iterator[str]:
 
 def is_in_this_clone(ws: Workspace, mission: Mission) -> bool:
     return mission.has_open_branch and bool(ws.paths.top and tip_of(ws, mission))
+
+
+def is_missing(ws: Workspace, mission: Mission) -> bool:
+    """Of a job with no worktree: whether it had one here, and its files are nowhere in view."""
+    if not is_in_this_clone(ws, mission) or git.branch(ws.paths.top) == mission.branch:
+        return False
+    return os.path.exists(_lock_of(ws, mission))
 
 
 def tip_of(ws: Workspace, mission: Mission) -> str:
@@ -143,6 +154,12 @@ def _start(ws: Workspace, mission: Mission, remote: str) -> str:
         shared = Remote(Repository(top, mission.branch), remote, ws.say, lambda: False)
         if tip := shared.fetch():
             return tip
+    elif fetched := git.ask(
+        top, "for-each-ref", "--format=%(objectname)", f"refs/remotes/*/{mission.branch}"
+    ):
+        return fetched.split()[0]
+    elif git.is_ancestor(top, mission.base):  # records that came by git came with their work
+        return git.head(top)
     if base := resolve(top, f"{mission.base}^{{commit}}"):
         return base
     raise WaypostError(

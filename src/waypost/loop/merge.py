@@ -11,7 +11,7 @@ from typing import Literal
 from waypost.checks.server import ProjectSetup
 from waypost.loop import job_tree, startup
 from waypost.loop.repo import exclusions, messages
-from waypost.loop.repo.repository import NO_FILE, Entries, Repository, joined, resolve, split
+from waypost.loop.repo.repository import Repository, joined, resolve, split
 from waypost.loop.repo.shelve import snapshot
 from waypost.loop.repo.worktrees import WorktreePool
 from waypost.loop.workdir import copy_missing
@@ -168,8 +168,8 @@ def _put_aside_changes(ws: Workspace, job: Repository) -> None:
     if (saved := snapshot(job, "Left uncommitted in a job")) != git.head(job.top):
         ref = f"refs/waypost/kept/{saved[:12]}"
         git.set_ref(job.top, ref, saved)
-        job.change("reset", "--quiet", "--mixed", saved)
-        job.change("reset", "--quiet", "--hard", f"{saved}^")
+        job.change("read-tree", saved)  # so that the reset takes the new files away too
+        job.change("reset", "--quiet", "--hard")
         ws.say(f"What was uncommitted in the job's worktree is kept as {ref}.")
 
 
@@ -230,21 +230,32 @@ def _fast_forward(checkout: Repository, commit: str) -> None:
         )
     try:
         checkout.fast_forward(commit)
-    except GitError as error:
-        if git.head(checkout.top) == head and "unable to write" in error.said.lower():
-            _undo_checkout(checkout, checkout.differences(commit, head))
+    except GitError:
+        if git.head(checkout.top) == head:
+            _undo_checkout(checkout, commit, changes.keys() & checkout.raw_status().keys())
         raise
 
 
-def _undo_checkout(checkout: Repository, before: Entries) -> None:
+def _undo_checkout(checkout: Repository, commit: str, changed: set[bytes]) -> None:
     """Deleting comes first, since that makes the room for the rest."""
-    for path in before:
+    written = {path for path in changed if _is_begun(checkout, commit, path)}
+    for path in written:
         with suppress(OSError):
             os.unlink(checkout.on_disk(path))
-            if before[path].startswith(NO_FILE):
-                os.removedirs(os.path.dirname(checkout.on_disk(path)))
-    kept = [path for path, entry in before.items() if not entry.startswith(NO_FILE)]
-    checkout.change("checkout-index", "--force", "-z", "--stdin", stdin=joined(kept))
+            os.removedirs(os.path.dirname(checkout.on_disk(path)))
+    if tracked := written & checkout.entries_of("HEAD").keys():
+        checkout.change("checkout-index", "--force", "-z", "--stdin", stdin=joined(tracked))
+
+
+def _is_begun(checkout: Repository, commit: str, path: bytes) -> bool:
+    """Whether git was writing this file. Anything else in it, a person has just saved."""
+    full_path = checkout.on_disk(path)
+    if os.path.islink(full_path) or not os.path.isfile(full_path):
+        return True
+    with suppress(GitError), open(full_path, "rb") as file:
+        wanted = checkout.read("cat-file", "--filters", f"{commit}:{os.fsdecode(path)}")
+        return wanted.startswith(file.read())
+    return False
 
 
 def _keep_uncommitted(ws: Workspace, mission: Mission, root: str) -> None:

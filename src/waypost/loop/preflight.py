@@ -69,7 +69,6 @@ class Preflight:
     def __init__(self, job: Job, ws: Workspace) -> None:
         self._checkout = Paths(job.ws.paths.lasting_root)
         self._ws = ws
-        self._tried = job.counters.programs_tried
 
     def require(self, task: Task, setup: ProjectSetup) -> None:
         """Before a worker is launched. Only a suspicion makes it run the set-up, or the check."""
@@ -95,7 +94,6 @@ class Preflight:
                 receipt = run_check(self._ws, acceptance.check_of(task))
             if failure := self.lacking(task, receipt):
                 raise failure
-            self._tried.add(_program_of(task))
 
     def lacking(self, task: Task, receipt: Receipt | None) -> SetupFailed | None:
         """Such a failure says nothing about the work, so it is the set-up's."""
@@ -109,14 +107,10 @@ class Preflight:
         return None
 
     def _is_suspect(self, task: Task) -> bool:
-        """A check such as `make test` names nothing, so each program is tried once."""
         if any(map(self._is_lacking, editable.words_in(task.check))):
             return True
-        if (failure := acceptance.last_failure(self._ws, task)) and self._missed_by(failure):
-            return True
-        return _program_of(task) not in self._tried and any(
-            map(self._is_lacking, self._installed())
-        )
+        failure = acceptance.last_failure(self._ws, task)
+        return bool(failure and self._missed_by(failure))
 
     def _missed_by(self, receipt: Receipt) -> str:
         if receipt.passed:
@@ -148,10 +142,6 @@ class Preflight:
     def _installed(self) -> list[str]:
         root = self._checkout.root
         return [name for name in names_in(root) if _holds_dependencies(join(root, name))]
-
-
-def _program_of(task: Task) -> str:
-    return "".join(task.check.split()[:1])
 
 
 def _holds_dependencies(folder: str) -> bool:

@@ -79,7 +79,7 @@ def _wants_own_branch(
     ws: Workspace, mission: Mission | None, request: Request, options: Options
 ) -> bool:
     in_place = options.here or not options.commits
-    if mission and mission.has_open_branch and ws.paths.top:
+    if mission and job_tree.is_in_this_clone(ws, mission):
         if in_place and missions.job_root(ws, mission) != ws.root:
             raise usage(
                 f"Mission {mission.id} is being done on its own branch, {mission.branch}.",
@@ -89,6 +89,8 @@ def _wants_own_branch(
     if in_place or not ws.paths.top or not git.head(ws.paths.top):
         return False
     if mission is None:
+        return True
+    if mission.has_open_branch and options.remote:
         return True
     was_begun_here = not mission.branch and ws.store.count("run:loop", mission.key)
     return not was_begun_here and request.has_work(ws, mission)

@@ -115,7 +115,8 @@ def _briefing(ws: Workspace, mission: Mission, reminders: str) -> str:
 
     lead = "\n\n".join(filter(None, (reminders, BRIEFING))) + "\n\n"
     budget = min(DEFAULT_BUDGET, LIMIT - size(lead))
-    text = clip(lead + briefing(ws, mission, budget)[0], LIMIT)
+    with ws.rooted_at(missions.job_root(ws, mission) or ws.root):
+        text = clip(lead + briefing(ws, mission, budget)[0], LIMIT)
     whole = [record for record in steering.unread(ws) if steering_row(ws, record) in text]
     if whole:
         with suppress(WaypostError, OSError):

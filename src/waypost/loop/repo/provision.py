@@ -27,6 +27,8 @@ INCLUDE = ".worktreeinclude"
 
 _DEPENDENCIES = re.compile(r"node_modules|vendor|\.bundle|\.yarn|\.pnp\..+|.+\.egg-info")
 _SETTINGS = re.compile(r"\.env|\.env\..+|\.envrc|\.npmrc|\.python-version|\.tool-versions")
+# What a person has forbidden their agent in this project holds in its worktrees too.
+_HOST_SETTINGS = (".claude/settings.local.json", "CLAUDE.local.md")
 _BUILT_MODULES = (".py", ".so", ".pyd")
 # The files in which installers write a project's absolute path.
 _PYTHON_RECORDS = ("*.pth", "*.egg-link", "*editable*.py", "*.dist-info/direct_url.json")
@@ -87,7 +89,8 @@ def _provision(source: Repository, tree: Repository) -> list[str]:
 
 
 def _needed(source: Repository, tree: Repository) -> list[str]:
-    installed, local = [], []
+    installed = []
+    local = [name for name in _HOST_SETTINGS if os.path.isfile(os.path.join(source.top, name))]
     for name in _untracked(source):
         folder, base = os.path.split(name)
         if _DEPENDENCIES.fullmatch(base) or editable.is_environment(os.path.join(source.top, name)):
