@@ -400,3 +400,8 @@ def test_a_person_may_check_the_jobs_branch_out_themselves(project, done):
     project.git("worktree", "remove", done["worktree"])
     project.git("switch", "-q", BRANCH)
     assert project.json("status")["proof"]["verified"] == 1
+
+
+def test_an_absolute_pattern_means_the_same_file_in_the_job(project):
+    terms = ["Ship", "--check", "test -f a", "--protect", project.root / "README.md"]
+    assert project.json("loop", *terms, *scripted(worker="touch a"))["protect"] == ["/README.md"]

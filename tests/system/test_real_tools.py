@@ -42,6 +42,7 @@ class Site:
     def __init__(self, project, program):
         self.project, self.remote = project, bare_remote(project)
         host = "github.localhost" if program == "gh" else "gitlab.localhost"
+        project.git("fetch", "-q")
         project.git("remote", "set-url", "origin", f"git@{host}:o/r.git")
         ssh = Path.home() / "ssh"
         ssh.write_text(f'exec git "$(echo "$2" | sed "s/^git-//;s/ .*//")" "{self.remote.root}"\n')

@@ -7,7 +7,7 @@ from waypost.loop.forge import Forge, PullRequest
 from waypost.loop.job import Job
 from waypost.loop.limits import Stop
 from waypost.loop.repo.remote import Remote
-from waypost.loop.repo.repository import describe
+from waypost.loop.repo.repository import describe, resolve
 from waypost.records.plan import Mission
 from waypost.reports import summary
 from waypost.reports.handback import HandBack
@@ -85,9 +85,12 @@ def open_pull_request(job: Job, forge: Forge, remote: str, stop: Stop) -> None:
         raise WaypostError("remote_conflict", message, f"To take them in, add: --remote {remote}")
     title = line(unlinked(mission.headline_in_full()), 200)
     remark = "" if stop.ending == "completed" else f"{HEADLINES[stop.ending]}."
+    # A branch that is only in this clone cannot be the target, so the remote's default one is.
+    is_published = mission.target and resolve(ws.root, f"refs/remotes/{remote}/{mission.target}")
+    target = mission.target if is_published else ""
     is_draft = stop.ending != "completed"
     url = forge.publish(
-        PullRequest(mission.branch, mission.target, title, report.markdown(remark), is_draft)
+        PullRequest(mission.branch, target, title, report.markdown(remark), is_draft)
     )
     with ws.transaction():
         mission = ws.reread(mission)

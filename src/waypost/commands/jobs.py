@@ -19,6 +19,7 @@ from waypost.util.text import line, listing
 class _OnJob(Command, kw_only=True):
     POSITIONAL = ("id",)
     ON_JOB = False
+    DELIVERS = False
 
     id: Annotated[str, doc("The job's mission. Default: the current one.", "MISSION")] = ""
 

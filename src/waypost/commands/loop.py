@@ -30,11 +30,11 @@ from waypost.records.plan import Document, Mission
 from waypost.reports import summary
 from waypost.reports.notify import Notifier
 from waypost.store.workspace import Workspace
-from waypost.util import globs
+from waypost.util import git, globs
 from waypost.util.errors import TEXT_BYTES, WaypostError, usage
 from waypost.util.files import read_user_text
 from waypost.util.masking import mask
-from waypost.util.text import clip, fenced, line, parse_duration
+from waypost.util.text import clip, fenced, line, parse_duration, plural
 
 Agent = Annotated[
     str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")
@@ -223,6 +223,9 @@ class Loop(Command, kw_only=True):
             raise usage("--pr needs a git repository with a remote.")
         forge = choose(ws.paths.top, self.remote or "origin")
         forge.require_login()
+        if unpushed := git.ask(ws.paths.top, "rev-list", "HEAD", "--not", "--remotes", "--"):
+            own = plural(len(unpushed.split()), "unpushed commit")
+            ws.say(f"A job that starts from here has your {own}, and so will its pull request.")
         return forge
 
     def _work_on(self, job: Job, since: int, checkout: str, forge: Forge | None) -> Ending:

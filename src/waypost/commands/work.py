@@ -45,6 +45,8 @@ class TaskTake(Command, kw_only=True):
         related = recall(ws, task, notes_on(ws, task)[0])
         if related:
             step += "\n".join(["", f"{RELATED}:", *(recalled.text for recalled in related)])
+        if ws.paths.is_job_tree and not ws.run_name:
+            step += f"\nDo it in the job's worktree, where its check runs: {line(ws.root, 4_096)}"
         sheet = task_sheet(ws, task)
         text = f"Took {sheet}{handed}{step}\nWhen it is done: waypost task done {task.id}"
         more = {"inputs": inputs, "related": [recalled.view for recalled in related]}

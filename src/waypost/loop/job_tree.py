@@ -9,7 +9,7 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from waypost.loop.repo import provision
@@ -200,5 +200,7 @@ def remove(ws: Workspace, mission: Mission) -> None:
     checkout = ws.paths.top
     if top := job_place(ws.paths, mission.key)[1]:
         provision.remove_worktree(checkout, top)
+        with suppress(OSError):  # other jobs may be in it
+            os.rmdir(os.path.dirname(top))
     if tip_of(ws, mission) == mission.tip and git.branch(checkout) != mission.branch:
         Guard(checkout).run("update-ref", "-d", f"refs/heads/{mission.branch}", mission.tip)

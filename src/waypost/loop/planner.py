@@ -10,12 +10,12 @@ from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
 from waypost.loop.repo import messages
 from waypost.loop.steps import Plan
-from waypost.loop.workdir import MEET_THE_GOAL, InPlace
+from waypost.loop.workdir import InPlace
 from waypost.plan import progress, reminders, tasks
 from waypost.plan.audit import Gap
 from waypost.plan.verify import mission_checks, verify
 from waypost.records.memory import Note
-from waypost.records.plan import Critique, Task
+from waypost.records.plan import MEET_THE_GOAL, Critique, Task
 from waypost.records.runs import Run
 from waypost.util.git import GitError
 from waypost.util.text import line, plural

@@ -38,9 +38,6 @@ from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
 from waypost.util.text import fenced, line, listing, tail
 
-MEET_THE_GOAL = "Meet the goal, so that "
-"""How the title begins of a task that Waypost made from one of the mission's checks."""
-
 
 class Workdir(ABC):
     """``ws`` is rooted where the agent and the checks run."""
@@ -518,7 +515,7 @@ def commit_message(repo: Repository, mission: Mission, task: Task | None, label:
     trailers, goal = f"Waypost-Mission: {mission.id}", mission.headline_in_full()
     if task is None:
         return messages.compose(repo, f"Plan: {goal}", "", trailers)
-    title = goal if task.title.startswith(MEET_THE_GOAL) else task.title
+    title = mission.title_of(task)
     summary = task.submission.summary if task.submission else ""
     return messages.compose(repo, label + title, summary, f"{trailers}\nWaypost-Task: {task.id}")
 

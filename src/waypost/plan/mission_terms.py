@@ -30,7 +30,7 @@ def check_start(ws: Workspace, goal: str, name: str, protect: Sequence[str]) -> 
     if name:
         check_id(name)
     for pattern in protect:
-        globs.protected(pattern, ws.root)
+        globs.protected(pattern, ws.typed_root)
 
 
 def criteria(texts: Sequence[str], checks: Sequence[str]) -> list[Criterion]:
@@ -119,7 +119,7 @@ def equip(
     ready: str | None = None,
 ) -> Mission:
     """A pattern that is already protected keeps its snapshot: only a review renews one."""
-    patterns = [globs.protected(pattern, ws.root) for pattern in protect]
+    patterns = [globs.protected(pattern, ws.typed_root) for pattern in protect]
     with ws.transaction():
         mission = missions.editable(ws, mission.key)
         new_patterns = [pattern for pattern in patterns if pattern not in mission.guards]

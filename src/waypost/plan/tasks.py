@@ -264,7 +264,9 @@ class _Writer:
 
             self._protected = self._protected or ProtectedFiles(self._ws)
             patterns = [
-                globs.protected(pattern, self._ws.root) for pattern in fields.protect if pattern
+                globs.protected(pattern, self._ws.typed_root)
+                for pattern in fields.protect
+                if pattern
             ]
             kept = {pattern: task.guards[pattern] for pattern in patterns if pattern in task.guards}
             new = [pattern for pattern in patterns if pattern not in kept]
@@ -272,7 +274,9 @@ class _Writer:
 
     def _patterns(self, typed: list[str], flag: str, in_a_list: bool = False) -> list[str]:
         return [
-            globs.normalise(pattern, self._ws.root, flag, in_a_list) for pattern in typed if pattern
+            globs.normalise(pattern, self._ws.typed_root, flag, in_a_list)
+            for pattern in typed
+            if pattern
         ]
 
 

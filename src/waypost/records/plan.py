@@ -29,6 +29,7 @@ STATUSES: tuple[TaskStatus, ...] = (
     "dropped",
 )
 LANDING = "landing"
+MEET_THE_GOAL = "Meet the goal, so that "
 JOB_BRANCHES = "waypost/"
 _IN_BRANCH_NAMES = "abcdefghijklmnopqrstuvwxyz0123456789-"
 DEFAULT_PRIORITY = 2
@@ -124,6 +125,10 @@ class Mission(Record, kw_only=True):
         # A comment or a here-document would swallow the bracket.
         grouped = (f"({check}\n)" if {"#", "\n"} & set(check) else f"({check})" for check in checks)
         return " && ".join(grouped if checks[1:] else checks)
+
+    def title_of(self, task: "Task") -> str:
+        """A task that Waypost made from one of the checks stands for the whole goal."""
+        return self.headline_in_full() if task.title.startswith(MEET_THE_GOAL) else task.title
 
     def headline_in_full(self) -> str:
         return self.goal.strip().partition("\n")[0].lstrip("# ")

@@ -40,6 +40,7 @@ class Workspace:
         """The mission that was asked for, or nothing for the current one."""
         self.run_name = run
         """The run that a loop started this process for, if one did."""
+        self._left = ""
         self.loop_key = ""
         """The run of the loop that this process is, while it is one."""
         self.say: Callable[[str], None] = lambda _: None
@@ -72,11 +73,17 @@ class Workspace:
     @contextmanager
     def rooted_at(self, root: str) -> Iterator[None]:
         """Look at the files of another worktree of this clone for a while."""
-        usual, self.store.paths = self.store.paths, Paths(root)
+        usual, left = self.store.paths, self._left
+        self.store.paths, self._left = Paths(root), self.typed_root
         try:
             yield
         finally:
-            self.store.paths = usual
+            self.store.paths, self._left = usual, left
+
+    @property
+    def typed_root(self) -> str:
+        """The root that the caller is in, and so means by an absolute path."""
+        return self._left or self.root
 
     @property
     def paths(self) -> Paths:
