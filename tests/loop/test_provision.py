@@ -107,9 +107,22 @@ def test_submodules_are_there_without_their_remote(project, wp, workers):
     project.commit()
     shutil.rmtree(library.root)
     add_tasks(wp, "a", check="cat lib/lib.txt a.txt")
-    project.cli("loop", "--workers", workers, "--merge", *scripted())
+    worker = f"git submodule -q update --init; {HONEST}"
+    project.cli("loop", "--workers", workers, "--merge", *scripted(worker=worker))
     assert (project.root / "lib/lib.txt").exists() and not project.git("status", "--porcelain")
-    assert len(project.git("-C", "lib", "worktree", "list").split("\n")) == 1
+    assert project.git("-C", "lib", "rev-parse", "--show-toplevel") == str(project.root / "lib")
+
+
+def test_a_commit_in_a_submodule_outlasts_the_worktree(project, wp):
+    project.git("clone", "-q", ".", library := Path.home() / "library")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
+    project.commit()
+    add_tasks(wp, "a", check="grep -q added lib/README.md")
+    worker = "cd lib; echo added >> README.md; git commit -qam Add"
+    shutil.rmtree(project.json("loop", *scripted(worker=worker))["worktree"])
+    project.cli("merge")
+    commit = project.git("rev-parse", "HEAD:lib")
+    assert "added" in project.git("-C", "lib", "show", f"{commit}:README.md")
 
 
 def test_a_job_in_a_project_that_is_itself_a_submodule(project):

@@ -61,7 +61,7 @@ def test_a_check_that_commits_does_not_keep_the_audit_going(project, wp, remote)
 def test_a_spent_budget_ends_the_loop_with_half_done_work_in_the_checkout(project, wp, remote):
     add_tasks(wp, "a")
     agent = in_place(worker="touch half")[1]
-    wp.loop(agent_cmd=agent, max_runs=1)
+    wp.loop(agent_cmd=agent, max_runs=1, here=True)
     wp.mission_amend(max_hours=1e-9)
     assert wp.loop(agent_cmd=agent, remote="origin", here=True)["ending"] == "budget_spent"
     assert (project.root / "half").exists()
@@ -116,7 +116,7 @@ def test_a_remote_that_goes_away_is_waited_for(project, wp, remote):
             away.rename(remote.root)
 
     wp._local.ws.say = say
-    assert wp.loop(agent_cmd=agent, remote=str(remote.root))["ending"] == "completed"
+    assert wp.loop(agent_cmd=agent, remote=str(remote.root), here=True)["ending"] == "completed"
     assert subjects(remote) == ["Make a", "Begin"]
 
 

@@ -23,8 +23,8 @@ def rollout(project, *args, **options):
 
 
 def assert_tidy(project):
-    assert len(project.git("worktree", "list").splitlines()) == 2
-    assert project.job.git("status", "--porcelain", "--", ":!.waypost") == ""
+    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert project.git("status", "--porcelain", "--", ":!.waypost") == ""
     assert living() == []
 
 
@@ -41,8 +41,8 @@ def test_the_best_of_those_that_pass_is_kept_and_the_rest_are_saved(project, wp,
     4) echo none > rules.txt ;;
     esac"""
     reply = rollout(project, "--attempts", 4, *agent(worker))
-    assert project.job.git("show", "HEAD:a.txt") == "quality=0.2"
-    assert project.job.git("log", "--format=%s").split("\n") == ["Make a", "Work", "Begin"]
+    assert project.git("show", "HEAD:a.txt") == "quality=0.2"
+    assert project.git("log", "--format=%s").split("\n") == ["Make a", "Work", "Begin"]
     task = reply["result"]
     assert (task["proof"], task["summary"]) == ("verified", "The second")
     assert list(task["evidence"]) == ["a.txt"] and calls() == ["worker a"] * 4
@@ -61,7 +61,7 @@ def test_a_score_does_not_accept_a_task_without_a_check(project, wp, judge):
     assert reply["best"] and reply["result"]["status"] == "needs_review"
     assert not (project.root / "a.txt").exists()
     assert rollout(project, *agent(reviewer=PASS))["result"]["proof"] == "reviewed"
-    assert project.job.git("show", "HEAD:a.txt") == "quality=0.2" and calls().count("worker a") == 2
+    assert project.git("show", "HEAD:a.txt") == "quality=0.2" and calls().count("worker a") == 2
 
 
 def test_when_all_fail_nothing_is_judged_or_kept(project, wp, judge):
@@ -80,7 +80,7 @@ def test_a_dead_judge_is_an_error_and_no_attempt_is_made_twice(project, wp, judg
     assert wp.show(id="a")["status"] == "open"
     judge.override = lambda body: None
     assert rollout(project, *agent())["result"]["status"] == "accepted"
-    assert project.job.git("show", "HEAD:a.txt") == "quality=0.2" and len(calls()) == 2
+    assert project.git("show", "HEAD:a.txt") == "quality=0.2" and len(calls()) == 2
 
 
 def test_what_cannot_be_rolled_out_is_refused_before_any_run(project, wp, judge, monkeypatch):
@@ -110,8 +110,8 @@ def test_the_loop_rolls_out_a_task_that_asks_and_carries_on_after_a_kill(project
     with hanging(project, *command):
         pass
     assert kept("told.1") == kept("told.2") and "Ship the thing" in kept("told.1")
-    project.cli("loop", *command)
-    assert project.job.git("show", "HEAD:a.txt") == "quality=0.3" and len(calls()) == 3
+    project.cli("loop", *command, "--merge")
+    assert project.git("show", "HEAD:a.txt") == "quality=0.3" and len(calls()) == 3
     assert ["was cut short" in kept(f"told.{n}") for n in (2, 3)] == [False, True]
     assert_tidy(project)
 

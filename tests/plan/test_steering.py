@@ -356,8 +356,9 @@ def test_finalize_points_at_the_task_in_hand(wp, agent):
 
 
 @pytest.fixture
-def scripted_loop(wp):
+def scripted_loop(project, wp, monkeypatch):
     """Two tasks, and a scripted agent that keeps its prompts and runs ``first`` once."""
+    monkeypatch.setenv("LIVE", str(project.root / ".waypost" / "live.md"))
     for name in "ab":
         wp.task_add(title=name, id=name, check=f"test -f {name}")
 
@@ -379,7 +380,7 @@ def kept(name):
 @pytest.mark.local_only("a workspace in a database adds config.toml to the checkout")
 def test_stop_ends_the_loop_and_starting_again_lifts_it(project, wp, scripted_loop):
     wp.steer(text="Use tabs")
-    command = scripted_loop('waypost steer hi 2> "$HOME/said"; echo STOP >> .waypost/live.md')
+    command = scripted_loop('waypost steer hi 2> "$HOME/said"; echo STOP >> "$LIVE"')
     project.cli(*command, code=3)
     assert (wp.status()["tasks"]["accepted"], project.git("status", "--porcelain")) == (1, "")
     assert "may not do this" in kept("said") and "Use tabs" not in kept("said")
@@ -390,7 +391,7 @@ def test_stop_ends_the_loop_and_starting_again_lifts_it(project, wp, scripted_lo
 
 
 def test_finalize_and_stop_finishes_the_task_in_hand(project, wp, scripted_loop):
-    command = scripted_loop("echo FINALIZE AND STOP >> .waypost/live.md; exit")
+    command = scripted_loop('echo FINALIZE AND STOP >> "$LIVE"; exit')
     reply = project.json(*command, code=3)
     assert (reply["runs"], wp.status()["tasks"]["accepted"]) == (2, 1)
     assert project.json(*command)["ending"] == "completed"
@@ -400,7 +401,7 @@ def test_finalize_and_stop_finishes_the_task_in_hand(project, wp, scripted_loop)
     ("word", "then", "code"), [("PAUSE", "RESUME", 0), ("FINALIZE", "STOP", 3)]
 )
 def test_the_loop_waits(project, wp, live, scripted_loop, word, then, code):
-    command = ["waypost", *scripted_loop(f"echo {word} >> .waypost/live.md")]
+    command = ["waypost", *scripted_loop(f'echo {word} >> "$LIVE"')]
     with subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE, text=True) as loop:
         try:
             assert any(row.startswith("Waiting for: ") for row in loop.stdout)

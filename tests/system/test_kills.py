@@ -83,7 +83,7 @@ def test_a_kill_while_the_loop_checks_an_accepted_task_again_does_not_undo_it(pr
     with hanging(project, *agent):
         pass
     (Path.home() / "slow").unlink()
-    project.cli("loop", *agent)
+    project.cli("loop", *agent, "--merge")
     assert calls() == ["worker a"]
     assert committed(project) == {"a": 1}
 

@@ -55,7 +55,7 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
     assert "Accepted a" in host.sent_for(END)
     task = project.json("show", "a")
     assert (task["proof"], task["attempts"]) == ("verified", 0)
-    assert project.git("ls-tree", "--name-only", "HEAD", "a.txt") == "a.txt"
+    assert project.job.git("ls-tree", "--name-only", "HEAD", "a.txt") == "a.txt"
     if limit:
         stopped, next_run = (request["at"] for request in host.requests()[:2])
         assert next_run >= host.resets_at(stopped)

@@ -227,14 +227,14 @@ class MissionList(Paged, kw_only=True):
         tree = Tree(ws.paths)
         items = [views.mission(ws, mission, tree) for mission in found]
         rows = [
-            f"{mission.id}  [{mission.status_text}{_branch_state(mission)}]  {line(mission.goal, 100)}"
-            for mission in found
+            f"{mission.id}  [{_state(mission)}]  {line(mission.goal, 100)}" for mission in found
         ]
         return self.page(items, rows, ws.store.count("mission", WORKSPACE), _NO_MISSION)
 
 
-def _branch_state(mission: Mission) -> str:
-    return f", {mission.outcome_of_branch or f'on {mission.branch}'}" if mission.branch else ""
+def _state(mission: Mission) -> str:
+    branch = mission.outcome_of_branch or f"on {mission.branch}"
+    return f"{mission.status_text}, {branch}" if mission.branch else mission.status_text
 
 
 class MissionSwitch(Command, kw_only=True):

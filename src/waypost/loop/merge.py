@@ -10,7 +10,7 @@ from typing import Literal
 
 from waypost.checks.server import ProjectSetup
 from waypost.loop import job_tree, startup
-from waypost.loop.repo import exclusions, messages
+from waypost.loop.repo import exclusions, messages, provision
 from waypost.loop.repo.repository import Repository, joined, resolve, split
 from waypost.loop.repo.shelve import snapshot
 from waypost.loop.repo.worktrees import WorktreePool
@@ -282,6 +282,8 @@ def _close(
     """Put every commit and change under a ref, and then the outcome on record."""
     mission = ws.reread(mission)
     mission.tip = saved = job_tree.tip_of(ws, mission)
+    if own := job_place(ws.paths, mission.key)[0]:
+        provision.keep_submodule_commits(Repository(ws.root), own, kept_ref(mission))
     if root:
         job = Repository(root)
         WorktreePool(job.paths, job).abandon()

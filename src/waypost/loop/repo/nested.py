@@ -26,8 +26,7 @@ def submodules(repo: Repository) -> list[bytes]:
     if not os.path.exists(repo.on_disk(b".gitmodules")):
         return []
     paths = (path for path, entry in repo.staged().items() if entry.startswith(SUBMODULE))
-    # In a worktree of ours, each is a linked worktree of the checkout's own.
-    return [path for path in paths if repo.exists(path + b"/.git") or _is_repository(repo, path)]
+    return [path for path in paths if _is_repository(repo, path)]
 
 
 def untracked(repo: Repository, raw: Status | None = None) -> list[bytes]:

@@ -51,11 +51,6 @@ def add_worktree(repository: str, top: str, *start: str) -> None:
 
 
 def remove_worktree(repository: str, top: str) -> None:
-    """With those of its submodules, which their own repositories have on record."""
-    for path in nested.submodules(Repository(repository)):
-        name = os.fsdecode(path)
-        if os.path.isfile(os.path.join(top, name, ".git")):
-            remove_worktree(os.path.join(repository, name), os.path.join(top, name))
     shutil.rmtree(top, ignore_errors=True)
     with suppress(GitError):
         Guard(repository).run("worktree", "remove", "--force", "--force", top)
@@ -80,12 +75,50 @@ def _provision(source: Repository, tree: Repository) -> list[str]:
     for path in nested.submodules(source):
         name, inner = os.fsdecode(path), source.inside(path)
         there, commit = os.path.join(tree.top, name), resolve(tree.top, f"HEAD:{name}")
-        if commit and resolve(inner.top, f"{commit}^{{commit}}") and not files.names_in(there):
-            # A worktree of the checkout's own clone needs no network, and keeps its commits there.
-            add_worktree(inner.top, there, "--force", "--detach", commit)
-            Guard(there).run("reset", "--quiet", "--hard")
+        is_known = os.path.isdir(_git_folder(tree.git_directory, name)) or resolve(
+            inner.top, f"{commit}^{{commit}}"
+        )
+        if commit and is_known and not files.names_in(there):
+            _add_submodule(inner, tree, name, commit)
             names += [name, *(f"{name}/{more}" for more in _provision(inner, Repository(there)))]
     return names
+
+
+def _add_submodule(original: Repository, tree: Repository, name: str, commit: str) -> None:
+    """A clone of the checkout's own, which needs no network.
+
+    Not a worktree of it: `git submodule update` in there would point the original at these files.
+    """
+    own, there = _git_folder(tree.git_directory, name), os.path.join(tree.top, name)
+    if not os.path.isdir(own):
+        _remove(draft := f"{own}.waypost-copy")
+        tree.guard.run("clone", "--quiet", "--mirror", "--", original.top, draft)
+        settings = ("config", "--file", os.path.join(draft, "config"))
+        tree.guard.run(*settings, "--remove-section", "remote.origin")
+        tree.guard.run(*settings, "core.bare", "false")
+        remotes = git.ask(original.top, "config", "--get-regexp", r"^remote\.") or ""
+        for key, _, value in (row.partition(" ") for row in remotes.splitlines()):
+            tree.guard.run(*settings, "--add", key, value)
+        os.rename(draft, own)
+    os.makedirs(there, exist_ok=True)
+    files.replace(os.path.join(there, ".git"), [b"gitdir: %s\n" % os.fsencode(own)])
+    Guard(there).run("checkout", "--quiet", "--force", "--detach", commit)
+
+
+def _git_folder(outer: str, name: str) -> str:
+    """Not among the worktree's files, so that its commits outlast those."""
+    return os.path.join(outer, "modules", name)
+
+
+def keep_submodule_commits(source: Repository, git_folder: str, ref: str) -> None:
+    """Fetch what was committed in a worktree's submodules into the checkout's."""
+    for path in nested.submodules(source):
+        inner, own = source.inside(path), _git_folder(git_folder, os.fsdecode(path))
+        if os.path.isdir(own):
+            head = git.ask(source.top, f"--git-dir={own}", "rev-parse", "HEAD") or ""
+            if not resolve(inner.top, f"{head}^{{commit}}"):
+                inner.guard.run("fetch", "--quiet", "--no-tags", "--", own, f"+HEAD:{ref}")
+            keep_submodule_commits(inner, own, ref)
 
 
 def _needed(source: Repository, tree: Repository) -> list[str]:
