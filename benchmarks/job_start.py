@@ -8,7 +8,6 @@ a miss.
 
 import argparse
 import os
-import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -29,19 +28,13 @@ def fill(folder: Path, count: int, size: int) -> None:
 
 def by_hand(root: Path, place: Path) -> float:
     seconds = run(["git", "worktree", "add", "-q", "--detach", str(place)], root)[0]
-    seconds += run(["cp", "-a", "node_modules", str(place)], root)[0]
-    shutil.rmtree(place)
-    run(["git", "worktree", "prune"], root)
-    return seconds
+    return seconds + run(["cp", "-a", "node_modules", str(place)], root)[0]
 
 
 def loop(root: Path, name: str, *flags: str) -> float:
     run([WAYPOST, "mission", "start", name], root)
     run([WAYPOST, "task", "add", name, "--check", f"test -f {name}"], root)
-    seconds = run([WAYPOST, "loop", "--agent-cmd", f"touch {name}", *flags], root)[0]
-    if not flags:
-        run([WAYPOST, "discard"], root)
-    return seconds
+    return run([WAYPOST, "loop", "--agent-cmd", f"touch {name}", *flags], root)[0]
 
 
 def main() -> bool:
@@ -58,18 +51,19 @@ def main() -> bool:
         (root / ".gitignore").write_text("node_modules/\n")
         for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin"]):
             run(["git", *words], root)
+        # No copy is deleted between rounds, since that keeps the disk busy for minutes.
         rounds = [
             (
-                by_hand(root, root.with_name("copy")),
+                by_hand(root, root.with_name(f"copy{n}")),
                 loop(root, f"h{n}", "--here"),
                 loop(root, f"j{n}"),
             )
             for n in range(args.rounds)
         ]
-    hand, here, job = map(median, zip(*rounds, strict=True))
-    added = (job - here) / hand
-    cells = (f"{hand:.1f}", f"{here:.1f}", f"{job:.1f}", f"{added:.2f}")
-    return row(f"{args.files:,}", *cells, met=added <= TARGET)
+        hand, here, job = map(median, zip(*rounds, strict=True))
+        added = (job - here) / hand
+        cells = (f"{hand:.1f}", f"{here:.1f}", f"{job:.1f}", f"{added:.2f}")
+        return row(f"{args.files:,}", *cells, met=added <= TARGET)
 
 
 if __name__ == "__main__":
