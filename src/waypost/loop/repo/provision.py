@@ -126,7 +126,7 @@ def _needed(source: Repository, tree: Repository) -> list[str]:
     local = [name for name in _HOST_SETTINGS if os.path.isfile(os.path.join(source.top, name))]
     for name in _untracked(source):
         folder, base = os.path.split(name)
-        if _DEPENDENCIES.fullmatch(base) or editable.is_environment(os.path.join(source.top, name)):
+        if _DEPENDENCIES.fullmatch(base) or _is_venv(source, name):
             installed.append(name)
         elif _SETTINGS.fullmatch(base) or (
             base.endswith(_BUILT_MODULES)
