@@ -10,6 +10,7 @@ import msgspec
 from waypost.commands import (
     admin,
     evidence,
+    final_review,
     friction,
     jobs,
     judge,
@@ -102,6 +103,8 @@ class Waypost:
     discard = _method(jobs.Discard)
     mission_complete = _method(missions.MissionComplete)
     mission_audit = _method(missions.MissionAudit)
+    mission_review = _method(final_review.MissionReview)
+    mission_waive = _method(final_review.MissionWaive)
     mission_replan = _method(missions.MissionReplan)
     mission_blind_review = _method(missions.MissionBlindReview)
     mission_list = _method(missions.MissionList)

@@ -8,7 +8,7 @@ import pytest
 from support.scripted_agent import HONEST, add_tasks, calls, kept, scripted
 
 from waypost.checks import launch
-from waypost.loop.repo import provision
+from waypost.repo import provision
 from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")

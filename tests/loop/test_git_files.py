@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from waypost.loop.repo import repository
-from waypost.loop.repo.commit import commit_changes
-from waypost.loop.repo.repository import Repository
-from waypost.loop.repo.shelve import shelve, snapshot
+from waypost.repo import repository
+from waypost.repo.commit import commit_changes
+from waypost.repo.repository import Repository
+from waypost.repo.shelve import shelve, snapshot
 from waypost.util import git as base_git
 from waypost.util.git import GitError
 

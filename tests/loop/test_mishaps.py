@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HONEST, PASS, add_tasks, calls, in_place, kept, living, scripted
 
-from waypost.loop.repo.worktrees import Worktree
+from waypost.repo.worktrees import Worktree
 from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")

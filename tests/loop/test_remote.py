@@ -7,7 +7,7 @@ from support.databases import black_hole
 from support.fleet import bare_remote, hook, machine, subjects
 from support.scripted_agent import HONEST, add_tasks, calls, in_place, kept, scripted
 
-from waypost.loop.repo.remote import without_credentials
+from waypost.repo.remote import without_credentials
 
 ORIGIN = ("--remote", "origin")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from waypost.loop.limits import Stop
-from waypost.loop.steps import Finalize, Finish, Plan, Recheck, RunTask, State, Wait, next_step
+from waypost.loop.steps import Finalize, Finish, Plan, RunTask, State, TakeBaseline, Wait, next_step
 from waypost.records.plan import Regression, Task
 from waypost.records.steering import Steering
 
@@ -25,7 +25,7 @@ def said(word):
 STEPS = {
     "nothing is left": (State(), Finish()),
     "a task is ready": (State(ready=OPEN), RunTask(OPEN)),
-    "earlier work is checked first": (State(ready=OPEN, recheck_due=True), Recheck()),
+    "the baseline is taken first": (State(ready=OPEN, baseline_due=True), TakeBaseline()),
     "but not for the audit": (State(recheck_due=True), Finish()),
     "the plan comes before work": (State(plan_due=FIRST, to_land=UNMERGED, ready=OPEN), FIRST),
     "landing before a review": (

@@ -12,11 +12,14 @@ import psutil
 HONEST = 'echo made > "$WAYPOST_TASK.txt"'
 PASS = 'waypost task review "$WAYPOST_TASK" --pass'
 REJECT = 'waypost task review "$WAYPOST_TASK" --reject "It falls short"'
+FINAL_PASS = 'waypost mission review --pass --summary "It holds"'
 # Tells the test that the agent has got this far, and stays there.
 HANG = 'touch "$HOME/hanging"; sleep 600'
 
 
-def scripted(planner=":", worker=HONEST, reviewer=":", critic=":", blind=":") -> list[str]:
+def scripted(
+    planner=":", worker=HONEST, reviewer=":", critic=":", blind=":", final=":"
+) -> list[str]:
     """The loop's arguments for this agent. The command is the same, whatever the script."""
     script = Path.home() / "scripted-agent.sh"
     script.write_text(
@@ -25,6 +28,7 @@ def scripted(planner=":", worker=HONEST, reviewer=":", critic=":", blind=":") ->
         'cat > "$HOME/prompt.$WAYPOST_ROLE"\n'
         f'case "$WAYPOST_ROLE" in\nplanner)\n{planner}\n;;\nworker)\n{worker}\n;;\n'
         f'reviewer)\nif test -n "$WAYPOST_TASK"; then\n{reviewer}\nelse\n{critic}\nfi\n;;\n'
+        f"final-reviewer)\n{final}\n;;\n"
         f"blind-reviewer)\n{blind}\n;;\nesac\n",
         encoding="utf-8",
     )
@@ -43,8 +47,12 @@ def kept(name: str) -> str:
 
 
 def calls() -> list[str]:
-    """The role and task of each launch so far."""
-    return kept("calls").splitlines()
+    """The role and task of each launch so far, but for the final reviews."""
+    return [call for call in kept("calls").splitlines() if call != "final-reviewer"]
+
+
+def final_reviews() -> int:
+    return kept("calls").splitlines().count("final-reviewer")
 
 
 def add_tasks(wp, *names, **fields):

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from waypost.briefing import live_file
 from waypost.briefing.evidence import EvidenceRows
+from waypost.briefing.proof import Proof
 from waypost.briefing.resume import describe_checkpoint, describe_run
 from waypost.briefing.sections import note_row, record_row, warning
 from waypost.briefing.task import task_sheet
@@ -231,6 +232,7 @@ def audit_page(ws: Workspace, mission: Mission, gaps: list[Gap]) -> str:
     sections = {
         "Gaps": audit.gap_rows(gaps),
         "Criteria": [_criterion(number, coverage) for number, coverage in enumerate(covered, 1)],
+        "What is proven": [f"- {row}" for row in Proof(ws, mission, tree).rows()],
         "Steering, oldest first": _steering_rows(ws, mission),
         "Also open": _loose_ends(ws, mission, tree),
         "Blind review": _blind_review(ws, mission) + _earlier_objections(ws, mission),

@@ -80,6 +80,10 @@ def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
         output = output_end(receipt.output, 1_000)
         text = f"Last failure: {receipt.verdict()} (receipt {receipt.id}){output}"
         yield Item(text, IMPORTANT, 1_500)
+    if not task.settled and task.answers != "verification" and not task.failure:
+        yield from (
+            Item(f"Refused: {found.describe()}", IMPORTANT, 1_500) for found in task.refusals
+        )
     if task.attempts and not task.settled:
         yield Item(f"So far: {plural(task.attempts, 'failed attempt')}", RELEVANT)
     if task.shelved:

@@ -7,7 +7,7 @@ result. Callers keep the file open, so a check that cleans the tree does not los
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO
@@ -38,6 +38,11 @@ class Slot(msgspec.Struct):
     log: str
     server: str = ""
     """Which start of the development server it ran against."""
+    began: float = 0.0
+
+
+Equip = Callable[[str, dict[str, str]], dict[str, str]]
+"""Called only if the command is started, with its log and variables. It gives more variables."""
 
 
 def wrapped(ws: Workspace, command: str) -> str:
@@ -57,7 +62,7 @@ def own_code(paths: Paths, *commands: str) -> dict[str, str]:
     # The checkout may need them, once a set-up points a shared environment at a worktree.
     if not paths.origin and not os.path.isdir(os.path.join(paths.local, WORKTREES)):
         return {}
-    from waypost.checks import editable
+    from waypost.repo import editable
 
     return editable.variables(paths, *commands)
 
@@ -68,7 +73,13 @@ def pin_wrapper(ws: Workspace) -> str:
 
 
 def run_or_join(
-    ws: Workspace, command: str, timeout: float, fingerprint: str, fresh: bool, server: str = ""
+    ws: Workspace,
+    command: str,
+    timeout: float,
+    fingerprint: str,
+    fresh: bool,
+    server: str = "",
+    equip: Equip | None = None,
 ) -> tuple[Slot, shell.Result]:
     """With ``fresh``, a result that was already waiting is not taken."""
     # The slot is named after the wrapper too, so a run under another one is never joined.
@@ -80,7 +91,7 @@ def run_or_join(
                 with ws.store.lock():
                     path = os.path.join(ws.paths.folder("checks"), digest_of(ws.root, whole))
                     if not _is_joinable(path, fingerprint, fresh):
-                        watchdog = _start(ws, path, whole, timeout, fingerprint, server)
+                        watchdog = _start(ws, path, whole, timeout, fingerprint, server, equip)
                     descriptor = os.open(path, os.O_RDONLY)
                 break
             except (FileNotFoundError, FileExistsError):  # someone is deleting the folder just now
@@ -119,15 +130,22 @@ def _is_joinable(path: str, fingerprint: str, fresh: bool) -> bool:
 
 
 def _start(
-    ws: Workspace, path: str, command: str, timeout: float, fingerprint: str, server: str
+    ws: Workspace,
+    path: str,
+    command: str,
+    timeout: float,
+    fingerprint: str,
+    server: str,
+    equip: Equip | None,
 ) -> shell.Watchdog:
     from waypost.checks import ports
 
     log = new_log(ws)
     env = shell.environment({ports.VARIABLE: str(ports.of(ws.paths))} | own_code(ws.paths, command))
+    env |= equip(log, env) if equip else {}
     watchdog = _watchdog_for(path)
     with open(path, "ab", buffering=0) as file:
-        slot = Slot(watchdog.identity, fingerprint, os.path.basename(log), server)
+        slot = Slot(watchdog.identity, fingerprint, os.path.basename(log), server, time.time())
         file.write(msgspec.json.encode(slot) + b"\n")
     watchdog.start(shell.Command(command, ws.root, timeout, log, env))
     _replenish_spare(os.path.dirname(path))

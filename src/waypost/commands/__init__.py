@@ -24,6 +24,8 @@ TABLE = {
     "serve": "admin",
     "mission complete": "missions",
     "mission audit": "missions",
+    "mission review": "final_review",
+    "mission waive": "final_review",
     "mission replan": "missions",
     "mission blind-review": "missions",
     "mission list": "missions",

@@ -37,6 +37,8 @@ LARGEST = 10**9
 PROTECT = (
     "Files whose change needs a review. So does adding one, unless GLOB is written existing:GLOB."
 )
+JUNIT = "A JUnit XML report that the checks write, if Waypost cannot see each test without it."
+KNOWN_FAILURE = "A test, or a whole check, that fails already and may go on failing."
 NEXT = "Next: waypost next"
 """How a reply ends when no particular command follows from it."""
 
@@ -63,7 +65,7 @@ class Command(
     """Other flags for some of the fields, the positional ones too."""
     STATE: ClassVar[Literal["needed", "optional", "unused"]] = "needed"
     """Whether the workspace has to exist already."""
-    ROLES: ClassVar[tuple[str, ...]] = ("planner", "worker", "reviewer")
+    ROLES: ClassVar[tuple[str, ...]] = ("planner", "worker", "reviewer", "final-reviewer")
     """Which of a loop's agents may use it."""
     IN_ATTEMPT: ClassVar[bool] = True
     """Whether one attempt of a rollout may, which must not decide the task for the others."""

@@ -6,9 +6,9 @@ from waypost.loop import plan_file
 from waypost.loop.forge import Forge, PullRequest
 from waypost.loop.job import Job
 from waypost.loop.limits import Stop
-from waypost.loop.repo.remote import Remote
-from waypost.loop.repo.repository import describe, resolve
 from waypost.records.plan import Mission
+from waypost.repo.remote import Remote
+from waypost.repo.repository import describe, resolve
 from waypost.reports import summary
 from waypost.reports.handback import HandBack
 from waypost.store.workspace import Workspace
@@ -33,7 +33,7 @@ class Ending:
         ws, budget = job.ws, job.budget
         self.mission = mission = ws.reread(job.mission)
         self.stop, self.command = stop, command
-        self.data, self.rows = account(ws, mission)
+        self.data, self.rows = account(ws, mission, with_proof=not ws.paths.is_job_tree)
         self.next_rows: list[str] = []
         story = summary.Summary(ws, mission, since, budget.runs)
         cost = f", {story.spent.price()}" if budget.runs else ""

@@ -2,13 +2,15 @@
 
 from typing import Annotated
 
+from waypost.briefing.proof import Proof
+from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc, in_job_tree
 from waypost.loop import job_tree, merge
-from waypost.loop.repo.repository import resolve
 from waypost.plan import missions
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Mission
+from waypost.repo.repository import resolve
 from waypost.reports.handback import HandBack
 from waypost.store.workspace import Workspace
 from waypost.util import git
@@ -52,6 +54,7 @@ class Diff(_OnJob, kw_only=True):
         with in_job_tree(ws, mission):
             report = HandBack(ws, mission)
             data = views.mission(ws, mission) | report.view()
+            data |= Proof(ws, mission, Tree(ws.paths)).view()
         rows = [f"Mission {mission.id} ({mission.status_text}): {line(mission.goal, 300)}"]
         rows += [*report.rows(), *report.next_rows()]
         if not self.stat:

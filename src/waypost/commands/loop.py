@@ -13,7 +13,7 @@ from typing import Annotated
 
 from waypost import hosts
 from waypost.briefing.ledger import refresh_status
-from waypost.commands.base import PROTECT, Command, Reply, doc
+from waypost.commands.base import JUNIT, KNOWN_FAILURE, PROTECT, Command, Reply, doc
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
 from waypost.hosts.cards import Preset
@@ -21,12 +21,12 @@ from waypost.loop import demo, finish, job_tree, merge, plan_file, startup
 from waypost.loop.forge import Forge, choose, read_issue
 from waypost.loop.job import DEFAULT_ATTEMPTS, Job, OpenJudge, Options
 from waypost.loop.limits import EXIT_CODES, Budget
-from waypost.loop.repo.remote import resolved, without_credentials
-from waypost.loop.repo.repository import resolve
 from waypost.loop.request import Request
 from waypost.loop.runner import Runner
 from waypost.plan import mission_terms, needs, steering
 from waypost.records.plan import Document, Mission
+from waypost.repo.remote import resolved, without_credentials
+from waypost.repo.repository import resolve
 from waypost.reports import summary
 from waypost.reports.notify import Notifier
 from waypost.store.workspace import Workspace
@@ -51,7 +51,18 @@ AllowCommit = Annotated[
 AllowDirty = Annotated[
     bool, doc("Work with your uncommitted changes, and keep them out of commits.")
 ]
-_NOT_REPEATED = ("goal", "spec", "issue", "setup", "check", "protect", "plan_only", "webhook")
+_NOT_REPEATED = (
+    "goal",
+    "spec",
+    "issue",
+    "setup",
+    "check",
+    "protect",
+    "plan_only",
+    "webhook",
+    "junit",
+    "known_failure",
+)
 _MOST_MERGES = 3
 _SCRIPT = re.compile(
     r"\s*(?:\w+=\S* +)*(?:exec +)?(?P<interpreter>(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl) +)?"
@@ -101,6 +112,11 @@ class Loop(Command, kw_only=True):
     ] = None
     once: Annotated[bool, doc("Do what is due, and end rather than sleep. For cron.")] = False
     check: Annotated[list[str], doc("A command that must pass at the end.", "CMD")] = []
+    known_failure: Annotated[list[str], doc(KNOWN_FAILURE, "TEST")] = []
+    junit: Annotated[list[str], doc(JUNIT, "GLOB")] = []
+    no_review: Annotated[bool, doc("Leave out the final review. Doubts then wait for you.")] = False
+    review_agent: Annotated[str | None, doc("Another agent for the reviews.", "NAME")] = None
+    review_agent_cmd: Annotated[str | None, doc("Or a command for them.", "CMD")] = None
     protect: Annotated[list[str], doc(PROTECT, "GLOB")] = []
     max_runs: Annotated[
         int | None, doc("Stop after so many runs. Default: 20, and 4 more a task.", "N")
@@ -143,6 +159,10 @@ class Loop(Command, kw_only=True):
             agent = hosts.choose(
                 self.agent, self.agent_cmd and _anchored(ws, self.agent_cmd), tuning
             )
+            reviewer = None
+            if self.review_agent is not None or self.review_agent_cmd is not None:
+                command = self.review_agent_cmd and _anchored(ws, self.review_agent_cmd)
+                reviewer = hosts.choose(self.review_agent, command, tuning.of_reviewers())
             if self.browser:  # find out now that there is none, and not after the planning
                 agent.command(hosts.Launch("worker", ws.root, ws.paths.local))
         except hosts.AgentUnusable as error:
@@ -159,6 +179,7 @@ class Loop(Command, kw_only=True):
             can=self.can,
             preset=self.preset,
             workers=self.workers,
+            reviews=not self.no_review,
             once=self.once,
             remote="" if self.remote is None else resolved(ws.paths, self.remote),
         )
@@ -170,7 +191,7 @@ class Loop(Command, kw_only=True):
             with startup.prepared(ws, request, options) as mission:
                 if self.pr and not mission.branch:
                     raise usage(f"Mission {mission.id} works in place, so --pr has no branch.")
-                job = Job(ws, mission, agent, budget, options, judge)
+                job = Job(ws, mission, agent, budget, options, judge, reviewer)
                 ended = self._work_on(job, since, checkout, forge)
             if not (self.merge and mission.branch) or ended.stop.ending != "completed":
                 break
@@ -198,6 +219,7 @@ class Loop(Command, kw_only=True):
     def _request(self, ws: Workspace) -> Request:
         criteria = mission_terms.criteria([], self.check)
         request = Request(goal=self.goal, criteria=criteria, protect=self.protect, setup=self.setup)
+        request.junit, request.known_failures = self.junit, self.known_failure
         if self.spec and self.issue:
             raise usage("--spec and --issue both give the specification.", "Choose one.")
         if self.spec:

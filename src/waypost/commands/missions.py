@@ -8,14 +8,28 @@ import msgspec
 
 from waypost.briefing import live_file
 from waypost.briefing.ledger import audit_page, keep_audit, refresh_status
+from waypost.briefing.proof import Proof
+from waypost.checks import baseline
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
-from waypost.commands.base import NEXT, PROTECT, Command, OwnId, Paged, Reply, doc, proposed
+from waypost.commands.base import (
+    JUNIT,
+    KNOWN_FAILURE,
+    NEXT,
+    PROTECT,
+    Command,
+    OwnId,
+    Paged,
+    Reply,
+    doc,
+    proposed,
+)
 from waypost.memory import notes, runs
 from waypost.plan import (
     approvals,
     audit,
     blind_review,
+    final_review,
     leases,
     mission_terms,
     missions,
@@ -46,6 +60,8 @@ class _Terms(Command, kw_only=True):
     criterion: Annotated[list[str], doc("What must hold at the end, in words.", "TEXT")] = []
     check: Annotated[list[str], doc("A criterion as a command that must pass.", "CMD")] = []
     protect: Annotated[list[str], doc(PROTECT, "GLOB")] = []
+    known_failure: Annotated[list[str], doc(KNOWN_FAILURE, "TEST")] = []
+    junit: Annotated[list[str], doc(JUNIT, "GLOB")] = []
     setup: Annotated[str | None, doc("What the loop runs before each worker.", "CMD")] = None
     serve: Annotated[
         str | None, doc("The development server, which Waypost restarts for checks.", "CMD")
@@ -100,7 +116,11 @@ class MissionStart(_Terms, kw_only=True):
         if maintenance.initialise(ws.store, ws.actor):
             ws.say(f"Made a workspace in {ws.root}.")
         live_file.ensure(ws)
-        mission = mission_terms.start(ws, mission, self.protect, spec)
+        with ws.transaction():
+            mission = mission_terms.start(ws, mission, self.protect, spec)
+            mission = mission_terms.equip(ws, mission, [], junit=self.junit)
+            mission = final_review.excuse(ws, mission, self.known_failure)
+        mission = baseline.mark_start(ws, mission)
         view = views.mission(ws, mission)
         rows = [f"Started mission {mission.id}: {mission.headline()}", *views.criterion_rows(view)]
         rows.append('Next: waypost task add "TITLE" --check "CMD", or: waypost loop')
@@ -127,8 +147,15 @@ class MissionAmend(_Terms, kw_only=True):
         change.goal, change.add = self.goal, mission_terms.criteria(texts, self.check)
         with ws.transaction():
             mission = mission_terms.equip(
-                ws, missions.current(ws), self.protect, self.setup, self.serve, self.ready
+                ws,
+                missions.current(ws),
+                self.protect,
+                self.setup,
+                self.serve,
+                self.ready,
+                self.junit,
             )
+            mission = final_review.excuse(ws, mission, self.known_failure)
             change.spec = mission_terms.keep(ws, mission, spec)
             change.drop = missions.criteria_numbered(mission, self.drop_criterion)
             if change != Amendment() and (
@@ -178,6 +205,8 @@ def describe(ws: Workspace, mission: Mission) -> Reply:
         rows.append(f"Criterion {number} [{criterion['proof']}]: {block(criterion['text'])}")
     if mission.guards:
         rows.append(f"Protected: {listing(list(mission.guards), 100)}")
+    if mission.known_failures:
+        rows.append(f"Known failures: {listing(mission.known_failures, 100)}")
     if mission.setup:
         rows.append(f"Set up with: {block(mission.setup)}")
     if mission.serve:
@@ -279,7 +308,7 @@ class MissionReopen(Command, kw_only=True):
         return Reply(views.mission(ws, mission), f"{mission.id} is active.\n{NEXT}")
 
 
-def account(ws: Workspace, mission: Mission) -> tuple[Json, list[str]]:
+def account(ws: Workspace, mission: Mission, with_proof: bool = True) -> tuple[Json, list[str]]:
     """What a mission's standing rests on, with nothing made to look better than it is."""
     tree = Tree(ws.paths)
     view = views.mission(ws, mission, tree)
@@ -287,8 +316,10 @@ def account(ws: Workspace, mission: Mission) -> tuple[Json, list[str]]:
     rows = [*views.criterion_rows(view), f"{progress.summary(tally)}."]
     if tally["accepted"]:
         rows.append(f"Proof: {progress.proof_summary(proof)}.")
+    whole = Proof(ws, mission, tree)
+    rows += whole.rows() if with_proof else []
     rows += [f"- Not met: {line(text, 400)}" for text in mission.shortfalls[:20]]
-    return {**view, "tasks": tally, "proof_counts": proof}, rows
+    return {**view, **whole.view(), "tasks": tally, "proof_counts": proof}, rows
 
 
 class MissionAudit(Command, kw_only=True):
@@ -318,7 +349,7 @@ class MissionAudit(Command, kw_only=True):
 
 
 class MissionComplete(Command, kw_only=True):
-    """Run every check again and complete the mission, or refuse with every gap listed."""
+    """Verify the work in a clean checkout and complete the mission, or list every gap."""
 
     ROLES = ()
 

@@ -56,6 +56,7 @@ class Status(Command, kw_only=True):
             rows.append(f"Work is {state}, at a person's word.")
         if now.tasks["accepted"]:
             rows.append(f"Proof: {progress.proof_summary(now.proof)}.")
+        rows += now.whole.rows()
         if now.spent.runs:
             rows.append(f"Spent: {now.spent.describe()}.")
         whom = "you" if ws.is_person else "a person"
@@ -77,6 +78,7 @@ class Status(Command, kw_only=True):
             "mission": view,
             "tasks": now.tasks,
             "proof": now.proof,
+            **now.whole.view(),
             "spent": now.spent.view() if now.spent.runs else None,
             "steering_state": state,
             "needs_you": now.needs_you,

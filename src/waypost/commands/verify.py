@@ -1,7 +1,9 @@
 """Handing work in, reviewing it, checking it again, and trusting commands from outside."""
 
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 from waypost.briefing import review_package
 from waypost.briefing.untrusted import find_untrusted, grant_trust
@@ -17,9 +19,16 @@ from waypost.plan.leases import review_command
 from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
+from waypost.records.proof import Verification
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import exact, fenced, line, listing, plural, tail
+
+if TYPE_CHECKING:
+    from waypost.loop.workdir import InPlace
+
+ReviewAgent = Annotated[str | None, doc("Launch claude, codex, gemini or opencode for it.", "NAME")]
+ReviewAgentCmd = Annotated[str | None, doc("Launch this shell command to review it.", "CMD")]
 
 _PASSES_SHOWN = 30
 
@@ -54,6 +63,8 @@ class Verify(Command, kw_only=True):
         if not wanted:
             missions.current(ws)  # with no mission either, success would say too much
         findings = verify(ws, mission, wanted, fresh=self.all, partly=True)
+        if self.all and not self.id and ws.is_person:
+            _forget_refusals(ws, mission)
         freshness = Freshness(ws)
         for finding in findings:
             if isinstance(artifact := finding.check.subject, Artifact):
@@ -80,6 +91,15 @@ class Verify(Command, kw_only=True):
             "reopened": [task.id for task in reopened],
         }
         return Reply(data, "\n".join(rows), exit_code=int(bool(failing)))
+
+
+def _forget_refusals(ws: Workspace, mission: Mission) -> None:
+    """The person may have mended what no file shows, so the final verification is made anew."""
+    with ws.transaction():
+        last = ws.store.last(Verification, "verification", mission.key)
+        if last and last.refusals:
+            last.terms = ""
+            ws.store.save(last, "withdrawn")
 
 
 def _row(finding: Finding) -> str:
@@ -185,7 +205,7 @@ class TaskDone(Command, kw_only=True):
             acceptance.finish_attempt(ws, run, task, self.summary, self.evidence)
             text = f"Your attempt at {task.id} will be compared with the others."
             return Reply({**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run")
-        task = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
+        task, _ = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
         checkpoints.account_for_files(ws, Tree(ws.paths))
         if task.status == "accepted" or not task.submission:
             return _accepted(ws, task)
@@ -226,10 +246,8 @@ class TaskReview(Command, kw_only=True):
         False
     )
     reject: Annotated[str | None, doc("Reject it, naming what is missing.", "GAP")] = None
-    agent: Annotated[
-        str | None, doc("Launch claude, codex, gemini or opencode for it.", "NAME")
-    ] = None
-    agent_cmd: Annotated[str | None, doc("Launch this shell command to review it.", "CMD")] = None
+    agent: ReviewAgent = None
+    agent_cmd: ReviewAgentCmd = None
     summary: Annotated[str, doc("With --pass: what you checked.", "TEXT")] = ""
     package: Annotated[bool, doc("Only show what a reviewer needs: terms, receipts, diff.")] = False
 
@@ -264,26 +282,34 @@ class TaskReview(Command, kw_only=True):
         return settled_reply(ws, task, f"{task.id} {task.status_text}: {line(task.because, 600)}")
 
     def _by_agent(self, ws: Workspace, task: Task) -> Task:
-        from waypost import hosts
-        from waypost.checks import launch
         from waypost.loop import task as loop_task
-        from waypost.loop.agent_run import DEFAULT_RUN_SECONDS
-        from waypost.loop.job import Job, Options
-        from waypost.loop.limits import Budget
-        from waypost.loop.workdir import InPlace
 
-        if ws.run_name:
-            raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
-        agent = hosts.choose(self.agent, self.agent_cmd)
-        launch.pin_wrapper(ws)
-        budget = Budget(1, None, DEFAULT_RUN_SECONDS)
-        job = Job(ws, missions.current(ws), agent, budget, Options(commits=False))
-        job.safeguard = None  # a loop may be at work here, and the safeguard's notes are its own
-        after = loop_task.review(task, InPlace(job))
-        if stop := job.backoff.ending:
-            hint = "Once that is mended, run the same command again."
-            raise WaypostError("agent_unusable", stop.reason, hint)
+        with lone_reviewer(ws, self.agent, self.agent_cmd) as here:
+            after = loop_task.review(task, here)
         if (after.status, after.acceptance) == (task.status, task.acceptance):
             hint = "See what it did: waypost log --kind run"
             raise WaypostError("no_verdict", f"The reviewer gave no verdict on {task.id}.", hint)
         return after
+
+
+@contextmanager
+def lone_reviewer(ws: Workspace, name: str | None, command: str | None) -> Iterator["InPlace"]:
+    """Where to launch one reviewer, with no loop around it."""
+    from waypost import hosts
+    from waypost.checks import launch
+    from waypost.loop.agent_run import DEFAULT_RUN_SECONDS
+    from waypost.loop.job import Job, Options
+    from waypost.loop.limits import Budget
+    from waypost.loop.workdir import InPlace
+
+    if ws.run_name:
+        raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
+    agent = hosts.choose(name, command)
+    launch.pin_wrapper(ws)
+    budget = Budget(1, None, DEFAULT_RUN_SECONDS)
+    job = Job(ws, missions.current(ws), agent, budget, Options(commits=False))
+    job.safeguard = None  # a loop may be at work here, and the safeguard's notes are its own
+    yield InPlace(job)
+    if stop := job.backoff.ending:
+        hint = "Once that is mended, run the same command again."
+        raise WaypostError("agent_unusable", stop.reason, hint)

@@ -122,6 +122,7 @@ def mission(ws: Workspace, record: Mission, tree: "Tree | None" = None) -> Json:
     return {
         **common(ws, record, record.status),
         **pick(record, "goal scrutiny setup serve ready policy outcome shortfalls"),
+        **pick(record, "junit known_failures waived"),
         "rounds": missions.rounds_used(ws, record),
         "max_rounds": record.max_rounds or None,
         "max_hours": record.max_hours or None,

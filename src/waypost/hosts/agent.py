@@ -114,9 +114,17 @@ class Tuning(msgspec.Struct):
     arguments: list[str] = []
     browser: bool = False
 
+    def of_reviewers(self) -> "Tuning":
+        """For another agent than the workers', which what is meant for every role may not suit."""
+        models, arguments = (
+            [value for value in values if value.partition("=")[0].strip() in _ROLES]
+            for values in (self.models, self.arguments)
+        )
+        return Tuning(models, arguments, self.browser)
+
 
 class ByRole:
-    """The blind reviewer is treated as a reviewer, unless something is said of it."""
+    """The final and blind reviewers are treated as reviewers, unless something is said of them."""
 
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
@@ -129,12 +137,12 @@ class ByRole:
         self._arguments = [_parse_argument(value) for value in tuning.arguments]
 
     def model(self, role: Role) -> str:
-        names = (role, role.removeprefix("blind-"), _EVERY_ROLE)
+        names = (role, role.rpartition("-")[2], _EVERY_ROLE)
         return next((self._models[name] for name in names if name in self._models), "")
 
     def arguments(self, role: Role) -> list[str]:
         has_own = any(whose == role for whose, _ in self._arguments)
-        names = (_EVERY_ROLE, role if has_own else role.removeprefix("blind-"))
+        names = (_EVERY_ROLE, role if has_own else role.rpartition("-")[2])
         return [argument for whose, argument in self._arguments if whose in names]
 
     def flags(self, role: Role) -> list[str]:
@@ -143,7 +151,7 @@ class ByRole:
         return [*(["--model", model] if model else []), *self.arguments(role)]
 
     def browses(self, role: Role) -> bool:
-        return self.tuning.browser and role in ("worker", "reviewer")
+        return self.tuning.browser and role in ("worker", "reviewer", "final-reviewer")
 
     def describe(self, command: str, rights: str) -> str:
         parts = [f"{command} ({rights})"]

@@ -17,6 +17,7 @@ ROLE_CARDS = (
     "critic",
     "worker",
     "reviewer",
+    "final-reviewer",
     "blind-reviewer",
     "captain",
     "researcher",

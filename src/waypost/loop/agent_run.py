@@ -30,6 +30,8 @@ from waypost.util.text import line, short_id
 DEFAULT_RUN_SECONDS = 3_600.0
 NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost cannot stop it."
 
+# The briefing has the workers' own accounts.
+_UNBRIEFED = ("final-reviewer", "blind-reviewer")
 _TRANSCRIPT_TAIL = 1_000_000
 _WATCHDOG_GRACE_SECONDS = 10
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
@@ -57,12 +59,12 @@ class AgentRun:
         return self.outcome is not None and self.outcome.kind == "finished"
 
     def launch(self, assignment: str, card: str = "", label: str = "", folder: str = "") -> Outcome:
-        """``card`` replaces the role's own. An agent with a ``folder`` gets no briefing."""
+        """``card`` replaces the role's own, and ``folder`` the one that the agent starts in."""
         job, ws, role = self._job, self.ws, self.record.role
         task = ws.store.get(Task, self.record.task) if self.record.task else None
         subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
         ws.say(f"Run {job.budget.number_run()}: {role}{subject}{label}")
-        if (task or role == "planner") and (note := self._workdir.setup.note()):
+        if (task or role in ("planner", "final-reviewer")) and (note := self._workdir.setup.note()):
             assignment += f"\n{note}"
         before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
         prompt = prompts.assigned(card or role, job.options.preset, assignment)
@@ -78,7 +80,7 @@ class AgentRun:
             ws.say(f"  Agent: {said}")
         if outcome.kind != "finished":
             ws.say(f"  {outcome.detail}")
-        elif job.agent.reports_cost and not job.budget.cost:
+        elif job.agent_for(role).reports_cost and not job.budget.cost:
             job.say_once(NO_COST)
         return outcome
 
@@ -98,7 +100,7 @@ class AgentRun:
             self.ws.say(f"  {result}")
 
     def _execute(self, prompt: str, task: Task | None, folder: str, seconds: float) -> Outcome:
-        ws, agent, record = self.ws, self._job.agent, self.record
+        ws, agent, record = self.ws, self._job.agent_for(self.record.role), self.record
         safeguard, role = self._workdir.safeguard, cast(Role, record.role)
         variables = self._variables(task)
         if safeguard:
@@ -110,7 +112,7 @@ class AgentRun:
             seconds,
             log=os.path.join(ws.paths.folder("logs"), record.log),
             env=shell.environment(agent.environment(launch) | variables),
-            input=prompt if folder else prompts.briefed(ws, self._job.mission, prompt),
+            input=prompt if role in _UNBRIEFED else prompts.briefed(ws, self._job.mission, prompt),
             tail_bytes=_TRANSCRIPT_TAIL,
             keep=agent.keep,
         )
@@ -130,7 +132,7 @@ class AgentRun:
 
     def _variables(self, task: Task | None) -> dict[str, str]:
         ws, mission = self.ws, self._job.mission
-        checks = [task.check if task else "", *(criterion.check for criterion in mission.criteria)]
+        checks = [task.check if task else "", *mission.checks]
         variables = {
             **own_code(ws.paths, *checks),
             **self._workdir.setup.variables(),

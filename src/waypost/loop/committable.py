@@ -1,27 +1,25 @@
 """Whether a commit can hold all of a task's work, and so will be what was checked."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from waypost.checks.run import Check, Unstable, run_check
+from waypost.checks.batch import Check
+from waypost.checks.run import Unstable, run_check
 from waypost.checks.server import SetupFailed
-from waypost.loop.repo import exclusions, nested
-from waypost.loop.repo.repository import describe, resolve
-from waypost.loop.repo.safeguard import Safeguard
-from waypost.loop.repo.shelve import set_aside
 from waypost.loop.workdir import Workdir
-from waypost.plan import acceptance
+from waypost.plan.background import written_in_background
+from waypost.plan.gate import check_of
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.records.steering import Reminder
-from waypost.store.workspace import Workspace
+from waypost.repo import exclusions, nested
+from waypost.repo.repository import describe, resolve
+from waypost.repo.safeguard import Safeguard
+from waypost.repo.shelve import set_aside
 from waypost.util import git
 from waypost.util.errors import WaypostError
-from waypost.util.text import epoch
 
 _IGNORED = "git ignores it"
 _INSIDE = "it is inside another repository"
@@ -54,9 +52,7 @@ def require_of_task(workdir: Workdir, task: Task) -> None:
 def require_of_mission(workdir: Workdir, mission: Mission) -> None:
     """Its own checks may need what no task's did."""
     if workdir.safeguard and workdir.job.commits:
-        wanted = [
-            Check(criterion.check, mission) for criterion in mission.criteria if criterion.check
-        ]
+        wanted = [Check(command, mission) for command in mission.checks]
         _Committable(workdir, workdir.safeguard).require(mission, wanted)
 
 
@@ -66,7 +62,7 @@ class _Committable:
         self._safeguard, self._repo = safeguard, safeguard.repo
 
     def require_of_task(self, task: Task) -> None:
-        missing = self.require(task, [acceptance.check_of(task)] if task.check else [])
+        missing = self.require(task, [check_of(task)] if task.check else [])
         hidden = {path: why for path, why in missing.items() if why in (_IGNORED, _INSIDE)}
         if source := {path: why for path, why in hidden.items() if exclusions.is_source(path)}:
             raise self._refusal(task, "No commit will hold its source in", source)
@@ -168,25 +164,6 @@ class _Committable:
         return NotCommittable(
             "not_committable", f"{subject.id} is not done. {lead} {named}.\n{' '.join(advice)}"
         )
-
-
-def written_in_background(
-    ws: Workspace, reminders: list[Reminder], names: Iterable[str]
-) -> set[str]:
-    """Only the time tells a long job's files from others."""
-    spans = [
-        (epoch(job.started_at) - 0.05, epoch(job.ended_at) + 1 if job.ended_at else math.inf)
-        for reminder in reminders
-        if (job := reminder.job) and job.started_at and job.folder == ws.root
-    ]
-    times = {name: modified(ws.root, name) for name in names} if spans else {}
-    return {name for name, at in times.items() if any(start <= at <= end for start, end in spans)}
-
-
-def modified(root: str, name: str) -> float:
-    with suppress(OSError):
-        return os.lstat(os.path.join(root, name)).st_mtime
-    return 0.0
 
 
 def _overlap(first: str, second: str) -> bool:

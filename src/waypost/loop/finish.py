@@ -1,30 +1,40 @@
-"""The end of a job: the pinned terms, the audit, and what is done about its gaps."""
+"""The end of a job: its verification, review and audit, and what is done about their gaps."""
 
 import tempfile
+from contextlib import ExitStack
 
+from waypost.briefing import final_package
 from waypost.checks import receipts
+from waypost.checks.checkout import clean_checkout
 from waypost.checks.fingerprint import Tree
-from waypost.checks.protected import ProtectedFiles
+from waypost.checks.rules import OLD_FAILURES
 from waypost.checks.server import SetupFailed
 from waypost.loop import committable, planner, prompts
-from waypost.loop.agent_run import start_run
+from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
-from waypost.loop.recheck import announce_regression
 from waypost.loop.steps import Finish
-from waypost.loop.task import review
+from waypost.loop.task import announce_regression, review
 from waypost.loop.workdir import InPlace
-from waypost.plan import audit, blind_review, missions, progress
+from waypost.plan import audit, blind_review, final_review, missions, progress, tasks, verification
 from waypost.plan.verify import mission_checks, verify
+from waypost.records.base import Objection
 from waypost.records.plan import Mission, Task
+from waypost.records.proof import Verdict, Verification
 from waypost.store import sync
 from waypost.store.workspace import Workspace
 from waypost.util.git import GitError
+from waypost.util.text import line
 from waypost.wiki import edit
 
-_IF_INTENDED = "If that change is yours, or you agree with it, run the loop again."
 _IF_LOCAL = "Commit what belongs on the branch, and run the loop again."
+_REFUSED = (
+    "Every task is done, but the work as a whole is refused. Remove the cause, without weakening "
+    "a test or a check. If it is no part of this job, block this task and say why."
+)
 _MOST_OVERTAKEN = 5
+_MOST_REPAIRS = 6
+_MOST_FINAL_REVIEWS = 8
 _NEVER_STILL = (
     f"The branch moved during {_MOST_OVERTAKEN} audits. See that no check commits, and that "
     "nobody pushes while the checks run."
@@ -41,14 +51,13 @@ def finish(here: InPlace, step: Finish) -> None:
     if step.how == "over":
         stop_if_over(here)
     elif step.how == "audit":
-        ws.say("Running every check again, and auditing the mission.")
         try:
-            _complete(here, on_tip=True)
+            _complete(here, on_tip=True, reviewed=True)
         except audit.Incomplete as refusal:
             _close_gaps(here, refusal)
     else:  # no agent is launched any more, and the policy says whether gaps may remain
         try:
-            _complete(here, on_tip=not here.unfinished())
+            _complete(here, on_tip=not here.unfinished(), reviewed=False)
         except (audit.Incomplete, SetupFailed) as failure:
             if isinstance(failure, SetupFailed):  # which would otherwise go to a planner
                 ws.say(failure.message)
@@ -71,33 +80,108 @@ def stop_if_over(here: InPlace, just_proven: bool = False) -> None:
         raise Stop("waiting", f"The mission is parked. {fix}")
 
 
-def _complete(here: InPlace, on_tip: bool) -> None:
+def _complete(here: InPlace, on_tip: bool, reviewed: bool) -> None:
     """Without ``on_tip`` half-done work is in the checkout, which thus cannot follow the remote."""
     job, ws = here.job, here.ws
     mission = ws.reread(job.mission)
+    if on_tip:
+        _require_committed(here, mission)
+    if (
+        ws.paths.top
+        and audit.is_ready_to_verify(ws, mission)
+        and not verification.current(ws, mission, Tree(ws.paths))
+    ):
+        ws.say("Verifying the work in a clean checkout.")
+        here.setup.clear()  # which may hold a port
+        verification.verify_finally(ws, mission)
     here.setup.prepare()
-    guards = [task.guards for task in ws.store.linked(Task, "task:guarded", mission.key)]
-    # A change that no review has passed is the audit's to report, and may yet be undone.
-    unreviewed = ProtectedFiles(ws).violations(mission.guards, *guards)
-    if not unreviewed and (objection := job.pinned.objection()):
-        raise Stop("waiting", f"{objection} {_IF_INTENDED}")
 
     def confirm() -> None:
         here.require_on_branch()
-        if on_tip:
-            _require_committed(here, mission)
-            if job.remote and not job.remote.is_in_step():
-                raise _RemoteMoved
+        if on_tip and job.remote and not job.remote.is_in_step():
+            raise _RemoteMoved
 
     try:
-        edit.record_lessons(ws, audit.complete(ws, mission, confirm))
+        if reviewed and not _is_reviewed(here, mission):
+            return
+        edit.record_lessons(ws, audit.complete(ws, mission, fresh=False, confirm=confirm))
     except _RemoteMoved:
         job.counters.overtaken_audits += 1
         if job.counters.overtaken_audits >= _MOST_OVERTAKEN:
             raise Stop("waiting", _NEVER_STILL) from None
         ws.say("The remote's branch has moved meanwhile.")
     else:
-        stop_if_over(here, just_proven=not unreviewed)
+        stop_if_over(here, just_proven=True)
+
+
+def _is_reviewed(here: InPlace, mission: Mission) -> bool:
+    """Whether the final review is out of the way. If it is due, it is held now."""
+    job, ws = here.job, here.ws
+    gaps = audit.examine(ws, mission)
+    if any(gap.code not in audit.IN_DOUBT for gap in gaps):
+        raise audit.Incomplete(mission, gaps, can_waive=False)
+    found = final_review.latest_verification(ws, mission)
+    assert found
+    if final_review.pass_of(ws, mission, found) or not (job.options.reviews or gaps):
+        return True
+    tries = job.counters.final_reviews
+    if not job.options.reviews:
+        raise _for_a_person(mission, "With --no-review, no reviewer was asked.", gaps)
+    if final_review.is_out_of_rounds(ws, mission, found):
+        raise _for_a_person(
+            mission, f"The work was rejected in {final_review.ROUNDS} final reviews.", gaps
+        )
+    if tries[found.key] >= TRIES or tries.total() >= _MOST_FINAL_REVIEWS:
+        raise _for_a_person(mission, "No final reviewer gave a verdict.", gaps)
+    earlier = final_review.latest(ws, mission)
+    run = review_finally(here, found)
+    tries[found.key] += run.counts
+    return run.finished and not gaps and final_review.latest(ws, mission) == earlier
+
+
+def review_finally(here: InPlace, found: Verification) -> AgentRun:
+    """Where the loop may restore no file, the reviewer gets a checkout that is thrown away."""
+    job, ws = here.job, here.ws
+    mission, earlier = ws.reread(job.mission), final_review.latest(ws, job.mission)
+    job.require_room()
+    with ExitStack() as held:
+        held.callback(here.setup.clear)
+        held.enter_context(job.holding_checkout())
+        here.setup.prepare()
+        folder = ""
+        if found.commit and not job.commits:
+            checkout = held.enter_context(clean_checkout(ws, mission, found.commit))
+            folder = checkout.ws.root
+        with start_run(here, "final-reviewer") as run:
+            run.launch(final_package.render(ws, mission, found), folder=folder)
+            verdict = final_review.latest(ws, mission)
+            run.report(
+                _verdict_row(verdict) if verdict and verdict != earlier else "No verdict was given."
+            )
+    return run
+
+
+def _verdict_row(verdict: Verdict) -> str:
+    findings = "".join(f"\n  - {line(text, 300)}" for text in verdict.rejected)
+    return (
+        f"The final review rejects the work:{findings}"
+        if findings
+        else "The final review passes the work."
+    )
+
+
+def _for_a_person(mission: Mission, cause: str, gaps: list[audit.Gap]) -> Stop:
+    read = f"Read it: waypost mission review --mission {mission.id} --package"
+    decide = f"Give your verdict: {final_review.command_for(mission)}"
+    return Stop("waiting", "\n".join([cause, *audit.gap_rows(gaps), read, decide]))
+
+
+def waiver_rows(job: Job) -> list[str]:
+    refusals = final_review.standing_refusals(job.ws, job.mission)
+    rows = [f"- {refusal.describe()}" for refusal in refusals]
+    if any(refusal.code == OLD_FAILURES for refusal in refusals):
+        rows.append("A test that is no part of this job can also be named with --known-failure.")
+    return ["Refused:", *rows, final_review.waiver_advice(job.mission)] if rows else []
 
 
 def _require_committed(here: InPlace, mission: Mission) -> None:
@@ -119,9 +203,6 @@ def _require_it_holds(here: InPlace, mission: Mission) -> None:
     if not all(finding.holds for finding in verify(ws, mission, wanted, fresh=False)):
         fix = "To have that fixed, first run: waypost mission reopen"
         raise Stop("waiting", f"The mission was completed, but no longer holds. {fix}")
-    if objection := here.job.pinned.objection():
-        missions.reopen(ws, mission)
-        raise Stop("waiting", f"{objection} {_IF_INTENDED}")
 
 
 def _close_gaps(here: InPlace, refusal: audit.Incomplete) -> None:
@@ -132,16 +213,43 @@ def _close_gaps(here: InPlace, refusal: audit.Incomplete) -> None:
             announce_regression(ws, task)
         job.budget.note_audit(ws.store.count("task:accepted", mission.key))
         return
+    gaps = [gap for gap in gaps if gap.code not in audit.IN_DOUBT]  # those come last
     only_blind = all(gap.code.startswith("blind_review") for gap in gaps)
     if only_blind and blind_review.current(ws, mission)[1]:
         _review_blind(here, mission, gaps)
         return
     ws.say(refusal.message)
+    if refusals := final_review.standing_refusals(ws, mission):
+        _send_back(job, mission, refusals)
+        return
     guarded = _task_to_approve(ws, mission, gaps)
     if guarded and job.may_review(guarded):
         review(guarded, here)
     else:
         planner.close_gaps(here, gaps)
+
+
+def _send_back(job: Job, mission: Mission, refusals: list[Objection]) -> None:
+    """To a worker, and so to a person if that has been tried."""
+    ws, subjects = job.ws, {subject for refusal in refusals for subject in refusal.subjects}
+    tried = [
+        task
+        for task in ws.store.linked(Task, "task:answering", mission.key)
+        if task.answers == "verification"
+    ]
+    given_up = (task for task in tried if not task.acceptance and task.refusals)
+    if len(tried) >= _MOST_REPAIRS or any(
+        subjects.issubset(s for refusal in task.refusals for s in refusal.subjects)
+        for task in given_up
+    ):
+        raise Stop("waiting", "\n".join(waiver_rows(job)))
+    details = "\n".join([_REFUSED, *(f"- {refusal.describe()}" for refusal in refusals)])
+    with ws.transaction():
+        title = "Put right what the final verification refused"
+        task = tasks.add_for_mission(ws, mission, "verification", title, details, refusals[0].check)
+        task.refusals = refusals
+        ws.store.save(task, "refused")
+    ws.say(f"  That goes back to a worker, as task {task.id}.")
 
 
 def _task_to_approve(ws: Workspace, mission: Mission, gaps: list[audit.Gap]) -> Task | None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from waypost.loop.repo.remote import without_credentials
+from waypost.repo.remote import without_credentials
 from waypost.util import git
 from waypost.util.errors import WaypostError, usage
 from waypost.util.masking import mask

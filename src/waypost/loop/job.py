@@ -12,14 +12,13 @@ from waypost.briefing import live
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
 from waypost.loop.limits import BackingOff, Backoff, Budget
-from waypost.loop.recheck import PinnedTerms, RegressionWatch
-from waypost.loop.repo.remote import Remote
-from waypost.loop.repo.repository import Policy, Repository
-from waypost.loop.repo.safeguard import Safeguard
-from waypost.loop.repo.worktrees import WorktreePool
 from waypost.plan import graph, missions, steering
 from waypost.records.plan import MOST_ROLLOUT, Mission, Task
 from waypost.records.runs import Judgement, Run
+from waypost.repo.remote import Remote
+from waypost.repo.repository import Policy, Repository
+from waypost.repo.safeguard import Safeguard
+from waypost.repo.worktrees import WorktreePool
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util import git
@@ -45,6 +44,8 @@ class Options(Struct, kw_only=True):
     can: graph.Capabilities = None
     preset: str = "full"
     workers: int = 1
+    reviews: bool = True
+    """Have the whole change reviewed at the end."""
     once: bool = False
     """End rather than sleep."""
     remote: str = ""
@@ -69,6 +70,7 @@ class Counters(Struct):
 
     plan_was_steered: bool = False
     """A person has read the plan and steered, and no planner has answered that yet."""
+    has_baseline: bool = False
     first_plans: int = 0
     resumed_plans: int = 0
     critiques: int = 0
@@ -81,6 +83,8 @@ class Counters(Struct):
     """For each set of gaps."""
     blind_reviews: Counter[int] = field(default_factory=Counter)
     """By the number of verdicts that there were."""
+    final_reviews: Counter[str] = field(default_factory=Counter)
+    """For each verification."""
     reviews: Counter[str] = field(default_factory=Counter)
     """For each submission. See ``submission_key``."""
 
@@ -107,13 +111,13 @@ class Job:
         budget: Budget,
         options: Options,
         open_judge: OpenJudge | None = None,
+        reviewer: Agent | None = None,
     ) -> None:
         self.ws, self.mission = ws, mission
         self.agent, self.budget, self.options = agent, budget, options
-        self.open_judge = open_judge
+        self.open_judge, self.reviewer = open_judge, reviewer or agent
         self.commits = options.commits and bool(ws.paths.top)
         self.backoff, self.counters = Backoff(), Counters()
-        self.pinned, self.regressions = PinnedTerms(ws, mission), RegressionWatch(ws, mission)
         self.merge_lock = threading.RLock()
         """Held by whoever merges into the checkout, or runs anything in it."""
         self.halted = threading.Event()
@@ -132,6 +136,9 @@ class Job:
         self.remote: Remote | None = None
         if options.remote:
             self.remote = Remote(repo, options.remote, ws.say, self._is_ending)
+
+    def agent_for(self, role: str) -> Agent:
+        return self.reviewer if role.endswith("reviewer") else self.agent
 
     def stop_if_halted(self, _: str = "") -> None:
         """For the workers' threads, which no signal reaches."""

@@ -5,26 +5,23 @@ record may come from a stranger, and must not name a folder that is later delete
 """
 
 import os
-import re
 import shutil
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from waypost.loop.repo import provision
-from waypost.loop.repo.remote import Remote
-from waypost.loop.repo.repository import Repository, resolve
+from waypost.checks.checkout import remove_leftover
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import JOB_BRANCHES, Mission
+from waypost.repo import provision
+from waypost.repo.remote import Remote
+from waypost.repo.repository import Repository, resolve
 from waypost.store.paths import JOB_MARKER, ORIGIN, Paths, job_place
 from waypost.store.workspace import Workspace
 from waypost.util import files, git
 from waypost.util.errors import WaypostError
 from waypost.util.git import Guard
 from waypost.util.text import digest_of, listing
-
-_NAME_LENGTH = 40
 
 
 @contextmanager
@@ -53,6 +50,8 @@ def begin(ws: Workspace, mission: Mission) -> Mission:
         mission = ws.reread(mission)
         if mission.has_open_branch:
             return mission
+        if mission.branch:  # its base stands in, should the loop be killed before it marks one
+            mission.start = None
         mission.branch, mission.base = _free_branch(ws, mission), git.head(ws.paths.top)
         mission.target = git.branch(ws.paths.top)
         mission.outcome_of_branch = mission.combined = mission.tip = mission.pull_request = ""
@@ -66,14 +65,10 @@ def _free_branch(ws: Workspace, mission: Mission) -> str:
     taken = {f"{JOB_BRANCHES}{ref.rpartition('/')[2]}" for ref in (listed or "").split("\n")}
     others = ws.store.linked(Mission, "mission", WORKSPACE)
     taken |= {other.branch for other in others if other.key != mission.key}
-    stem = mission.branch or JOB_BRANCHES + (_name(mission.goal) or _name(mission.id) or "job")
+    stem = mission.branch or JOB_BRANCHES + (
+        provision.plain_name(mission.goal) or provision.plain_name(mission.id) or "job"
+    )
     return next(name for name in _numbered(stem) if name not in taken)
-
-
-def _name(text: str) -> str:
-    plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
-    name = "-".join(re.findall(r"[a-z0-9]+", plain))
-    return name if len(name) <= _NAME_LENGTH else name[:_NAME_LENGTH].rpartition("-")[0]
 
 
 def _numbered(stem: str) -> Iterator[str]:
@@ -127,7 +122,7 @@ def _open_tree(ws: Workspace, mission: Mission, remote: str, with_changes: bool)
 
 def _register(ws: Workspace, mission: Mission, remote: str) -> tuple[str, str]:
     paths = ws.paths
-    stem = os.path.join(_folder_of_jobs(paths), mission.branch.removeprefix(JOB_BRANCHES))
+    stem = os.path.join(provision.folder_of_jobs(paths), mission.branch.removeprefix(JOB_BRANCHES))
     top = next(
         path for path in _numbered(stem) if not files.names_in(path) or _is_bare(paths, path)
     )
@@ -169,13 +164,6 @@ def _start(ws: Workspace, mission: Mission, remote: str) -> str:
     )
 
 
-def _folder_of_jobs(paths: Paths) -> str:
-    data = os.environ.get("XDG_DATA_HOME", "")
-    data = data if os.path.isabs(data) else os.path.expanduser(os.path.join("~", ".local", "share"))
-    project = f"{_name(os.path.basename(paths.origin or paths.top))}-{digest_of(paths.common)[:6]}"
-    return os.path.realpath(os.path.join(data, "waypost", "jobs", project.lstrip("-")))
-
-
 def _deal_with_changes(ws: Workspace, top: str, copy: bool) -> None:
     checkout = Repository(ws.root)
     changed = sorted(checkout.status())
@@ -199,6 +187,7 @@ def remove(ws: Workspace, mission: Mission) -> None:
     """The worktree and the branch, once ``mission.tip`` is safe elsewhere."""
     checkout = ws.paths.top
     if top := job_place(ws.paths, mission.key)[1]:
+        remove_leftover(ws.paths, ws.paths.counterpart(top))
         provision.remove_worktree(checkout, top)
         with suppress(OSError):  # other jobs may be in it
             os.rmdir(os.path.dirname(top))

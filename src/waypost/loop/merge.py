@@ -10,15 +10,15 @@ from typing import Literal
 
 from waypost.checks.server import ProjectSetup
 from waypost.loop import job_tree, startup
-from waypost.loop.repo import exclusions, messages, provision
-from waypost.loop.repo.repository import Repository, joined, resolve, split
-from waypost.loop.repo.shelve import snapshot
-from waypost.loop.repo.worktrees import WorktreePool
 from waypost.loop.workdir import copy_missing
 from waypost.plan import missions, reminders, tasks, transitions
 from waypost.plan.verify import mission_checks, verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import JOB_BRANCHES, Mission, Task
+from waypost.repo import exclusions, messages, provision
+from waypost.repo.repository import Repository, joined, resolve, split
+from waypost.repo.shelve import snapshot
+from waypost.repo.worktrees import WorktreePool
 from waypost.store.paths import job_place
 from waypost.store.workspace import Workspace
 from waypost.util import files, git
@@ -175,9 +175,8 @@ def _put_aside_changes(ws: Workspace, job: Repository) -> None:
 
 def _add_merge_task(ws: Workspace, mission: Mission, title: str, head: str) -> None:
     details = "Settle the conflicts so that both sides' work holds, and change nothing else."
-    fields = tasks.TaskFields(title=title, details=details, check=mission.all_checks())
     with ws.transaction():
-        (task,) = tasks.add(ws, missions.reopen(ws, mission), [fields])
+        task = tasks.add_for_mission(ws, missions.reopen(ws, mission), "goal", title, details)
         task.merges = head
         ws.store.save(task, "edited")
 

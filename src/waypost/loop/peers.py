@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from waypost.loop.limits import POLL_SECONDS
-from waypost.loop.repo.remote import Remote
-from waypost.loop.repo.repository import resolve
 from waypost.memory import runs
 from waypost.plan import graph, leases, reminders
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
+from waypost.repo.remote import Remote
+from waypost.repo.repository import resolve
 from waypost.store.interface import retry
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace

@@ -1,31 +1,24 @@
 """Getting a plan that holds: the first one, its critique, and other routes when one fails."""
 
-from contextlib import suppress
-
 from waypost.checks import receipts
 from waypost.checks.server import SetupFailed
 from waypost.loop import prompts
 from waypost.loop.agent_run import start_run
 from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
-from waypost.loop.repo import messages
 from waypost.loop.steps import Plan
 from waypost.loop.workdir import InPlace
 from waypost.plan import progress, reminders, tasks
 from waypost.plan.audit import Gap
-from waypost.plan.verify import mission_checks, verify
 from waypost.records.memory import Note
 from waypost.records.plan import MEET_THE_GOAL, Critique, Task
 from waypost.records.runs import Run
+from waypost.repo import messages
 from waypost.util.git import GitError
 from waypost.util.text import line, plural
 
 _ROUTES = 3
 """How many rejected routes to one end the planner may try before a person has to look."""
-_PASSES_ALREADY = (
-    "Warning: all of the mission's checks pass before any work, so they cannot show that the goal "
-    "is met. To add one that fails now: waypost mission amend --check CMD"
-)
 
 
 def plan_due(job: Job) -> Plan | Stop | None:
@@ -112,13 +105,6 @@ def _draft(here: InPlace, step: Plan) -> None:
 def _make_first_plan(here: InPlace) -> None:
     job, ws = here.job, here.ws
     mission = ws.reread(job.mission)
-    # A check that fails before anyone has touched a file is one whose pass means something.
-    here.setup.prepare()
-    with suppress(SetupFailed):  # there may be no app to serve yet
-        found = verify(ws, mission, mission_checks(ws, mission), fresh=False)
-        has_check = any(finding.check.command for finding in found)
-        if has_check and all(finding.holds for finding in found):
-            ws.say(_PASSES_ALREADY)
     _set_critique(job, "due")
     counted = _ask(here, prompts.FIRST_PLAN)
     if ws.store.count("task", mission.key):
@@ -179,7 +165,6 @@ def _ask(here: InPlace, assignment: str, task: Task | None = None) -> bool:
     assignment += prompts.earlier_work(here.ws, job.mission, task)
     try:
         with job.holding_checkout():
-            job.pinned.is_outdated = True
             here.setup.clear()  # it tries the set-up command itself, and needs the ports
             with start_run(here, "planner", task) as run:
                 run.launch_with_reminders(assignment)
@@ -203,7 +188,7 @@ def _note_unpushed(job: Job) -> None:
 def _add_tasks_for_checks(job: Job, failing_only: bool) -> None:
     """For an agent that never calls Waypost, the mission's own checks are the plan."""
     ws, mission = job.ws, job.ws.reread(job.mission)
-    for command in (criterion.check for criterion in mission.criteria if criterion.check):
+    for command in mission.checks:
         receipt = receipts.latest(ws, command)
         failing = receipt if receipt and not receipt.passed else None
         if command in job.counters.checks_made_tasks or (failing_only and not failing):

@@ -5,16 +5,17 @@ import re
 from contextlib import suppress
 from os.path import join
 
-from waypost.checks import editable
 from waypost.checks.run import Unstable, run_check
 from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.hosts.agent import CANNOT_START
 from waypost.loop.job import Job
 from waypost.loop.limits import Stop
-from waypost.loop.repo.repository import resolve
 from waypost.plan import acceptance
+from waypost.plan.gate import check_of
 from waypost.records.plan import Task
 from waypost.records.runs import Receipt
+from waypost.repo import editable
+from waypost.repo.repository import resolve
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
 from waypost.util import files, git
@@ -91,7 +92,7 @@ class Preflight:
         receipt = None
         if self._is_suspect(task):
             with suppress(SetupFailed, Unstable):
-                receipt = run_check(self._ws, acceptance.check_of(task))
+                receipt = run_check(self._ws, check_of(task))
             if failure := self.lacking(task, receipt):
                 raise failure
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from waypost.checks import trust
-from waypost.plan import mission_terms, missions, steering, tasks
+from waypost.plan import final_review, mission_terms, missions, steering, tasks
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Amendment, Criterion, Document, Mission
 from waypost.store.workspace import Workspace
@@ -19,6 +19,8 @@ class Request(Struct, kw_only=True):
     criteria: list[Criterion] = []
     protect: list[str] = []
     setup: str | None = None
+    junit: list[str] = []
+    known_failures: list[str] = []
     spec: Document | None = None
     issue: str = ""
     """The URL that the goal came from."""
@@ -67,9 +69,9 @@ class Request(Struct, kw_only=True):
             ws.say(f"Using the set-up of mission {equipped.id}. To have none: --setup ''")
         # Only the checks of work that is in this checkout can be expected to pass here.
         landed = (other for other in earlier if other.outcome_of_branch == "merged")
-        checked = next((other for other in landed if other.all_checks()), None)
+        checked = next((other for other in landed if other.checks), None)
         if checked and not self.criteria:
-            checks = [criterion.check for criterion in checked.criteria if criterion.check]
+            checks, mission.junit = checked.checks, checked.junit
             mission.criteria = mission_terms.criteria([], checks)
             named = listing([f"`{line(check)}`" for check in checks])
             ws.say(
@@ -119,8 +121,9 @@ class Request(Struct, kw_only=True):
                 )
             spec = mission_terms.keep(ws, mission, self.spec)
             mission = mission_terms.rewrite(ws, mission, Amendment(spec=spec))
-        if (self.protect or self.setup is not None) and not mission.outcome:
-            mission = mission_terms.equip(ws, mission, self.protect, self.setup)
+        if not mission.outcome:
+            mission = mission_terms.equip(ws, mission, self.protect, self.setup, junit=self.junit)
+            mission = final_review.excuse(ws, mission, self.known_failures)
         return mission
 
 
@@ -144,7 +147,6 @@ def _revise(ws: Workspace, mission: Mission, requests: list[str]) -> Mission:
     asked = "\n".join(requests)
     details = f"The work was finished, and then a person asked for this:\n{asked}"
     title = line(requests[0].partition("\n")[0], 300)
-    fields = tasks.TaskFields(title=title, details=details, check=mission.all_checks())
-    (task,) = tasks.add(ws, mission, [fields])
+    task = tasks.add_for_mission(ws, mission, "goal", title, details)
     ws.say(f"Reopened for what you asked, as task {task.id}: {line(title)}")
     return mission

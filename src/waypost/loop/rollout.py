@@ -31,11 +31,11 @@ from waypost.loop.prompts import (
     for_reminders,
     for_worker,
 )
-from waypost.loop.repo.repository import resolve
 from waypost.loop.workdir import TaskWorktree, Workdir
 from waypost.plan import acceptance, leases, reminders, steering
 from waypost.records.plan import Task
 from waypost.records.runs import Entry, Judgement, Receipt, Reported, Run
+from waypost.repo.repository import resolve
 from waypost.store.workspace import Workspace
 from waypost.util import git
 from waypost.util.text import line, listing, plural
@@ -157,14 +157,15 @@ def _examine(task: Task, workdir: Workdir, run: AgentRun) -> tuple[str, str]:
     try:
         if task.check:
             workdir.setup.prepare()
-        receipt, violations = acceptance.run_task_check(run.ws, task)
+        checked = acceptance.run_task_check(run.ws, task)
+        receipt, violations = checked.receipt, checked.violations
     except (SetupFailed, Unstable) as error:
         return "", f"it could not be checked ({line(error.message, 300)})"
     if violations:
         return "", f"it changed protected files: {listing(violations)}"
     if not receipt:
         return "", "" if run.finished else "its agent did not finish"
-    return receipt.key, "" if receipt.passed else f"the check {receipt.verdict()}"
+    return receipt.key, "" if not checked.refusal else f"the check {receipt.verdict()}"
 
 
 def _choose(job: Job, ws: Workspace, task: Task, record: Judgement) -> None:

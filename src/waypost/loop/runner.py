@@ -16,6 +16,7 @@ from waypost.checks import launch, trust
 from waypost.checks.server import SetupFailed
 from waypost.loop import finish, peers, planner, preflight, startup
 from waypost.loop.agent_run import NO_COST
+from waypost.loop.baseline import take_baseline
 from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS, BackingOff, Stop
 from waypost.loop.state import read_state
@@ -23,10 +24,10 @@ from waypost.loop.steps import (
     Finalize,
     Finish,
     Plan,
-    Recheck,
     RunTask,
     State,
     Step,
+    TakeBaseline,
     Wait,
     back_off,
     next_step,
@@ -54,7 +55,7 @@ class Runner:
         self._here = InPlace(job)
         self._workers = Workers(job)
         self._peers = peers.Peers(job.ws)
-        self._has_begun = False
+        self._has_begun = self._has_waited_for_peers = False
         self._setup_failure: SetupFailed | None = None
         self._stamp = ""
         """Of the tasks and loops, when the state was last read."""
@@ -84,7 +85,6 @@ class Runner:
             return Stop("interrupted", "Nothing is lost.")
         finally:
             self._here.setup.clear()
-            job.pinned.close()
 
     def _serve(self) -> None:
         """Returns if other loops have given this one up. It then joins anew, as after a kill."""
@@ -108,6 +108,8 @@ class Runner:
         if ws.paths.is_job_tree:
             ws.say(f"Branch {mission.branch}, in {ws.paths.top}")
         ws.say(f"Agent: {job.agent.description}")
+        if job.reviewer is not job.agent:
+            ws.say(f"Reviewer: {job.reviewer.description}")
         ws.say(hosts.boundary(job.agent, launch.pin_wrapper(ws)))
         if job.agent.sandboxed and ws.paths.is_connected():
             ws.say(hosts.NEEDS_NETWORK)
@@ -129,7 +131,6 @@ class Runner:
         ws.say(job.budget.describe())
         if not self._here.has_changes():
             job.sync()
-        job.pinned.take()
         self._has_begun = True
 
     def _advance(self) -> None:
@@ -202,8 +203,8 @@ class Runner:
                 self._run_task(step)
             case Plan():
                 planner.plan(self._here, step)
-            case Recheck():
-                self._recheck()
+            case TakeBaseline():
+                take_baseline(self._here)
             case Finish():
                 finish.finish(self._here, step)
             case Finalize():
@@ -217,8 +218,7 @@ class Runner:
         job, task = self._job, step.task
         is_new_work = task.status == "open"
         if is_new_work:
-            self._pin_terms()
-            job.regressions.is_due = True
+            self._catch_up_with_peers()
         if step.in_worktree:
             if is_new_work:
                 preflight.announce(job, [task])
@@ -226,29 +226,17 @@ class Runner:
         elif not is_new_work or self._here.reserve(task):
             with job.holding_checkout():
                 run_task(task, self._here)
-            job.regressions.enrol(self._ws.reread(task))
 
-    def _pin_terms(self) -> None:
+    def _catch_up_with_peers(self) -> None:
+        """Another loop's planner may have added files and tasks."""
         job = self._job
-        if job.pinned.is_outdated:
+        if self._has_waited_for_peers:
             with job.holding_checkout():
                 if not self._here.unfinished():
                     job.sync()
-                job.pinned.take()
-            if self._peers.others():
-                job.budget.scale(progress.unfinished(self._ws, job.mission))
-            job.pinned.is_outdated = False
-
-    def _recheck(self) -> None:
-        """It is not worth waiting for a merge or a review to end."""
-        job = self._job
-        job.regressions.is_due = False
-        if job.merge_lock.acquire(blocking=False):
-            try:
-                job.sync()
-                job.regressions.recheck(self._here.setup, job.budget.counted)
-            finally:
-                job.merge_lock.release()
+            self._has_waited_for_peers = False
+        if self._peers.others():
+            job.budget.scale(progress.unfinished(self._ws, job.mission))
 
     def _finalize(self, step: Finalize) -> None:
         """Leave a plain STOP, which starting again lifts, unless a newer word has come."""
@@ -274,7 +262,7 @@ class Runner:
                 self._fall_asleep(" ".join(keys), step.announcement)
                 self._sleep()
             case "lock" | "peers":
-                job.pinned.is_outdated = True  # another loop's planner may be adding to them
+                self._has_waited_for_peers = True
                 if step.on == "peers":
                     self._peers.note_idle(self._stamp)
                 self._fall_asleep("peers", step.announcement)

@@ -8,21 +8,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from waypost.briefing import live
+from waypost.checks import baseline
 from waypost.loop import job_tree, peers
 from waypost.loop.agent_run import end_leftovers
-from waypost.loop.committable import modified, written_in_background
 from waypost.loop.job import Job, Options
-from waypost.loop.repo import exclusions, nested
-from waypost.loop.repo.remote import branch_for
-from waypost.loop.repo.repository import resolve
-from waypost.loop.repo.safeguard import Safeguard
-from waypost.loop.repo.shelve import bring_back
 from waypost.loop.request import Request
 from waypost.loop.workdir import InPlace
 from waypost.memory import runs
 from waypost.plan import mission_terms, missions, reminders
+from waypost.plan.background import modified, written_in_background
 from waypost.records.plan import Mission
 from waypost.records.runs import Run
+from waypost.repo import exclusions, nested
+from waypost.repo.remote import branch_for
+from waypost.repo.repository import resolve
+from waypost.repo.safeguard import Safeguard
+from waypost.repo.shelve import bring_back
 from waypost.store import maintenance
 from waypost.store.interface import retry
 from waypost.store.paths import STATE, checkout_id
@@ -57,6 +58,7 @@ def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Miss
     maintenance.initialise(ws.store, ws.actor)
     live.read_in(ws)
     known = request.find(ws)
+    is_anew = bool(known and known.outcome_of_branch)
     with ExitStack() as held:
         if _wants_own_branch(ws, known, request, options):
             known = known or request.start(ws)
@@ -72,6 +74,8 @@ def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Miss
             if mission.outcome_of_branch and mission.status == "active":  # it goes on in place
                 mission.branch = mission.outcome_of_branch = mission.tip = ""
                 ws.store.save(mission, "branched")
+        if mission.status == "active" and (is_anew or not baseline.has_begun(ws, mission)):
+            mission = baseline.mark_start(ws, mission)
         yield mission
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from waypost.checks.server import SetupFailed
 from waypost.loop import planner
+from waypost.loop.finish import waiver_rows
 from waypost.loop.job import Job
 from waypost.loop.limits import Stop
 from waypost.loop.peers import Peers
@@ -39,7 +40,7 @@ def read_state(here: InPlace, workers: Workers, failure: SetupFailed | None = No
         in_checkout=here.unfinished(),
         plan_only=options.plan_only,
         to_commit=here.to_commit(),
-        recheck_due=job.regressions.is_due,
+        baseline_due=bool(mission.checks) and not job.counters.has_baseline,
         repaired_in_worktree=job.counters.repaired_in_worktree,
     )
     if (given := steering.latest_directive(ws)) and given.directive != "RESUME":
@@ -160,7 +161,10 @@ def _blockers(job: Job) -> Stop | None:
         for task in having("unreplaced")
     ]
     if reasons or rejected:
-        return Stop("waiting" if reasons else "stalled", "\n".join(reasons + rejected))
+        waiver = waiver_rows(job) if ws.store.count("task:refused", mission.key) else []
+        return Stop(
+            "waiting" if reasons or waiver else "stalled", "\n".join(reasons + rejected + waiver)
+        )
     if progress.unfinished(ws, mission):
         return Stop("stalled", "Tasks are open, yet none can start. See: waypost validate")
     return None

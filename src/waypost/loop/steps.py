@@ -26,8 +26,8 @@ class Plan(Struct):
     failure: SetupFailed | None = None
 
 
-class Recheck(Struct):
-    """Run the checks of some accepted tasks again."""
+class TakeBaseline(Struct):
+    """Run the mission's checks on the files from before any work, and say what fails there."""
 
 
 class Finish(Struct):
@@ -47,7 +47,7 @@ class Wait(Struct):
     announcement: str = ""
 
 
-Step = RunTask | Plan | Recheck | Finish | Finalize | Wait | Stop
+Step = RunTask | Plan | TakeBaseline | Finish | Finalize | Wait | Stop
 
 
 class State(Struct, kw_only=True):
@@ -84,6 +84,7 @@ class State(Struct, kw_only=True):
 
     # A ``Stop`` stands for a planner's run that has been tried too often.
     setup_repair: Plan | Stop | None = None
+    baseline_due: bool = False
     plan_due: Plan | Stop | None = None
     replan_due: Plan | None = None
 
@@ -101,7 +102,6 @@ class State(Struct, kw_only=True):
     to_resume: Task | None = None
     """The task in hand, else an interrupted one-way step, else a regression."""
     ready: Task | None = None
-    recheck_due: bool = False
     rollouts_due: set[str] = set()
     repaired_in_worktree: set[str] = set()
 
@@ -128,6 +128,8 @@ def next_step(s: State) -> Step:
         return Wait("a worker")
     if s.peer_has_lock:
         return await_peers(s, "lock")
+    if s.baseline_due:
+        return TakeBaseline()
     if s.plan_due:
         return with_agent(s, s.plan_due)
     if s.plan_only:
@@ -141,7 +143,7 @@ def next_step(s: State) -> Step:
     if s.replan_due:
         return with_agent(s, s.replan_due)
     if s.ready:
-        return Recheck() if s.recheck_due else with_agent(s, where(s, s.ready))
+        return with_agent(s, where(s, s.ready))
     if s.busy:
         return Wait("a worker")
     if s.awaited:

@@ -11,17 +11,19 @@ from waypost.hosts.agent import CANNOT_START, Outcome, last_line
 from waypost.loop import committable, prompts
 from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import TRIES, Job, submission_key
-from waypost.loop.repo.commit import CommitRefused
 from waypost.loop.workdir import TaskWorktree, Workdir
 from waypost.plan import acceptance, leases, progress, reminders, transitions
+from waypost.plan.gate import check_of
 from waypost.plan.review import require_reviewable
 from waypost.plan.take import take, take_back_step
+from waypost.plan.verify import verify
 from waypost.records.plan import LANDING, Task
+from waypost.repo.commit import CommitRefused
 from waypost.store.interface import is_transient, retry
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
-from waypost.util.text import line, plural
+from waypost.util.text import line, listing, plural
 
 CONTINUATIONS = 10
 """How many runs may stop midway through one task, in one invocation, without costing an attempt."""
@@ -34,6 +36,7 @@ _FAULTS = (
     "evidence_missing",
     "method_card",
     "conflict_unsettled",
+    "breaks_check",
     "breaks_other_task",
     "not_committable",
 )
@@ -178,7 +181,7 @@ def check(task: Task, workdir: Workdir, attempt: Attempt | None, merge: bool = F
     try:
         retry(lambda: _judge(ws.reread(task), workdir, attempt, merge))
     except WaypostError as error:
-        lacking = workdir.lacking_dependency(task) if error.code == "check_failed" else None
+        lacking = workdir.lacking_dependency(task) if "receipt" in error.details else None
         return _refusal(lacking or error, task, workdir, attempt)
     return Verdict("passed")
 
@@ -204,23 +207,40 @@ def _without_check(task: Task, attempt: Attempt) -> Verdict | None:
 
 def _judge(task: Task, workdir: Workdir, attempt: Attempt | None, merge: bool) -> None:
     """Get the task accepted or sent to review, or raise the refusal."""
-    if merge:
-        if not workdir.integrate(task):
-            return
-    else:
-        if task.check:
-            workdir.setup.prepare()
+    merged, mission = None, workdir.ws.reread(workdir.job.mission)
+    if merge and not (merged := workdir.integrate(task)):
+        return
+    if task.check or mission.checks or workdir.ws.store.count("accepted:checked", mission.key):
+        workdir.setup.prepare()
+    if not merge:
         committable.require_of_task(workdir, task)
         workdir.save()
+    if task.answers == "verification" and mission.serve:
+        workdir.setup.clear()  # the clean checkout may need the same port
     # `finish` starts by withdrawing an acceptance, and a kill just then would have the work redone.
     accepted_by_check = task.acceptance and not task.acceptance.reviewer
     if attempt and not accepted_by_check:
         ws = attempt.run.ws
         has_summary = task.submission and task.submission.by == ws.actor
         summary = attempt.outcome.summary if attempt.outcome and not has_summary else ""
-        acceptance.finish(ws, task, summary, attempt.evidence, again=True, merged=merge)
+        _, checked = acceptance.finish(
+            ws, task, summary, attempt.evidence, again=True, merged=merged
+        )
     elif merge or not task.unmerged:  # work from a worktree is confirmed once, after the merge
-        acceptance.confirm(workdir.ws, task)
+        checked = acceptance.confirm(workdir.ws, task, merged)
+    else:
+        return
+    if checked and (broken := checked.gate.regressed):  # which was not this work's doing
+        for finding in verify(workdir.ws, mission, map(check_of, broken), fresh=False):
+            if finding.reopened:
+                announce_regression(workdir.ws, finding.reopened)
+
+
+def announce_regression(ws: Workspace, task: Task) -> None:
+    regression = task.regression
+    files = listing(regression.files, 5, regression.file_count) if regression else ""
+    since = f" Changed since it passed: {files}." if files else ""
+    ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")
 
 
 def _refusal(error: WaypostError, task: Task, workdir: Workdir, attempt: Attempt | None) -> Verdict:
@@ -325,7 +345,6 @@ def review(task: Task, workdir: Workdir) -> Task:
     job, ws = workdir.job, workdir.ws
     require_reviewable(ws, task)
     job.require_room()
-    job.pinned.is_outdated = True  # a pass approves changes to protected files
     task = workdir.note_base(task)
     try:
         workdir.setup.prepare()
@@ -360,7 +379,7 @@ def _report_refusal(run: AgentRun, task: Task, refusal: WaypostError) -> None:
     first, _, rest = refusal.message.partition("\n")
     if isinstance(refusal, SetupFailed):
         run.report(f"Not checked: {first}", rest)
-    elif refusal.code == "check_failed":  # the briefing has its output
+    elif "receipt" in refusal.details:  # the briefing has its output
         receipt = acceptance.last_failure(run.ws, task)
         # What the shell said of a check that could not start may be beyond any worker.
         said = last_line(receipt.output) if receipt and receipt.exit_code in CANNOT_START else ""

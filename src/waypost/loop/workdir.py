@@ -13,30 +13,29 @@ from typing import Self
 
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
-from waypost.checks.run import extend_receipt, run_check
+from waypost.checks.run import extend_receipt
 from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.loop import peers
 from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS
 from waypost.loop.preflight import Preflight
-from waypost.loop.recheck import announce_regression
-from waypost.loop.repo import exclusions, messages
-from waypost.loop.repo.commit import commit_changes
-from waypost.loop.repo.repository import Leave, Repository, resolve
-from waypost.loop.repo.safeguard import Safeguard
-from waypost.loop.repo.shelve import bring_back, shelve, snapshot
 from waypost.plan import acceptance, graph, progress, reminders, transitions
-from waypost.plan.verify import verify
+from waypost.plan.gate import Merged, check_of, has_only_old_failures
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
+from waypost.repo import exclusions, messages
+from waypost.repo.commit import commit_changes
+from waypost.repo.repository import Leave, Repository, resolve
+from waypost.repo.safeguard import Safeguard
+from waypost.repo.shelve import bring_back, shelve, snapshot
 from waypost.store.interface import retry
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
 from waypost.util import files, git
 from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
-from waypost.util.text import fenced, line, listing, tail
+from waypost.util.text import line, listing
 
 
 class Workdir(ABC):
@@ -67,8 +66,8 @@ class Workdir(ABC):
         """While it is held, nothing else of this loop's moves the branch."""
 
     @abstractmethod
-    def integrate(self, task: Task) -> bool:
-        """Merge the branch into the work, or raise the refusal. False if it is on the branch."""
+    def integrate(self, task: Task) -> Merged | None:
+        """Merge the branch into the work, or raise the refusal. None if it is on the branch."""
 
     @abstractmethod
     def note_base(self, task: Task) -> Task:
@@ -112,8 +111,8 @@ class InPlace(Workdir):
     def merge_lock(self) -> AbstractContextManager[None]:
         return self.job.holding_checkout()
 
-    def integrate(self, task: Task) -> bool:
-        return False
+    def integrate(self, task: Task) -> Merged | None:
+        return None
 
     def note_base(self, task: Task) -> Task:
         return task
@@ -162,6 +161,9 @@ class InPlace(Workdir):
         if task.waiting and task.status == "open" and not task.blocked:  # its command may need them
             self._commit(commit_message(self._repo, mission, task, "Unfinished, and waiting: "))
             return ""
+        if self._fails_only_as_before(task):
+            self._commit(commit_message(self._repo, mission, task, "Unfinished: "))
+            return ""
         ref = f"refs/waypost/attempts/{run.id}"
         message = f"Set aside an attempt at {task.id}: {line(task.title, 48)}"
         touched = listing(self._own_changes()) or "the files"
@@ -169,6 +171,15 @@ class InPlace(Workdir):
         if shelve(self._repo, ref, self._restore_point_of(run), self._foreign, message, run_ids):
             ws.say(f"  Saved the attempt at {task.id} as {ref}, and restored {touched}.")
         return ref if resolve(ws.root, ref) else ""
+
+    def _fails_only_as_before(self, task: Task) -> bool:
+        """Such work breaks nothing and may well be right, so the job's own branch keeps it."""
+        ws = self.ws
+        failure = acceptance.last_failure(ws, task)
+        if not (ws.paths.is_job_tree and failure and has_only_old_failures(failure)):
+            return False
+        is_same = failure.fingerprint == Tree(ws.paths).fingerprint()
+        return is_same and task.refusals == failure.refusals and task.status != "dropped"
 
     def _commit(self, message: str) -> None:
         self._say_committed(commit_changes(self._repo, message, self._foreign), message)
@@ -343,13 +354,13 @@ class TaskWorktree(Workdir):
             self.main.store.refresh()
             yield
 
-    def integrate(self, task: Task) -> bool:
-        """The work becomes one commit on the branch's tip, which must keep what landed meanwhile.
+    def integrate(self, task: Task) -> Merged | None:
+        """The work becomes one commit on the branch's tip.
 
         After a refusal the merged files stay here for the next worker, and the branch is as it was.
         """
         if not self._has_work_of(task):
-            return False
+            return None
         self._base = base = self.job.repo.tip()
         if conflicts := self.worktree.catch_up(base):
             message = f"It conflicts with work that was merged meanwhile: {listing(conflicts)}."
@@ -359,15 +370,9 @@ class TaskWorktree(Workdir):
             self._commit = self.worktree.conclude_merge(base, task.merges, message)
         else:
             self._commit = self.worktree.squash(base, message)
-        others = self._landed_meanwhile(task) if self._commit != base else []
-        if task.check or others:
-            self.setup.prepare()
-        with self.job.regressions.charging():
-            for other in others:
-                self._require_unbroken(other)
         if task.status == "active":
             self._move_baseline(task)
-        return True
+        return Merged(base, self._landed_meanwhile(task) if self._commit != base else [])
 
     def _landed_meanwhile(self, task: Task) -> list[Task]:
         """The tasks that this one's worker could not know of, one for each check."""
@@ -381,31 +386,6 @@ class TaskWorktree(Workdir):
             if isinstance(other, Task) and other.acceptance and other.check not in ("", task.check)
         }
         return list(by_check.values())
-
-    def _require_unbroken(self, other: Task) -> None:
-        receipt = run_check(self.ws, acceptance.check_of(other), retry=True)
-        if not receipt.passed and self._holds_in_checkout(other):
-            raise WaypostError(
-                "breaks_other_task",
-                f"Once merged it breaks {other.id}: `{line(other.check, 300)}` "
-                f"{receipt.verdict()}.\n{fenced(tail(receipt.output, 1_500))}",
-            )
-
-    def _holds_in_checkout(self, other: Task) -> bool:
-        """If not, it broke before this work came, and is a regression of its own."""
-        main, mission = self.main, self.main.reread(self.job.mission)
-        self.setup.clear()
-        setup = ProjectSetup(main, mission)
-        try:
-            setup.prepare()
-            (finding,) = verify(main, mission, [acceptance.check_of(other)], fresh=True)
-        finally:
-            setup.clear()
-        if finding.reopened:
-            announce_regression(main, finding.reopened)
-        if not finding.holds:
-            self.setup.prepare()
-        return finding.holds
 
     def _move_baseline(self, task: Task) -> None:
         """What others changed meanwhile must not make an idle worker's pass look like work."""
@@ -448,7 +428,7 @@ class TaskWorktree(Workdir):
         if latest and latest.passed and latest.commit == self._commit:
             return
         if known := receipts.on_content(ws, task.check, tree.fingerprint(task.paths)):
-            extend_receipt(ws, known, acceptance.check_of(task), tree)
+            extend_receipt(ws, known, check_of(task), tree)
 
     def _push(self, task: Task) -> bool:
         """On record first: a loop that was given up gets no further, and its successor can look."""

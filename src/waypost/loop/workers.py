@@ -90,7 +90,7 @@ class Workers:
         self._threads.pop(report.task.key).join()
         ws.store.refresh()
         self._peers.release(report.task.key)
-        job.regressions.enrol(task := ws.reread(report.task))
+        task = ws.reread(report.task)
         is_untouched = not task.acceptance and task.last_holder == report.task.last_holder
         if report.branched and is_untouched and task.unmerged:  # so nothing ties it to a worktree
             transitions.note_merged(ws, task)

@@ -40,7 +40,7 @@ _BY_EFFECT: dict[Effect, str] = {
         state compact-live, remind cancel, settle""",
     # A check is a shell command, which can do anything.
     "runs": """task take, task done, task review, verify, mission complete, mission audit,
-        task wait, remind add""",
+        mission review,        task wait, remind add""",
 }
 _LISTED = {name.strip(): effect for effect, all_ in _BY_EFFECT.items() for name in all_.split(",")}
 EFFECTS = {name: _LISTED[name] for name in commands.TABLE if name in _LISTED}
@@ -49,6 +49,9 @@ WITHHELD = {
     "init": ("force",),
     "validate": ("repair",),
     "task review": ("agent", "agent_cmd"),
+    "mission review": ("agent", "agent_cmd"),
+    "mission start": ("known_failure",),
+    "mission amend": ("known_failure",),
     "export": ("output",),
 }
 
@@ -100,7 +103,7 @@ def refuse_withheld(name: str, arguments: Json) -> None:
     for argument in WITHHELD.get(name, ()):
         if argument in arguments:
             hint = "Ask the user to run it in a terminal."
-            if name == "task review":
+            if name.endswith(" review"):
                 hint = "Have a subagent review it under its own name (as), with pass or reject."
             raise WaypostError("not_by_mcp", f"{name} takes no {argument} by MCP.", hint)
 
@@ -152,6 +155,8 @@ def _help_row(key: str, schema: Json, required: bool) -> str:
 def _summary(name: str) -> str:
     if name == "task review":  # its own text offers to launch an agent
         return f"Pass or reject a task that you did not work on.{_RUNS}"
+    if name == "mission review":
+        return f"Pass or reject the whole change of a mission that you did not work on.{_RUNS}"
     return (load_command(name).__doc__ or "") + (_RUNS if EFFECTS[name] == "runs" else "")
 
 

@@ -6,13 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice, takewhile
 
+from msgspec import Struct
+
 from waypost.checks import trust
 from waypost.checks.fingerprint import Tree, fingerprint_of
 from waypost.checks.protected import ProtectedFiles
-from waypost.checks.run import Check, run_check
+from waypost.checks.run import run_check
 from waypost.memory import evidence, runs
 from waypost.memory.evidence import may_read
 from waypost.plan import graph, leases, missions
+from waypost.plan.gate import Gate, Merged, Refused, check_of, has_only_old_failures
 from waypost.plan.take import set_baseline
 from waypost.records.memory import Artifact
 from waypost.records.plan import Acceptance, Mission, Review, Submission, Task
@@ -21,7 +24,7 @@ from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.files import read_text
 from waypost.util.globs import Globs
-from waypost.util.text import line, listing, output_end
+from waypost.util.text import line, listing
 
 CARD_ADVICE = (
     "Write method-card.md: what existing work you reused or looked for, and any downgrade from "
@@ -37,19 +40,68 @@ _LETTER = r"[^\W\d_]"
 _UNFILLED = r"(?s)<!--.*?-->|<[^<>:\n]*>|\[[^][\n]*\](?!\()|\b(?:todo|tbd|fixme)\b[^\n]*"
 
 
-def check_of(task: Task) -> Check:
-    return Check(task.check, task, task.paths, task.timeout)
+class Checked(Struct):
+    """What came of running a task's check, and all that the task has to keep."""
+
+    receipt: Receipt | None
+    violations: list[str]
+    """The protected files that differ."""
+    gate: Gate
+    refusal: WaypostError | None = None
 
 
-def run_task_check(ws: Workspace, task: Task) -> tuple[Receipt | None, list[str]]:
-    """The receipt, if the task has a check, and the protected files that differ."""
+def run_task_check(ws: Workspace, task: Task, merged: Merged | None = None) -> Checked:
+    """A parallel worker's files are held to the other checks only once they are ``merged``."""
     guards = task.guards, ws.store.get(Mission, task.mission).guards
     # Before as well as after, or the check itself could put a protected file back.
     violations = ProtectedFiles(ws).violations(*guards)
-    check = check_of(task)
+    check, gate, receipt = check_of(task), Gate(ws, task, merged), None
     check.compromised = bool(violations)
-    receipt = run_check(ws, check) if task.check else None
-    return receipt, violations or ProtectedFiles(ws).violations(*guards)
+    if task.check:
+        receipt = _excused_already(ws, task) or gate.retried(run_check(ws, check))
+    checked = Checked(receipt, violations, gate)
+    is_red = receipt is not None and not receipt.passed
+    try:
+        if receipt and is_red and not has_only_old_failures(receipt):
+            raise failure(task, receipt)
+        if merged or not ws.paths.is_workers_tree:
+            gate.require(receipt)
+        if receipt and is_red and not gate.excuses(receipt):
+            raise failure(task, receipt)
+        if task.answers == "verification" and all(kept.passed for kept in gate.kept):
+            _require_verified(ws, task)
+    except Refused as refusal:
+        checked.refusal = refusal
+    checked.violations = violations or ProtectedFiles(ws).violations(*guards)
+    return checked
+
+
+def _excused_already(ws: Workspace, task: Task) -> Receipt | None:
+    """The failure with which it was handed in, if these are the same files."""
+    receipt = ws.store.lookup(task.submission.receipt) if task.submission else None
+    if not isinstance(receipt, Receipt) or receipt.passed or receipt.command != task.check:
+        return None
+    is_same = receipt.fingerprint == Tree(ws.paths).fingerprint(task.paths)
+    return receipt if is_same and not receipt.outside else None
+
+
+def _require_verified(ws: Workspace, task: Task) -> None:
+    from waypost.plan.verification import verify_finally
+
+    if refusals := verify_finally(ws, ws.store.get(Mission, task.mission)).refusals:
+        why = "; and ".join(refusal.text for refusal in refusals)
+        raise Refused(task, "check_failed", why, refusals=refusals)
+
+
+def _note_refusal(ws: Workspace, task: Task, checked: Checked) -> None:
+    receipt, refusal = checked.receipt, checked.refusal
+    if receipt and not receipt.passed:
+        note_failure(task, receipt)
+    # No waiver is offered for a task that has merely left a failing test as it was.
+    is_idle = receipt and has_only_old_failures(receipt) and receipt.fingerprint == task.baseline
+    if not is_idle:
+        task.refusals = refusal.refusals if isinstance(refusal, Refused) else []
+    ws.store.save(task, "failed")
 
 
 def finish(
@@ -59,15 +111,15 @@ def finish(
     evidence_paths: Sequence[str] = (),
     again: bool = False,
     can: graph.Capabilities = None,
-    merged: bool = False,
-) -> Task:
+    merged: Merged | None = None,
+) -> tuple[Task, Checked | None]:
     """Accept the task or send it to review. ``again`` judges anew what this actor had accepted.
 
     In a parallel worker's worktree it is only submitted, unless the files there are ``merged``.
     """
     evidence.collect(ws.root, evidence_paths)  # refuse a wrong path before a long check
     if task.status == "accepted" and _submitted_by_me(ws, task) and not again:
-        return task
+        return task, None
     if ws.store.count("reminder:pending", task.key):
         from waypost.plan.reminders import refuse_while_job_runs
 
@@ -75,8 +127,8 @@ def finish(
     trust.require_check(ws, task.check, task.mission)
     leases.sweep(ws, ws.store.get(Mission, task.mission))
     task = _hold(ws, task, again, can)
-    receipt, violations = run_task_check(ws, task)
-    passed = receipt is None or receipt.passed
+    checked = run_task_check(ws, task, merged)
+    receipt, violations, passed = checked.receipt, checked.violations, not checked.refusal
     files, card_fault = _evidence(ws, task, evidence_paths) if passed else ({}, "")
     if receipt and passed and task.paths and receipt.fingerprint == fingerprint_of({}):
         notice = f"--paths {listing(task.paths)} covers no file, so this proof cannot go stale."
@@ -84,9 +136,10 @@ def finish(
     with ws.transaction():
         judged, task = task, ws.reread(task)
         if task.status in ("accepted", "needs_review") and _submitted_by_me(ws, task):
-            return task  # a second call joined the same check, and got here first
+            return task, None  # a second call joined the same check, and got here first
         _require_unchanged(ws, task, judged)
-        if receipt is None or receipt.passed:
+        if not checked.refusal:
+            task.refusals = []
             earlier = task.submission or Submission(by="", at="")
             task.submission = Submission(
                 by=ws.actor,
@@ -96,33 +149,37 @@ def finish(
                 receipt=receipt.key if receipt else "",
                 doubts=_review_reasons(ws, task, receipt, violations)
                 + ([card_fault] if card_fault else []),
+                kept=[kept.key for kept in checked.gate.kept],
             )
             if ws.paths.is_workers_tree and not merged:
                 task.failure = ""
-                return ws.store.save(task, "submitted")
-            return _submit(ws, task if merged else task.shelve(), task.submission)
-        note_failure(task, receipt)
-        ws.store.save(task, "failed")
-    raise failure(task, receipt)
+                return ws.store.save(task, "submitted"), checked
+            return _submit(ws, task if merged else task.shelve(), task.submission), checked
+        _note_refusal(ws, task, checked)
+    raise checked.refusal
 
 
-def confirm(ws: Workspace, task: Task) -> None:
+def confirm(ws: Workspace, task: Task, merged: Merged | None = None) -> Checked:
     """Hold work that was handed in earlier to the files as they are now.
 
     It raises if the check fails. A change to protected files sends accepted work to review.
     """
-    receipt, violations = run_task_check(ws, task)
-    if receipt and not receipt.passed:
-        with ws.transaction():
-            note_failure(task := ws.reread(task), receipt)
-            ws.store.save(task, "failed")
-        raise failure(task, receipt)
-    if violations:
-        with ws.transaction():
-            if (task := ws.reread(task)).acceptance and task.submission:
-                task.submission.doubts = [violation_reason(violations)]
+    checked = run_task_check(ws, task, merged)
+    with ws.transaction():
+        task = ws.reread(task)
+        if checked.refusal:
+            _note_refusal(ws, task, checked)
+        elif task.submission:
+            task.submission.kept = [kept.key for kept in checked.gate.kept]
+            if checked.violations and task.acceptance:
+                task.submission.doubts = [violation_reason(checked.violations)]
                 task.acceptance = None
                 _submit(ws, task, task.submission)
+            else:
+                ws.store.save(task, "checked")
+    if checked.refusal:
+        raise checked.refusal
+    return checked
 
 
 def _evidence(ws: Workspace, task: Task, named: Sequence[str]) -> tuple[dict[str, str], str]:
@@ -198,20 +255,27 @@ def _review_reasons(
         found.append(f"its {' and '.join(changed.values())} changed after work began")
     if violations:
         found.append(violation_reason(violations))
-    if receipt and not task.seen_to_fail and receipt.fingerprint == task.baseline:
+    # What answers the final verification or review goes before those again.
+    may_idle = task.seen_to_fail or task.answers in ("verification", "review")
+    if (receipt or task.answers) and not may_idle and _is_untouched(ws, task, receipt):
         found.append(
             "the pass proves nothing: the check was never seen to fail, "
             "and no covered file changed since the task was taken"
         )
     if _was_rejected_in_review(ws, task):
         found.append("its last submission was rejected, and no check shows that the gap is closed")
-    if not receipt and task.scrutiny != "low":
+    if not receipt and task.scrutiny != "low" and not task.answers:
         found.append("it has no check")
     if task.instructions:
         found.append("its verification plan has instructions for a reviewer")
     if task.scrutiny == "high":
         found.append("it has high scrutiny")
     return found
+
+
+def _is_untouched(ws: Workspace, task: Task, receipt: Receipt | None) -> bool:
+    now = receipt.fingerprint if receipt else Tree(ws.paths).fingerprint(task.paths)
+    return now == task.baseline
 
 
 def _was_rejected_in_review(ws: Workspace, task: Task) -> bool:
@@ -276,15 +340,13 @@ def last_failure(ws: Workspace, task: Task) -> Receipt | None:
     return ws.store.get(Receipt, key) if key else None
 
 
-def failure(task: Task, receipt: Receipt, hint: str = "") -> WaypostError:
-    output = output_end(receipt.output, 1_500)
+def failure(task: Task, receipt: Receipt, hint: str = "") -> Refused:
+    why = f"`{line(task.check, 300)}` {receipt.verdict()}"
+    refusal = Refused(task, "check_failed", why, receipt.output, receipt.refusals)
     how = " without repeating the one-way step" if task.one_way else ""
-    return WaypostError(
-        "check_failed",
-        f"{task.id} is not done: `{line(task.check, 300)}` {receipt.verdict()}.{output}",
-        hint or f"Fix that{how}, then run again: waypost task done {task.id}",
-        {"id": task.id, "kind": task.KIND, "status": task.status, "receipt": receipt.id},
-    )
+    refusal.hint = hint or f"Fix that{how}, then run again: waypost task done {task.id}"
+    refusal.details["receipt"] = receipt.id
+    return refusal
 
 
 def _evidence_at_hand(ws: Workspace, task: Task) -> list[str]:
@@ -377,9 +439,8 @@ def refuse_in_attempt(ws: Workspace) -> None:
 
 def finish_attempt(ws: Workspace, run: Run, task: Task, summary: str, named: Sequence[str]) -> None:
     """The summary and the evidence are kept with the run, for the case that it wins."""
-    receipt, _ = run_task_check(ws, task)
-    if receipt and not receipt.passed:
-        raise failure(task, receipt)
+    if refusal := run_task_check(ws, task).refusal:
+        raise refusal
     paths = list(evidence.collect(ws.root, named))
     with ws.transaction():
         run = ws.reread(run)

@@ -5,19 +5,27 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec import Struct
 
-from waypost.checks import receipts
+from waypost.checks import receipts, trust
+from waypost.checks.batch import Check
 from waypost.checks.fingerprint import Tree
+from waypost.checks.protected import ProtectedFiles
 from waypost.checks.receipts import Proof
+from waypost.checks.run import earlier_pass, extend_receipt
 from waypost.memory import evidence, invalidation
 from waypost.memory.artifacts import Freshness
-from waypost.plan import blind_review, leases, missions, progress, reminders
+from waypost.plan import blind_review, final_review, leases, missions, progress, reminders
 from waypost.plan.verify import Finding, mission_checks, verify
 from waypost.records.base import SUSPECT, WORKSPACE, Record
 from waypost.records.memory import Artifact
 from waypost.records.plan import Criterion, Mission, Task
+from waypost.records.proof import Verdict, Verification
+from waypost.records.runs import Receipt
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.text import line, listing, plural
+
+IN_DOUBT = ("review_needed", "review_rejected")
+"""The gaps that a final review's pass closes."""
 
 _GAPS_SHOWN = 200
 
@@ -33,14 +41,18 @@ class Gap(Struct):
 
 
 class Incomplete(WaypostError):
-    def __init__(self, mission: Mission, found: list[Gap]) -> None:
+    def __init__(self, mission: Mission, found: list[Gap], can_waive: bool) -> None:
         heading = f"Mission {mission.id} is not complete: {plural(len(found), 'gap')}."
         details = {"id": mission.id, "kind": mission.KIND, "status": mission.status}
         # `next` knows only of these gaps. For any other it would send the reader back here.
         if any(gap.code in ("task_unfinished", "suspect", "no_proof") for gap in found):
             hint = "See what to do first: waypost next"
+        elif all(gap.code in IN_DOUBT for gap in found):
+            hint = f"A person or a fresh agent decides: {final_review.command_for(mission)}"
         else:
             hint = "Close each gap, then run again: waypost mission complete"
+        if can_waive:
+            hint += f"\n{final_review.waiver_advice(mission)}"
         super().__init__(
             "mission_incomplete",
             "\n".join([heading, *gap_rows(found)]),
@@ -57,27 +69,26 @@ def gap_rows(found: list[Gap]) -> list[str]:
 
 
 def examine(ws: Workspace, mission: Mission) -> list[Gap]:
-    """The gaps as they are now. Only checks that have gone stale are run."""
-    findings, tree = _run_checks(ws, mission, fresh=False)
-    return _find_gaps(ws, ws.reread(mission), findings, tree)
+    """The gaps as they are now. What is on record for these files is not run again."""
+    return _find_gaps(ws, ws.reread(mission), *_run_checks(ws, mission, fresh=False))
 
 
 def complete(
-    ws: Workspace, mission: Mission, confirm: Callable[[], None] = lambda: None
+    ws: Workspace, mission: Mission, fresh: bool = True, confirm: Callable[[], None] = lambda: None
 ) -> Mission:
-    """Run every check again and complete the mission, or raise ``Incomplete``.
+    """Complete the mission, or raise ``Incomplete``. With ``fresh``, every check is run again.
 
     ``confirm`` is called after the checks, and may raise.
     """
     if mission.status == "completed":
         return mission
-    findings, tree = _run_checks(ws, mission, fresh=True)
+    findings, tree, final = _run_checks(ws, mission, fresh)
     confirm()
     with ws.transaction():
         mission = ws.reread(mission)
-        found = _find_gaps(ws, mission, findings, tree)
+        found = _find_gaps(ws, mission, findings, tree, final)
         if found and (not missions.allows_partial(ws, mission) or ws.store.damage()):
-            raise Incomplete(mission, found)
+            raise Incomplete(mission, found, bool(final_review.standing_refusals(ws, mission)))
         mission.status, mission.completed_at = "completed", ws.timestamp()
         mission.commit = tree.commit
         mission.shortfalls = [gap.message for gap in found[:_GAPS_SHOWN]]
@@ -86,19 +97,76 @@ def complete(
     return mission
 
 
-def _run_checks(ws: Workspace, mission: Mission, fresh: bool) -> tuple[list[Finding], Tree]:
-    leases.sweep(ws, mission)
-    findings = verify(ws, mission, mission_checks(ws, mission), fresh)
-    if all(finding.holds for finding in findings):
-        # One check may have changed files that an earlier one had passed on.
-        findings = verify(ws, mission, [finding.check for finding in findings], fresh=False)
+def is_ready_to_verify(ws: Workspace, mission: Mission) -> bool:
+    """Whether nothing is known that would make the final verification a waste of time."""
+    if (
+        mission.status == "completed"
+        or progress.unfinished(ws, mission)
+        or progress.landing(ws, mission)
+    ):
+        return False
+    guards = [task.guards for task in ws.store.linked(Task, "task:guarded", mission.key)]
+    return not ProtectedFiles(ws).violations(mission.guards, *guards) and not _failing(ws, mission)
+
+
+def _failing(ws: Workspace, mission: Mission) -> list[Check]:
+    """Those that have failed on the files as they are."""
     tree = Tree(ws.paths)
-    if findings:
-        _ = tree.files  # ask git now, so that the lock is not held meanwhile
-    return findings, tree
+    wanted = (check for check in mission_checks(ws, mission) if check.command)
+    last = (
+        (check, receipts.on_content(ws, check.command, tree.fingerprint(check.paths)))
+        for check in wanted
+    )
+    return [check for check, receipt in last if receipt and not receipt.passed]
 
 
-def _find_gaps(ws: Workspace, mission: Mission, findings: list[Finding], tree: Tree) -> list[Gap]:
+def _run_checks(
+    ws: Workspace, mission: Mission, fresh: bool
+) -> tuple[list[Finding], Tree, Verification | None]:
+    leases.sweep(ws, mission)
+    wanted, final = mission_checks(ws, mission), None
+    findings = [] if is_ready_to_verify(ws, mission) else verify(ws, mission, wanted, fresh)
+    if is_ready_to_verify(ws, mission):
+        final = _verify_finally(ws, mission, wanted, fresh)
+    if final or all(finding.holds for finding in findings):
+        # One check may have changed files that an earlier one had passed on.
+        findings = verify(ws, mission, wanted, fresh=False)
+    tree = Tree(ws.paths)
+    _ = tree.files  # ask git now, so that the lock is not held meanwhile
+    return findings, tree, final
+
+
+def _verify_finally(
+    ws: Workspace, mission: Mission, wanted: list[Check], fresh: bool
+) -> Verification:
+    """A pass in the clean checkout stands for the files in view. A failure is tried on those."""
+    from waypost.plan.verification import verify_finally
+
+    for check in wanted:
+        trust.require_check(ws, check.command, mission.key)
+    final, tree = verify_finally(ws, mission, again=fresh), Tree(ws.paths)
+    runs = {
+        receipt.command: receipt
+        for receipt in (ws.store.get(Receipt, key) for key in final.receipts)
+    }
+    for check in wanted if final.fingerprint == tree.fingerprint() else ():
+        if (
+            (receipt := runs.get(check.command))
+            and receipt.passed
+            and not earlier_pass(ws, check, tree)
+        ):
+            extend_receipt(ws, receipt, check, tree)
+    failed = [check for check in wanted if check.command in runs and not runs[check.command].passed]
+    if failed and not all(finding.holds for finding in verify(ws, mission, failed, fresh=True)):
+        with ws.transaction():  # its cause is not the clean checkout, and may pass
+            final.terms = ""
+            ws.store.save(final, "withdrawn")
+    return final
+
+
+def _find_gaps(
+    ws: Workspace, mission: Mission, findings: list[Finding], tree: Tree, final: Verification | None
+) -> list[Gap]:
     """``findings`` are the checks' results. All else is read from the records and the files."""
     tasks = ws.store.linked(Task, "task", mission.key)
     gaps = [
@@ -114,7 +182,26 @@ def _find_gaps(ws: Workspace, mission: Mission, findings: list[Finding], tree: T
     ):
         message = "Nothing shows that the goal was met: no task is accepted, and it has no check"
         return [Gap("no_proof", mission.id, message)]
+    failing = {finding.check.command for finding in findings if not finding.holds}
+    gaps += _of_verification(ws, mission, final, failing) if final else []
+    if (
+        not gaps
+        and mission.status != "completed"
+        and (not final or final.fingerprint != tree.fingerprint())
+    ):
+        return [Gap("check_stale", mission.id, "The files changed while they were being verified")]
     return gaps or list(_unproven(ws, mission, tree))
+
+
+def _of_verification(
+    ws: Workspace, mission: Mission, final: Verification, failing: set[str]
+) -> Iterator[Gap]:
+    for refusal in final.refusals:
+        if refusal.check not in failing:  # which is a gap already
+            yield Gap(refusal.code, mission.id, f"Refused: {refusal.text}")
+    for doubt in () if final.refusals else final_review.open_doubts(ws, mission, final):
+        code = doubt.code if doubt.code in IN_DOUBT else "review_needed"
+        yield Gap(code, mission.id, f"In doubt: {doubt.text}")
 
 
 def _of_check(finding: Finding) -> Iterator[Gap]:
@@ -234,6 +321,8 @@ def _cover(ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion) ->
     review, outdated = blind_review.current(ws, mission)
     if review and review.status == "accept" and not outdated:
         return Coverage(criterion, "reviewed", True, f"the blind review {review.id}", [review.id])
+    if verdict := _final_pass(ws, mission, tree):
+        return Coverage(criterion, "reviewed", True, f"the final review {verdict.id}", [verdict.id])
     if _plan_stands_for(ws, mission, criterion):
         return Coverage(criterion, "unverified", True, "the plan as a whole; no task names it")
     lack = f"{listing([task.id for task in named])} was dropped" if named else "no task covers it"
@@ -254,7 +343,26 @@ def _by_tasks(
     proof = min(proofs, key=_WEAKEST_FIRST.index)
     # Someone's word is evidence only where the mission itself asks for no more.
     met = proof in ("verified", "reviewed") or (proof == "unverified" and mission.scrutiny == "low")
-    return Coverage(criterion, proof, met, f"{listing(ids)} ({proof})", ids)
+    basis = f"{listing(ids)} ({proof})"
+    if proof == "verified":  # a command says nothing of whether the words hold
+        verdict = _final_pass(ws, mission, tree)
+        is_read = verdict or all(task.acceptance and task.acceptance.reviewer for task in tasks)
+        proof = "reviewed" if is_read else "unverified"
+        reader = (
+            f"the final review {verdict.id}"
+            if verdict
+            else "their review"
+            if is_read
+            else "no reader's word"
+        )
+        basis = f"the passing checks of {listing(ids)}, and {reader}"
+    return Coverage(criterion, proof, met, basis, ids)
+
+
+def _final_pass(ws: Workspace, mission: Mission, tree: Tree) -> Verdict | None:
+    verdict = final_review.pass_of(ws, mission, final_review.latest_verification(ws, mission))
+    is_current = verdict and (mission.outcome or verdict.fingerprint == tree.fingerprint())
+    return verdict if is_current else None
 
 
 def _plan_stands_for(ws: Workspace, mission: Mission, criterion: Criterion) -> bool:

@@ -4,9 +4,11 @@ Each runs under a detached watchdog, which answers in a file. So a slow one hold
 later call finds its result.
 """
 
+import math
 import os
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from waypost.checks import launch
@@ -218,3 +220,22 @@ def _try(ws: Workspace, reminder: Reminder) -> str:
     watchdog.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
     watchdog.let_go()
     return watchdog.identity
+
+
+def written_in_background(
+    ws: Workspace, reminders: list[Reminder], names: Iterable[str]
+) -> set[str]:
+    """Only the time tells a long job's files from others."""
+    spans = [
+        (epoch(job.started_at) - 0.05, epoch(job.ended_at) + 1 if job.ended_at else math.inf)
+        for reminder in reminders
+        if (job := reminder.job) and job.started_at and job.folder == ws.root
+    ]
+    times = {name: modified(ws.root, name) for name in names} if spans else {}
+    return {name for name, at in times.items() if any(start <= at <= end for start, end in spans)}
+
+
+def modified(root: str, name: str) -> float:
+    with suppress(OSError):
+        return os.lstat(os.path.join(root, name)).st_mtime
+    return 0.0

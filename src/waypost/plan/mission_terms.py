@@ -117,6 +117,7 @@ def equip(
     setup: str | None = None,
     serve: str | None = None,
     ready: str | None = None,
+    junit: Sequence[str] = (),
 ) -> Mission:
     """A pattern that is already protected keeps its snapshot: only a review renews one."""
     patterns = [globs.protected(pattern, ws.typed_root) for pattern in protect]
@@ -127,4 +128,6 @@ def equip(
         if setup is not None:
             mission.setup = setup.strip()
         set_server(mission, serve, ready)
+        reports = (globs.normalise(text, ws.typed_root, "--junit").lstrip("/") for text in junit)
+        mission.junit = list(dict.fromkeys([*mission.junit, *reports]))
         return ws.store.save(mission, "amended")

@@ -83,6 +83,8 @@ def _assigned(ws: Workspace, mission: Mission) -> Action | None:
     task = ws.store.get(Task, run.task) if run.task else None
     if run.role == "planner" and task is None:
         return _plan("Plan the work that your assignment asks for.")
+    if run.role == "final-reviewer":
+        return _final_review()
     if task is None:
         text = "Critique the plan, and record each objection."
         return Action("review", text, 'waypost note add finding "TEXT"')
@@ -273,8 +275,23 @@ def _last(ws: Workspace, mission: Mission) -> Action:
     if uncovered := _uncovered(ws, mission):
         text = f"Criterion {uncovered} has no evidence. Add a task for it, or have one cover it."
         return Action("plan", text, f'waypost task add "TITLE" --covers {uncovered}')
+    if ws.store.count("verification", mission.key):
+        from waypost.plan import final_review
+
+        last = final_review.latest_verification(ws, mission)
+        is_current = last and not last.refusals and last.fingerprint == Tree(ws.paths).fingerprint()
+        if last and is_current and final_review.open_doubts(ws, mission, last):
+            return _final_review()
     text = "Every task is settled. Run all checks again and audit the mission."
     return Action("audit", text, "waypost mission complete")
+
+
+def _final_review() -> Action:
+    text = (
+        "The whole change needs a verdict from someone who did not make it. Look first; then give "
+        '--pass, or --reject "FINDING".'
+    )
+    return Action("review", text, "waypost mission review --package")
 
 
 def _uncovered(ws: Workspace, mission: Mission) -> int:

@@ -4,6 +4,7 @@ from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import run_check
 from waypost.memory import evidence, runs
 from waypost.plan import acceptance, leases, missions, transitions
+from waypost.plan.gate import Gate, check_of
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
@@ -63,7 +64,8 @@ def approve(ws: Workspace, task: Task, summary: str) -> Task:
         raise acceptance.card_refusal(task, fault, f"The worker must: {acceptance.CARD_ADVICE}")
     _guards_to_renew(ws, task)  # refuse now, or the check's pass on those files could be reused
     _require_violations_shown(ws, task)
-    if task.check and not (receipt := run_check(ws, acceptance.check_of(task))).passed:
+    receipt = run_check(ws, check_of(task)) if task.check else None
+    if receipt and not receipt.passed and not Gate(ws, task).excuses(receipt):
         raise acceptance.failure(task, receipt, _rejection(task))
     _require_evidence_unchanged(ws, task)  # the check may have written it anew
     with ws.transaction():

@@ -10,7 +10,7 @@ from waypost.plan import graph, leases, missions
 from waypost.plan.missions import note_plan_change
 from waypost.records.base import WORKSPACE, Record
 from waypost.records.memory import Note
-from waypost.records.plan import MOST_ROLLOUT, Mission, Scrutiny, Submission, Task, Terms
+from waypost.records.plan import MOST_ROLLOUT, Mission, Purpose, Scrutiny, Submission, Task, Terms
 from waypost.store.workspace import Workspace
 from waypost.util import globs
 from waypost.util.errors import WaypostError, usage
@@ -73,6 +73,17 @@ def add(ws: Workspace, mission: Mission, fields: Sequence[TaskFields]) -> list[T
         if mission.replanning:
             note_plan_change(ws, mission)
         return tasks
+
+
+def add_for_mission(
+    ws: Workspace, mission: Mission, answers: Purpose, title: str, details: str, check: str = ""
+) -> Task:
+    """A task of Waypost's own making, which is held to all of the mission's checks."""
+    check = check or next(iter(mission.checks), "")
+    with ws.transaction():
+        (task,) = add(ws, mission, [TaskFields(title=title, details=details, check=check)])
+        task.answers = answers
+        return ws.store.save(task, "edited")
 
 
 def might_close_cycle(new: Sequence[Task]) -> list[Task]:
@@ -282,7 +293,7 @@ class _Writer:
 
 def _inherit(ws: Workspace, new: Task, old: Task) -> None:
     """A replacement takes over the old task's place and every safeguard that it had."""
-    if ws.role in ("worker", "reviewer"):
+    if ws.role not in ("", "planner"):
         hint = f"Say what is wrong instead: waypost task block {old.id} --because TEXT"
         raise WaypostError("not_your_role", "In a loop, only the planner replaces tasks.", hint)
     old = leases.as_it_stands(ws, old)  # its last expiry may not be on record yet
@@ -292,7 +303,7 @@ def _inherit(ws: Workspace, new: Task, old: Task) -> None:
             f"{old.id} is {old.status}; only a rejected, dropped or blocked task is replaced.",
             f"Change it instead: waypost task edit {old.id}",
         )
-    new.replaces = old.key
+    new.replaces, new.answers = old.key, old.answers
     new.after = [key for key in dict.fromkeys([*old.after, *new.after]) if key != old.key]
     new.parent, new.instructions = new.parent or old.parent, new.instructions or old.instructions
     new.covers = list(dict.fromkeys([*old.covers, *new.covers]))

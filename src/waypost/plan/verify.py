@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from waypost.checks import receipts, trust
+from waypost.checks import baseline, receipts, trust
+from waypost.checks.batch import Batch, Check
 from waypost.checks.fingerprint import Tree
 from waypost.checks.protected import ProtectedFiles
-from waypost.checks.run import Batch, Check, Unstable, extend_receipt, run_check
+from waypost.checks.run import Unstable, earlier_pass, extend_receipt, run_check
 from waypost.plan import acceptance, transitions
+from waypost.plan.gate import check_of, has_only_old_failures
 from waypost.records.base import Record
 from waypost.records.memory import Artifact, Claim
 from waypost.records.plan import Mission, Task
@@ -42,11 +44,9 @@ class Finding(Struct):
 def mission_checks(ws: Workspace, mission: Mission) -> list[Check]:
     """What a mission rests on: each accepted task's check or protection, and its criteria."""
     accepted = ws.store.linked(Task, "task:accepted", mission.key)
-    of_tasks = [acceptance.check_of(task) for task in accepted if task.check or task.guards]
-    commands = [criterion.check for criterion in mission.criteria if criterion.check]
-    return of_tasks + [
-        Check(command, mission) for command in commands or ([""] if mission.guards else [])
-    ]
+    of_tasks = [check_of(task) for task in accepted if task.check or task.guards]
+    commands = mission.checks or ([""] if mission.guards else [])
+    return of_tasks + [Check(command, mission) for command in commands]
 
 
 def verify(
@@ -73,6 +73,7 @@ def verify(
         if finding.check.command and not finding.violations:
             by_command.setdefault(finding.check.command, []).append(finding)
     tree = Tree(ws.paths)
+    baseline.take(ws, [Check(command, mission) for command in by_command], tree)
     with Batch(ws) as batch:
         for group in by_command.values():
             if not fresh:
@@ -87,9 +88,7 @@ def verify(
 
 def _reuse(ws: Workspace, group: list[Finding], tree: Tree) -> None:
     for finding in group:
-        check = finding.check
-        known = receipts.on_content(ws, check.command, tree.fingerprint(check.paths))
-        finding.receipt = known if known and known.passed else None
+        finding.receipt = earlier_pass(ws, finding.check, tree)
 
 
 def _run(ws: Workspace, batch: Batch, group: list[Finding], before: Tree) -> Tree:
@@ -138,7 +137,8 @@ def _act_on(ws: Workspace, mission: Mission, group: list[Finding], tree: Tree) -
     unfinished = [finding for finding in group if not _was_met(finding.check)]
     if mission.status == "completed" or not (failed or unfinished):
         return
-    regression = receipts.find_regression(ws, tree, group[0].check.command) if failed else None
+    has_broken = any(not has_only_old_failures(receipt) for _, receipt in failed)
+    regression = receipts.find_regression(ws, tree, group[0].check.command) if has_broken else None
     with ws.transaction():
         for finding in unfinished:
             _note_result(ws, finding)
@@ -197,4 +197,4 @@ def require_check(record: Record) -> Check:
     if not record.check and not record.guards:
         hint = f'Give it one: waypost task edit {record.id} --check "CMD"'
         raise WaypostError("no_check", f"{record.id} has no check to run.", hint)
-    return acceptance.check_of(record)
+    return check_of(record)

@@ -11,6 +11,7 @@ from waypost.records.base import Record
 _KINDS_BY_MODULE = {
     "memory": ("artifact", "claim", "friction", "note", "origin", "relation"),
     "plan": ("document", "mission", "review", "task"),
+    "proof": ("results", "verdict", "verification"),
     "runs": ("checkpoint", "judgement", "receipt", "run", "snapshot"),
     "steering": ("blind", "reminder", "steering"),
     "workspace": ("binding", "mailbox", "redaction", "trust", "workspace"),

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from waypost.util.text import digest_of, is_id
+from waypost.util.text import digest_of, is_id, line
 
 WORKSPACE = ""
 """The scope of records that belong to no mission."""
@@ -81,6 +81,27 @@ class Invalidation(Part, kw_only=True):
     because: str = ""
     by: str = ""
     """The key of the record that brought it about."""
+
+
+class Objection(Part, kw_only=True):
+    """Why work is refused, or in doubt."""
+
+    code: str
+    text: str
+    check: str = ""
+    tests: list[str] = []
+
+    def describe(self) -> str:
+        """For a reader who is not looking at its check."""
+        named = f"`{line(self.check, 200)}`"
+        return line(
+            self.text if named in self.text or not self.check else f"{named}: {self.text}", 3_000
+        )
+
+    @property
+    def subjects(self) -> list[str]:
+        """What a waiver, or a reviewer's pass, has to name."""
+        return self.tests or [f"{self.code} {self.check}"]
 
 
 class Rival(Part, kw_only=True):

@@ -7,6 +7,7 @@ from waypost.records.base import (
     WORKSPACE,
     Gate,
     Link,
+    Objection,
     Part,
     Record,
     are_commits,
@@ -17,6 +18,7 @@ from waypost.util.text import digest_of, line
 
 Scrutiny = Literal["low", "standard", "high"]
 Critique = Literal["", "due", "objected"]
+Purpose = Literal["", "goal", "verification", "review"]
 Policy = Literal["success", "budget-or-success"]
 
 TaskStatus = Literal["open", "active", "needs_review", "accepted", "rejected", "dropped"]
@@ -66,6 +68,19 @@ class Amendment(Part, kw_only=True):
     max_hours: float | None = None
 
 
+class Start(Part, kw_only=True):
+    """The files as they were before any work, on which the baseline is taken."""
+
+    head: str = ""
+    commit: str = ""
+    """The same, or a commit on top of it with what was uncommitted. Outside git there is none."""
+    fingerprint: str = ""
+    files: dict[str, str] = {}
+    """Outside git, each test file's digest."""
+    ignored: list[str] = []
+    """For work in place: what git ignored, which the checks may need."""
+
+
 class Mission(Record, kw_only=True):
     KIND = "mission"
     PREFIX = "m"
@@ -101,6 +116,13 @@ class Mission(Record, kw_only=True):
     """The gaps with which it was closed when its budget ran out."""
     issue: str = ""
     """The URL of the issue that it came from."""
+    start: Start | None = None
+    junit: list[str] = []
+    """The patterns of JUnit reports that its checks write."""
+    known_failures: list[str] = []
+    """The tests, as a person named them, and the checks that may fail."""
+    waived: list[str] = []
+    """The subjects of the refusals that a person has lifted."""
 
     # These are for a job that has a branch of its own.
     branch: str = ""
@@ -119,12 +141,9 @@ class Mission(Record, kw_only=True):
     def has_open_branch(self) -> bool:
         return bool(self.branch) and not self.outcome_of_branch
 
-    def all_checks(self) -> str:
-        """Its criteria's checks as one command."""
-        checks = [criterion.check for criterion in self.criteria if criterion.check]
-        # A comment or a here-document would swallow the bracket.
-        grouped = (f"({check}\n)" if {"#", "\n"} & set(check) else f"({check})" for check in checks)
-        return " && ".join(grouped if checks[1:] else checks)
+    @property
+    def checks(self) -> list[str]:
+        return [criterion.check for criterion in self.criteria if criterion.check]
 
     def title_of(self, task: "Task") -> str:
         """A task that Waypost made from one of the checks stands for the whole goal."""
@@ -152,8 +171,12 @@ class Mission(Record, kw_only=True):
     def is_sound(self) -> bool:
         name = self.branch.removeprefix(JOB_BRANCHES)
         is_ours = not self.branch or (name != self.branch and not name.strip(_IN_BRANCH_NAMES))
-        commits = (self.commit, self.base, self.combined, self.tip)
-        return super().is_sound() and is_ours and are_commits(*commits)
+        start = self.start or Start()
+        commits = (self.commit, self.base, self.combined, self.tip, start.head, start.commit)
+        are_inside = not any(
+            ".." in path.split("/") or path[:1] == "/" for path in (*self.junit, *start.ignored)
+        )
+        return super().is_sound() and is_ours and are_commits(*commits) and are_inside
 
     def links(self) -> Iterator[Link]:
         yield "mission", WORKSPACE, self.selected
@@ -201,6 +224,8 @@ class Submission(Part, kw_only=True):
     receipt: str = ""
     doubts: list[str] = []
     """Why it needs a review."""
+    kept: list[str] = []
+    """The receipts of the mission's checks on its files, which the next task is held to."""
 
 
 class Acceptance(Part, kw_only=True):
@@ -287,6 +312,10 @@ class Task(Record, kw_only=True):
     seen_to_fail: bool = False
     failure: str = ""
     """The receipt of the failure that still has to be fixed."""
+    refusals: list[Objection] = []
+    """Why its work was last refused, where a person could waive that."""
+    answers: Purpose = ""
+    """What Waypost made it for. All of the mission's checks must pass for such a task."""
     attempts: int = 0
     """Runs of the loop that ended without finishing it."""
     shelved: list[str] = []
@@ -393,12 +422,15 @@ class Task(Record, kw_only=True):
         yield from (("covers", f"{self.mission} {key}", 0) for key in self.covers)
         if not (self.acceptance or self.settled):
             yield from (("covers:unfinished", f"{self.mission} {key}", 0) for key in self.covers)
+        is_abandoned = self.status == "dropped" and not self.replaced_by
         marks = {
             "task:covering": self.covers,
             "task:guarded": self.guards and self.can_be_suspect(),
             "task:unmerged": self.unmerged,
             "task:in-checkout": self.checkout,
-            "task:abandoned": self.status == "dropped" and not self.replaced_by and not self.origin,
+            "task:abandoned": is_abandoned and not self.origin and not self.answers,
+            "task:refused": self.refusals and not self.settled,
+            "task:answering": self.answers,
             "task:high": self.has_high_scrutiny,
         }
         yield from ((mark, self.mission, 0) for mark in marks if marks[mark])

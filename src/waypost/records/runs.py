@@ -6,6 +6,7 @@ from typing import Literal
 from waypost.records.base import (
     WORKSPACE,
     Link,
+    Objection,
     Part,
     Record,
     are_commits,
@@ -13,9 +14,9 @@ from waypost.records.base import (
     are_own_refs,
     by_period,
 )
-from waypost.util.text import digest_of, duration
+from waypost.util.text import digest_of, duration, listing
 
-Role = Literal["planner", "worker", "reviewer", "blind-reviewer"]
+Role = Literal["planner", "worker", "reviewer", "final-reviewer", "blind-reviewer"]
 MICRODOLLARS = 1_000_000
 _LARGEST_AMOUNT = 10**13
 """Whatever a host reports, the sums have to fit the index's integers."""
@@ -181,16 +182,36 @@ class Receipt(Record, kw_only=True):
     commit: str = ""
     subject: str = ""
     """The key of the record on whose behalf it ran."""
+    results: str = ""
+    """The key of each test's result, where the runner gave those."""
+    failing: list[str] = []
+    """The first few tests that failed; for a flaky pass, in the try before."""
+    refusals: list[Objection] = []
+    """Why it failed, where the exit code does not say it all."""
+    trial: str = ""
+    """Where it ran, if that was not on the files in view. It then has no fingerprint."""
+    baseline: str = ""
+    """The fingerprint of the older files that it stands for, when later runs are compared."""
 
     @property
     def passed(self) -> bool:
         return self.status == "passed"
 
+    @property
+    def exited_cleanly(self) -> bool:
+        return not self.exit_code and not self.timed_out
+
     def verdict(self) -> str:
         if self.timed_out:
             return f"timed out after {duration(self.seconds)}"
         if not self.passed:
-            return f"failed with exit {self.exit_code}"
+            ending = f"failed with exit {self.exit_code}" if self.exit_code else "exits with 0"
+            if self.refusals:
+                said = ", and ".join(refusal.text for refusal in self.refusals)
+                return f"{ending}{':' if self.exit_code else ', but'} {said}"
+            return ending + (f" ({listing(self.failing, 5)})" if self.failing else "")
+        if self.exit_code:
+            return "passed, but for known failures"
         return "passed on a second try (flaky)" if self.flaky else "passed"
 
     def is_sound(self) -> bool:
@@ -201,16 +222,22 @@ class Receipt(Record, kw_only=True):
             yield "receipt:of", self.subject, 0
         if self.outside:  # another clone's word proves nothing here
             return
+        if self.baseline:
+            yield "receipt:baseline", digest_of(self.mission, self.command, self.baseline), 0
+        if self.trial:
+            return
         yield "receipt:on", digest_of(self.command, self.fingerprint), 0
         yield "receipt:for", digest_of(self.command), 0
         if self.passed:
             yield "receipt:passed", digest_of(self.command), 0
             yield "receipt:passed-in", self.mission, 0
+            if self.flaky:
+                yield "receipt:flaky", self.mission, 0
         else:
             yield "receipt:failed", self.key, 0
 
     def headline(self) -> str:
-        return f"`{self.command}` {self.verdict()}"
+        return f"`{self.command}` {self.verdict()}" + (f", {self.trial}" if self.trial else "")
 
 
 class Snapshot(Record, kw_only=True):

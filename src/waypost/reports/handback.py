@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
+from waypost.briefing.proof import Proof
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
@@ -59,7 +60,8 @@ class HandBack:
                 [_done(self.mission, task) for task in done], ws.store.count("task:accepted", key)
             ),
         )
-        yield "Evidence", [*self._criteria(), *self._task_checks(done)]
+        whole = Proof(ws, self.mission, Tree(ws.paths)).rows()
+        yield "Evidence", [*self._criteria(), *self._task_checks(done), *whole]
         for title, group in (("Decisions", "decision"), ("Assumptions, unconfirmed", "assumption")):
             notes = ws.store.linked(Note, f"note:{group}", key, _LISTED)
             yield title, _bounded(list(map(_note, notes)), ws.store.count(f"note:{group}", key))
@@ -77,7 +79,7 @@ class HandBack:
             yield f"[{state}] {line(criterion.label, 300)}: {basis}"
 
     def _task_checks(self, done: list[Task]) -> Iterator[str]:
-        own = {criterion.check for criterion in self.mission.criteria}
+        own = self.mission.checks
         checked = list(
             {task.check: task for task in done if task.check and task.check not in own}.values()
         )

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from waypost.briefing.proof import Proof
 from waypost.briefing.resume import awaiting_trust
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
@@ -19,6 +20,7 @@ class MissionStatus:
         self._ws, self._key = ws, mission.key
         self.tasks = progress.counts(ws, mission)
         self.proof = progress.proof_counts(ws, tree, mission)
+        self.whole = Proof(ws, mission, tree)
         self.lapse = progress.lapse(ws, tree, mission)
         self.spent = runs.spent_on(ws, mission.key)
         self.steering_state = steering.work_state(ws)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from waypost.checks import receipts
 from waypost.memory import runs
 from waypost.plan import needs, reminders
 from waypost.records.plan import Mission, Task
@@ -21,7 +20,6 @@ _AGENTS = ("worker:", "reviewer:", "planner:")
 _LISTED = 5
 _COSTLIEST = 3
 _NEEDS_IN_JSON = 100
-_PASSES_ANYWAY = "No task is accepted yet, so a check that passes shows nothing of the goal."
 
 
 def mark(ws: Workspace) -> int:
@@ -110,7 +108,7 @@ class Summary:
             f"{task.id} ({'fixed' if task.stage == 'accepted' else 'not fixed'})"
             for task in self._regressed
         ]
-        rows = [_PASSES_ANYWAY] if self._passes_with_no_work() else []
+        rows = []
         if self._accepted:
             rows.append(f"Accepted this time: {listing([task.id for task in self._accepted])}.")
         if regressed:
@@ -134,16 +132,6 @@ class Summary:
             )
             rows.append(f"Costliest: {', '.join(shares)}.")
         return rows + list(self._needs())
-
-    def _passes_with_no_work(self) -> bool:
-        ws, mission = self._ws, self._ws.reread(self._mission)
-        latest = (
-            receipts.latest(ws, criterion.check)
-            for criterion in mission.criteria
-            if criterion.check
-        )
-        accepted = ws.store.count("task:accepted", mission.key)
-        return not accepted and any(receipt and receipt.passed for receipt in latest)
 
     def _failure(self, run: Run) -> str:
         subject = f" on {self._ws.id_of(run.task)}" if run.task else ""

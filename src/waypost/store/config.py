@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -42,6 +44,19 @@ def pin(paths: Paths) -> Config:
     _pinned[paths.local] = _read(paths)
     _pinned_tracked[paths.local] = _tracked(paths, _pinned[paths.local])
     return _pinned[paths.local]
+
+
+@contextmanager
+def held(paths: Paths) -> Iterator[None]:
+    """The same for a while, so that a checkout of an older commit does not bring its own."""
+    is_pinned = paths.local in _pinned
+    if not is_pinned:
+        pin(paths)
+    try:
+        yield
+    finally:
+        if not is_pinned:
+            _pinned.pop(paths.local, None)
 
 
 def carry_over(old: str, new: str) -> None:

@@ -23,7 +23,7 @@ from waypost.records.base import READY, RESTS_ON, SUSPECT, Record
 from waypost.store.events import Event
 from waypost.store.search import SEARCH_SCHEMA, Tier, related_advice, search_rows
 
-VERSION = 17
+VERSION = 18
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
 
 _USUAL_CACHE_KB, _LARGE_CACHE_KB = 2_000, 128_000

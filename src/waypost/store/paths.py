@@ -62,7 +62,7 @@ class Paths:
             elif self.common != self.git_dir:
                 main = _main_checkout(self.common)
                 self.home = os.path.normpath(join(main, inner)) if main else self.git_state
-                if not main and self.is_job_tree and self.origin:
+                if not main and self.origin:
                     self.home = Paths(self.counterpart(self.origin)).home
         self.moved_marker = join(self.git_state, "moved") if self.git_state else ""
         """It is there once git was found to track ``local``, which then moves to ``git_state``."""

@@ -14,8 +14,8 @@ from typing import Literal
 
 import msgspec
 
-from waypost.loop.repo import exclusions, history, nested
-from waypost.loop.repo.repository import (
+from waypost.repo import exclusions, history, nested
+from waypost.repo.repository import (
     Change,
     Leave,
     Repository,
@@ -24,7 +24,7 @@ from waypost.loop.repo.repository import (
     link_or_copy,
     parents_of,
 )
-from waypost.loop.repo.shelve import shelve, snapshot
+from waypost.repo.shelve import shelve, snapshot
 from waypost.util import files as disk
 from waypost.util import git
 from waypost.util.git import GitError, Guard

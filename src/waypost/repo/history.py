@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from waypost.loop.repo.repository import Entries, Repository, run_of, split
+from waypost.repo.repository import Entries, Repository, run_of, split
 from waypost.util import git
 from waypost.util.git import GitError, Guard
 

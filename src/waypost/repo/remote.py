@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from waypost.loop.repo.repository import Repository, resolve
 from waypost.records.plan import JOB_BRANCHES
+from waypost.repo.repository import Repository, resolve
 from waypost.store.paths import Paths
 from waypost.util import git
 from waypost.util.errors import usage

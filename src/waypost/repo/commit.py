@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from waypost.loop.repo import exclusions
-from waypost.loop.repo.repository import Leave, Repository, Status
+from waypost.repo import exclusions
+from waypost.repo.repository import Leave, Repository, Status
 from waypost.util import git
 from waypost.util.git import GitError
 from waypost.util.text import fenced

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from waypost.loop.repo.repository import (
+from waypost.repo.repository import (
     NO_FILE,
     SUBMODULE,
     Leave,

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
-from waypost.loop.repo import nested
-from waypost.loop.repo.repository import (
+from waypost.repo import nested
+from waypost.repo.repository import (
     NO_FILE,
     SUBMODULE,
     Change,
@@ -212,6 +212,17 @@ def survey_ignored(repo: Repository) -> dict[bytes, str]:
         for path in paths if len(paths) <= _MOST_FILES else [listed]:
             found[path] = repo.signature(path) if _is_editable(repo, path) else ""
     return found | {path: repo.signature(path) for path in _overlooked(repo)}
+
+
+def ignored_inputs(repo: Repository) -> list[str]:
+    """What git ignores, but for dependencies, caches and the output of a build."""
+    options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
+    paths = (path.rstrip(b"/") for path in split(repo.read("ls-files", *options)))
+    kept = (path for path in paths if not is_transient(path) and not _is_installed(repo, path))
+    names = (git.decode(path) for path in kept)
+    return list(
+        islice((name for name in names if _OUTPUT.isdisjoint(name.split("/"))), _MOST_FILES)
+    )
 
 
 def _overlooked(repo: Repository) -> Iterator[bytes]:

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from waypost.loop.repo import exclusions, history, nested
-from waypost.loop.repo.repository import (
+from waypost.repo import exclusions, history, nested
+from waypost.repo.repository import (
     NO_FILE,
     SUBMODULE,
     Change,

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable
 from functools import cached_property
 
-from waypost.loop.repo import exclusions, history, nested, provision
-from waypost.loop.repo.commit import commit_changes
-from waypost.loop.repo.repository import Change, Repository, resolve
-from waypost.loop.repo.safeguard import Safeguard
-from waypost.loop.repo.shelve import snapshot
 from waypost.records.plan import Task
+from waypost.repo import exclusions, history, nested, provision
+from waypost.repo.commit import commit_changes
+from waypost.repo.repository import Change, Repository, resolve
+from waypost.repo.safeguard import Safeguard
+from waypost.repo.shelve import snapshot
 from waypost.store.paths import WORKTREES, Paths
 from waypost.store.workspace import Workspace
 from waypost.util import files, git

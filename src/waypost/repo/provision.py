@@ -10,18 +10,18 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from waypost.checks import editable
-from waypost.loop.repo import nested
-from waypost.loop.repo.repository import Repository, joined, resolve, split
+from waypost.repo import editable, nested
+from waypost.repo.repository import Repository, joined, resolve, split
 from waypost.store.paths import ORIGIN, STATE, Paths
 from waypost.util import files, git
 from waypost.util.errors import WaypostError
 from waypost.util.git import GitError, Guard
-from waypost.util.text import line
+from waypost.util.text import digest_of, line
 
 INCLUDE = ".worktreeinclude"
 
@@ -36,6 +36,7 @@ _NODE_RECORDS = (".bin/*", ".modules.yaml", ".pnpm-workspace-state*.json")
 _NODE_LINKS = ("*", "@*/*", ".bin/*")
 _LARGEST_RECORD = 1_000_000
 _LONGEST_SHEBANG = 127
+_NAME_LENGTH = 40
 
 
 def add_worktree(repository: str, top: str, *start: str) -> None:
@@ -56,11 +57,43 @@ def remove_worktree(repository: str, top: str) -> None:
         Guard(repository).run("worktree", "remove", "--force", "--force", top)
 
 
-def provision(source: Paths, top: str) -> list[str]:
+def folder_of_jobs(paths: Paths) -> str:
+    """Outside the checkout, or tools would find its files by looking upwards."""
+    data = os.environ.get("XDG_DATA_HOME", "")
+    data = data if os.path.isabs(data) else os.path.expanduser(os.path.join("~", ".local", "share"))
+    project = (
+        f"{plain_name(os.path.basename(paths.origin or paths.top))}-{digest_of(paths.common)[:6]}"
+    )
+    return os.path.realpath(os.path.join(data, "waypost", "jobs", project.lstrip("-")))
+
+
+def plain_name(text: str) -> str:
+    """For a branch or a folder."""
+    plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
+    name = "-".join(re.findall(r"[a-z0-9]+", plain))
+    return name if len(name) <= _NAME_LENGTH else name[:_NAME_LENGTH].rpartition("-")[0]
+
+
+def provision(source: Paths, top: str, only_installed: bool = False) -> list[str]:
     """Copy in what the worktree lacks, and return the names. It is safe to repeat."""
-    copied = _provision(Repository(source.top), Repository(top))
+    copied = _provision(Repository(source.top), Repository(top), only_installed)
     note_origin(source, top)
     return copied
+
+
+def lend(source: str, target: str, names: Iterable[str]) -> list[str]:
+    """Give a short-lived worktree these files. A folder may be vast, so it gets a link to that."""
+    lent = []
+    for name in names:
+        original = os.path.join(source, name)
+        if os.path.exists(original) and _is_free(target, name):
+            os.makedirs(os.path.dirname(os.path.join(target, name)), exist_ok=True)
+            if os.path.isdir(original):
+                os.symlink(original, os.path.join(target, name))
+            else:
+                _copy(source, target, name)
+            lent.append(name)
+    return lent
 
 
 def note_origin(source: Paths, top: str) -> None:
@@ -68,8 +101,8 @@ def note_origin(source: Paths, top: str) -> None:
     files.replace(os.path.join(Paths(top).git_dir, ORIGIN), [origin])
 
 
-def _provision(source: Repository, tree: Repository) -> list[str]:
-    names = [name for name in _needed(source, tree) if _is_free(tree.top, name)]
+def _provision(source: Repository, tree: Repository, only_installed: bool = False) -> list[str]:
+    names = [name for name in _needed(source, tree, only_installed) if _is_free(tree.top, name)]
     for name in names:
         _copy(source.top, tree.top, name)
     for path in nested.submodules(source):
@@ -121,7 +154,7 @@ def keep_submodule_commits(source: Repository, git_folder: str, ref: str) -> Non
             keep_submodule_commits(inner, own, ref)
 
 
-def _needed(source: Repository, tree: Repository) -> list[str]:
+def _needed(source: Repository, tree: Repository, only_installed: bool) -> list[str]:
     installed = []
     local = [name for name in _HOST_SETTINGS if os.path.isfile(os.path.join(source.top, name))]
     for name in _untracked(source):
@@ -135,6 +168,7 @@ def _needed(source: Repository, tree: Repository) -> list[str]:
             local.append(name)
     if os.path.isfile(os.path.join(source.top, INCLUDE)):
         local += _untracked(source, "--ignored", f"--exclude-from={INCLUDE}")
+    local = [] if only_installed else local
     caches = [name for name in installed if name.endswith("node_modules") or _is_venv(source, name)]
     # Any other file that git would see is the person's uncommitted work.
     ignored = _ignored_in(tree, source, [name for name in installed + local if name not in caches])

@@ -5,7 +5,7 @@ import re
 import tempfile
 import textwrap
 
-from waypost.loop.repo.repository import Repository
+from waypost.repo.repository import Repository
 from waypost.util import git
 from waypost.util.git import GitError
 from waypost.util.text import inert, line, unlinked
