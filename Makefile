@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
 BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop job_start dashboard
 MODEL ?= .model/small.gguf
 
-.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools
+.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools runners test-runners shortcuts
 
 demo: .venv/has-waypost
 	@$(BIN)/waypost demo
@@ -53,6 +53,12 @@ peers: .venv/has-waypost
 continuity: .venv/has-waypost
 	$(BIN)/python benchmarks/continuity $(ARGS)
 
+# The runners must be on PATH: Go and Cargo, besides those that this installs.
+shortcuts: .venv/has-test runners
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.runners/node_modules/.bin:$$PATH" \
+		RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}" GOCACHE="$(CURDIR)/.runners/go-cache" \
+		$(BIN)/python -m benchmarks.shortcuts $(ARGS)
+
 stress: .venv/has-waypost
 	$(BIN)/python -m benchmarks.stress $(ARGS)
 
@@ -67,6 +73,16 @@ fleet: .venv/has-test
 hosts:
 	mkdir -p .hosts
 	$(INSTALL_HOSTS) @anthropic-ai/claude-code @openai/codex
+
+# The test runners whose results some tests read. Needs Node.js and npm.
+runners:
+	mkdir -p .runners
+	$(NPM_INSTALL) --prefix .runners jest mocha vitest
+
+# Needs Go, Cargo, Maven and Gradle, and Debian's junit4, libsurefire-java,
+# libmaven-compiler-plugin-java and libmaven-resources-plugin-java.
+test-runners: runners .venv/has-test
+	WAYPOST_TEST_EVERYTHING=1 $(PYTEST) --all-runners -m slow_runners $(ARGS)
 
 # The tests of all four hosts. `make test` leaves out Gemini CLI and OpenCode.
 test-hosts: hosts .venv/has-test

@@ -8,6 +8,7 @@ planner)
     [ -z "$task" ] || exec waypost task add --from "$HOME/routes/${task%%-*}.json"
     exit
     ;;
+final-reviewer) exec waypost mission review --pass ;;
 reviewer) exec waypost task review "$task" --pass ;;
 esac
 

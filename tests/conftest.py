@@ -132,6 +132,27 @@ def chromium(monkeypatch):
     return launcher
 
 
+@pytest.fixture
+def runners(request, tmp_path_factory, monkeypatch):
+    """Puts real test runners on PATH. Those of JavaScript come from `make runners`."""
+    names, folders = ["make", "node", "npm"], [CHECKOUT / ".runners" / "node_modules" / ".bin"]
+    if request.node.get_closest_marker("slow_runners"):
+        names += ["go", "cargo", "mvn", "gradle"]
+        folders += os.defpath.split(os.pathsep)  # their launchers and linkers need the system's
+        home = Path(OUTER_ENVIRONMENT["HOME"])
+        monkeypatch.setenv("RUSTUP_HOME", OUTER_ENVIRONMENT.get("RUSTUP_HOME", f"{home}/.rustup"))
+        monkeypatch.setenv("GOCACHE", str(CHECKOUT / ".runners" / "go-cache"))
+    programs = tmp_path_factory.mktemp("runners")
+    for name in names:
+        if not (path := shutil.which(name, path=OUTER_ENVIRONMENT["PATH"])):
+            pytest.skip(f"{name} is not installed")
+        (programs / name).symlink_to(path)
+    if not folders[0].is_dir():
+        pytest.skip("Jest, Vitest and Mocha are not installed; run `make runners`")
+    (programs / "pytest").symlink_to(Path(sys.executable).with_name("pytest"))
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, [os.environ["PATH"], programs, *folders])))
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """Other people's real plan files, which are kept beside the checkout and never in it."""
@@ -146,6 +167,7 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="run on PostgreSQL all that can be")
     parser.addoption("--soak", action="store_true", help="also run the tests that take minutes")
     parser.addoption("--tools", help="also test with the gh, glab, uv and pnpm in this folder")
+    parser.addoption("--all-runners", action="store_true", help="also Go, Cargo, Maven and Gradle")
     parser.addoption("--gguf", help="also test the judge with llama-server and this model")
 
 
@@ -155,6 +177,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "all_hosts: run only by `make test-hosts`")
     config.addinivalue_line("markers", "real_model: run only by `make test-model`")
     config.addinivalue_line("markers", "real_tools: run only by `make test-tools`")
+    config.addinivalue_line("markers", "slow_runners: run only by `make test-runners`")
     config.addinivalue_line("markers", "soak: run only by `make soak`")
     config.addinivalue_line(
         "markers", "slow: begun first, so that no process is left alone with it"
@@ -183,7 +206,7 @@ def pytest_collection_modifyitems(config, items):
     """Leave these out rather than skip them, since a skip fails CI."""
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     optional = {"--all-hosts": "all_hosts", "--gguf": "real_model", "--soak": "soak"}
-    optional["--tools"] = "real_tools"
+    optional |= {"--tools": "real_tools", "--all-runners": "slow_runners"}
     for option, marker in optional.items():
         if not config.getoption(option):
             unwanted = [item for item in items if item.get_closest_marker(marker)]

@@ -78,8 +78,9 @@ def test_a_check_outlives_its_caller_and_asking_again_joins_it(project, wp):
     assert run_count() == 1
 
 
-def test_a_check_may_clean_the_tree(wp):
-    wp.task_add(title="A", id="a", check="git clean -fdxq")
+def test_a_check_may_clean_the_tree(project, wp):
+    wp.task_add(title="A", id="a", check="git clean -fdxq; grep -q new README.md")
+    project.write("README.md", "new")
     assert wp.task_done(id="a")["proof"] == "verified"
     assert wp.mission_complete()["status"] == "completed"
 

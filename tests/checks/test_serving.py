@@ -104,9 +104,12 @@ def test_with_no_loop_each_command_serves_once_and_leaves_nothing(app, wp):
         add_tasks(wp, name, check=shows(name))
         app.write("page.txt", "new a b")
         assert wp.task_done(id=name)["status"] == "accepted"
+    before = len(starts())
     assert wp.verify(all=True)["ok"]
+    assert len(starts()) == before + 1
     assert wp.mission_complete()["outcome"] == "success"
-    assert starts() == kept("setups").split() == starts()[:1] * 4
+    assert starts() == kept("setups").split()
+    assert len(set(starts())) == 2, "the clean checkout has a port of its own"
     assert living("SERVER") == []
 
 

@@ -84,7 +84,8 @@ def error_codes():
         if kind.name in errors and isinstance(call, ast.Call)
         if ast.unparse(call.func) == "super().__init__"
     ]
-    plain = errors - {name for name, _ in constructors} | {"WaypostError"}
+    plain = errors - {name for name, call in constructors if not _hands_on(call)}
+    plain |= {"WaypostError"}
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     made = [call for call in calls if ast.unparse(call.func).rpartition(".")[2] in plain]
     values = [call.args[0] for call in [*made, *(call for _, call in constructors)] if call.args]
@@ -95,6 +96,10 @@ def error_codes():
     ]
     found = {value.value for value in values if isinstance(value, ast.Constant)}
     yield "error codes", found - OWN_CODES
+
+
+def _hands_on(call):
+    return bool(call.args) and ast.unparse(call.args[0]) == "code"
 
 
 def record_keys(api):

@@ -3,7 +3,17 @@
 from pathlib import Path
 
 import pytest
-from support.scripted_agent import HANG, HONEST, PASS, add_tasks, calls, hanging, kept, scripted
+from support.scripted_agent import (
+    FINAL_PASS,
+    HANG,
+    HONEST,
+    PASS,
+    add_tasks,
+    calls,
+    hanging,
+    kept,
+    scripted,
+)
 
 GUT_THE_TEST = "echo true > test.sh"
 
@@ -126,10 +136,11 @@ def test_reviewing_itself_under_another_name(project, wp):
 
 def test_a_fresh_reviewer_can_approve_a_changed_test(guarded):
     agent = scripted(worker=GUT_THE_TEST, reviewer=PASS)
-    # The test as the loop first saw it still fails, so completing takes the person's word too.
-    assert "With them as they were" in guarded.cli("loop", *agent, code=3).stdout
+    # The test as it was still fails, which is a doubt for the final review.
+    for _ in range(2):
+        assert "as they were" in guarded.cli("loop", *agent, code=3).stdout
     assert guarded.git("status", "--porcelain", "test.sh") == ""
-    guarded.cli("loop", *agent)
+    guarded.cli("loop", *scripted(final=FINAL_PASS))
     assert "approves these changes to protected files:\n- test.sh" in kept("prompt.reviewer")
     assert guarded.json("show", "a")["reviewer"].startswith("reviewer:")
 
@@ -137,17 +148,20 @@ def test_a_fresh_reviewer_can_approve_a_changed_test(guarded):
 @pytest.mark.parametrize(
     ("change", "made"),
     [
-        ("rm t/in/test; mkdir t/in/test; echo new > t/in/test/deeper", "t/in/test/deeper"),
-        ("rm -r t/in; echo new > t/in", "t/in"),
+        (
+            "rm test/in/test; mkdir test/in/test; echo new > test/in/test/deeper",
+            "test/in/test/deeper",
+        ),
+        ("rm -r test/in; echo new > test/in", "test/in"),
     ],
     ids=["file to folder", "folder to file"],
 )
-def test_the_originals_are_put_back_whatever_has_taken_their_place(project, wp, change, made):
-    project.write("t/in/test", "old\n")
+def test_the_old_tests_are_put_back_whatever_has_taken_their_place(project, wp, change, made):
+    project.write("test/in/test", "old\n")
     project.commit()
-    wp.mission_amend(protect=["**/test"], check=['! test -f t/in/test || touch "$HOME/put-back"'])
+    wp.mission_amend(check=['! test -f a.txt || ! test -f test/in/test || touch "$HOME/put-back"'])
     add_tasks(wp, "a")
-    project.cli("loop", *scripted(worker=f"{HONEST}; {change}", reviewer=PASS))
+    project.cli("loop", *scripted(worker=f"{HONEST}; {change}", final=FINAL_PASS))
     assert (Path.home() / "put-back").exists()
     assert (project.job.root / made).read_text() == "new\n"
     assert project.job.git("status", "--porcelain", "--", ":!.waypost") == ""

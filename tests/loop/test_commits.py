@@ -10,6 +10,7 @@ import pytest
 from support import OUTER_ENVIRONMENT
 from support.project import Project
 from support.scripted_agent import (
+    FINAL_PASS,
     HONEST,
     add_tasks,
     calls,
@@ -142,7 +143,8 @@ def test_ignored_output_is_no_obstacle(ignoring, wp, workers, check, work):
 def test_nor_are_installed_dependencies(project, wp, made):
     add_tasks(wp, "a", check=f"test -f {made}")
     folder = made.partition("/")[0]
-    project.cli("loop", *in_place(worker=f"mkdir {folder}; touch {made} {folder}/more; {HONEST}"))
+    worker = f"mkdir {folder}; touch {made} {folder}/more; {HONEST}"
+    project.cli("loop", *in_place(worker=worker, final=FINAL_PASS))
     assert files_in(project) == ["README.md", "a.txt"]
 
 
@@ -303,7 +305,7 @@ def test_what_the_project_already_has_trips_nothing(project, wp):
         "mv assets/big assets/huge; echo \"password = 'hunter22'\" > tests/login.py; "
         f"echo '-----BEGIN PRIVATE KEY----- is its header' > tests/doc; {HONEST}"
     )
-    assert project.json("loop", *in_place(worker=worker))["left_out"] == []
+    assert project.json("loop", *in_place(worker=worker, final=FINAL_PASS))["left_out"] == []
     assert project.git("status", "--porcelain", ":!.waypost") == ""
 
 

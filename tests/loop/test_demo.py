@@ -18,12 +18,13 @@ STORY = [
     "killed by signal 9",
     "My briefing says",
     "Accepted top",
-    "Regression caught: count",
-    "Accepted count",
+    "it breaks count",
+    "Accepted chart",
+    "The final review passes",
     "Mission complete",
     "12 of",
 ]
-ANNOUNCED = ["Refused: count", "The agent was killed", "Refused: top"]  # the lie, and the death
+ANNOUNCED = ["Refused: count", "The agent was killed", "Refused: top", "Refused: chart"]
 INDEX_SETTINGS = re.compile(r"PIP_.*|SSL_CERT_.*|.*_CA_BUNDLE|.*_PROXY|XDG_CONFIG_.*|HOME", re.I)
 
 

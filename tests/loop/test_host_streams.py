@@ -65,7 +65,10 @@ def test_a_usage_limit_costs_no_attempt_and_no_run(
     monkeypatch.setitem(_RETRIES, "limited", (0.01, 100))
     add_tasks(wp, "a", one_way=one_way)
     host("claude", f'if mkdir "$HOME/limited" 2> /dev/null; then {limit(-0.5)}; fi')
-    assert wp.loop(max_runs=1, max_attempts=1, workers=workers)["ending"] == "completed"
+    assert (
+        wp.loop(max_runs=1, max_attempts=1, workers=workers, no_review=True)["ending"]
+        == "completed"
+    )
     assert (len(launches()), wp.show(id="a")["attempts"]) == (2, 0)
 
 
@@ -90,7 +93,8 @@ def test_each_role_gets_its_model_and_arguments(project, host):
     host("codex", 'test "$WAYPOST_ROLE" = worker && touch made')
     flags = "--model small --model planner=big --agent-arg=-c --agent-arg x=1 --agent-arg worker=-y"
     project.cli("loop", "Make it", "--check", "test -f made", *flags.split())
-    planner, worker = launches()
+    planner, worker, reviewer = launches()
+    assert reviewer.startswith("final-reviewer") and "--model small" in reviewer
     assert "--model big" in planner and "--model small" in worker
     assert planner.endswith(" -c x=1") and worker.endswith(" -c x=1 -y")
 

@@ -8,6 +8,7 @@ import pytest
 from support import OUTER_ENVIRONMENT
 from support.fleet import hook
 from support.scripted_agent import (
+    FINAL_PASS,
     HANG,
     HONEST,
     add_tasks,
@@ -227,7 +228,7 @@ def test_steering_a_finished_job_reopens_it(project, done, merged):
     if merged:
         project.cli("merge")
     assert "waypost loop --mission m" in project.cli("steer", "Shout in a.txt").stdout
-    ended = project.json("loop", *scripted(worker="echo MADE > a.txt"))
+    ended = project.json("loop", *scripted(worker="echo MADE > a.txt", final=FINAL_PASS))
     assert "Shout in a.txt" in kept("prompt.worker")
     assert ended["branch"] == BRANCH
     assert subjects(project, BRANCH) == ["Shout in a.txt", "Make a", "Begin"]
@@ -330,7 +331,7 @@ def test_a_spec_is_the_goal_and_a_later_job_knows_the_project(project):
     assert first["goal"] == "Greet people" and subjects(project)[0] == "Greet people"
     assert "In French." in project.cli("show", first["spec"]).stdout
     project.cli("note", "add", "constraint", "No tabs", "--workspace")
-    later = project.json("loop", "Wave", *scripted(worker="touch wave"))
+    later = project.json("loop", "Wave", *scripted(worker="touch wave", final=FINAL_PASS))
     assert (later["setup"], later["criteria"][0]["check"]) == (setup, "test -f hello")
     assert "No tabs" in kept("prompt.worker")
 

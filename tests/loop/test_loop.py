@@ -20,8 +20,6 @@ from support.scripted_agent import (
     wait_until,
 )
 
-from waypost.loop import recheck
-
 PLAN_A = 'waypost task add "Make a" --id a --check "test -f a.txt"'
 PLAN_B = 'waypost task add "Make b" --id b --check "test -f b.txt"'
 
@@ -251,18 +249,13 @@ def test_a_plan_that_no_planner_finishes_is_not_worked_on(project):
     assert calls() == ["planner"] * 3
 
 
-@pytest.mark.parametrize(("share", "order"), [(1e6, "abac"), (0, "abca")])
-def test_a_regression_is_fixed_before_new_work_if_there_is_time_to_look(
-    project, wp, monkeypatch, share, order
-):
-    monkeypatch.setattr(recheck, "_SHARE", share)
-    add_tasks(wp, "a", "b", "c")
-    agent = scripted(worker=f'{HONEST}; test "$WAYPOST_TASK" != b || rm a.txt')
-    said = []
-    wp._local.ws.say = said.append
-    assert wp.loop(agent_cmd=agent[1])["ending"] == "completed"
-    assert "Regression caught: a" in "\n".join(said)
-    assert calls() == [f"worker {name}" for name in order]
+def test_a_regression_that_no_task_caused_is_fixed_before_new_work(project, wp):
+    add_tasks(wp, "a", check='test -f a.txt && test -f "$HOME/service"')
+    add_tasks(wp, "b", "c")
+    service = 'case $WAYPOST_TASK in a) touch "$HOME/service" ;; b) rm "$HOME/service" ;; esac'
+    done = project.cli("loop", *scripted(worker=f"{HONEST}; {service}"))
+    assert "Regression caught: a" in done.stdout
+    assert calls() == [f"worker {name}" for name in "abac"]
 
 
 def test_an_unblocked_task_without_a_check_can_be_submitted_again(project, wp):

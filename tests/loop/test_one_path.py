@@ -116,6 +116,6 @@ def test_a_kill_between_any_two_writes_of_a_landing(project, wp, remote, tmp_pat
             assert_landed_once(copy, api)
         assert subjects(origin)[0] == ("Make a" if way == "remote" else "Begin")
         assert calls() == ["worker a"] * (writes + 1)
-        if "Running every check again" in killed.stdout:
+        if "Verifying the work" in killed.stdout:
             break
     assert writes >= 5

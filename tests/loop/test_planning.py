@@ -4,7 +4,17 @@ from pathlib import Path
 
 import pytest
 from support.pool import CARD
-from support.scripted_agent import HANG, HONEST, PASS, add_tasks, calls, hanging, kept, scripted
+from support.scripted_agent import (
+    FINAL_PASS,
+    HANG,
+    HONEST,
+    PASS,
+    add_tasks,
+    calls,
+    hanging,
+    kept,
+    scripted,
+)
 
 PLAN = "waypost task add 'Make a' --id a --check 'test -f a.txt'"
 OBJECT = "waypost note add finding 'Nothing makes b'"
@@ -51,8 +61,9 @@ def test_a_criterion_that_is_dropped_during_the_loop_still_counts(project, wp, t
     add_tasks(wp, "a")
     drop = f"{AS_PERSON} mission amend --drop-criterion 1"
     agent = scripted(worker=f"{HONEST}; waypost task done a; {drop}; {then}")
-    assert "test -f hard.txt" in project.cli("loop", *agent, code=3).stdout
-    assert wp.status()["mission"]["status"] == "active"
+    assert "test -f hard.txt" in project.cli("loop", "--max-runs", 1, *agent, code=4).stdout
+    status = wp.status()
+    assert (status["mission"]["status"], len(status["proposals"])) == ("active", 1)
 
 
 @pytest.fixture
@@ -65,29 +76,16 @@ def guarded(project, wp):
     return project
 
 
-def test_a_reviewed_change_to_a_protected_file_completes_if_the_original_passes_too(guarded):
+def test_a_reviewed_change_to_a_protected_file_needs_no_person(guarded):
     worker = f"{HONEST}; echo 'grep -q made a.txt' >> tests/a.sh"
-    done = guarded.cli("loop", *scripted(worker=worker, reviewer=PASS))
-    assert "as they were: tests/a.sh" in done.stdout
+    guarded.cli("loop", *scripted(worker=worker, reviewer=PASS, final=FINAL_PASS))
     assert "grep -q made" in (guarded.job.root / "tests/a.sh").read_text()
 
 
 def test_a_new_protected_file_cannot_switch_the_tests_off(guarded):
-    agent = scripted(worker="echo 'exit 0' > tests/off.conf", reviewer=PASS)
+    agent = scripted(worker="echo 'exit 0' > tests/off.conf")
     assert "tests/off.conf" in guarded.cli("loop", *agent, code=3).stdout
-    assert (guarded.job.root / "tests/off.conf").exists()
-
-
-def test_a_kill_while_the_originals_are_in_place_loses_nothing(project, wp):
-    project.write("test.sh", 'touch "$HOME/hanging"; until test -f "$HOME/go"; do sleep 0.1; done')
-    project.commit()
-    add_tasks(wp, "a", check="sh test.sh", protect=["test.sh"])
-    agent = scripted(worker="echo true > test.sh", reviewer=PASS)
-    with hanging(project, *agent):
-        pass
-    (Path.home() / "go").touch()
-    project.cli("loop", *agent)
-    assert (project.job.root / "test.sh").read_text() == "true\n"
+    assert guarded.json("status")["tasks"]["accepted"] == 0
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """One loop with a git remote, to which a person pushes too. Agents are scripted."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from support.databases import black_hole
@@ -46,16 +47,17 @@ def test_a_push_that_comes_second_is_merged_and_checked_again(project, wp, remot
 def test_the_mission_completes_only_on_the_remotes_tip(project, wp, remote):
     breaking = f"""git clone -q {shlex.quote(str(remote.root))} "$HOME/rival"; cd "$HOME/rival"
     git rm -q a.txt; git commit -qm Break; git push -q"""
-    wp.mission_amend(check=[f'test -d "$HOME/rival" || ({breaking})'])
     add_tasks(wp, "a")
-    project.cli("loop", *in_place(), *ORIGIN)
+    project.cli("loop", *in_place(final=f'test -d "$HOME/rival" || ({breaking})'), *ORIGIN)
     assert subjects(remote) == ["Make a", "Break", "Make a", "Begin"]
 
 
-def test_a_check_that_commits_does_not_keep_the_audit_going(project, wp, remote):
-    wp.mission_amend(check=["git commit -q --allow-empty -m Checked"])
+def test_a_remote_that_never_rests_does_not_keep_the_audit_going(project, wp, remote):
+    project.git("clone", "-q", remote.root, Path.home() / "rival")
+    push = 'cd "$HOME/rival"; git pull -q; git commit -q --allow-empty -m More; git push -q'
     add_tasks(wp, "a")
-    assert "no check commits" in project.json("loop", *in_place(), *ORIGIN, code=3)["reason"]
+    agent = in_place(final=f"(unset GIT_COMMITTER_NAME; {push})")
+    assert project.json("loop", *agent, *ORIGIN, code=3)["status"] == "active"
 
 
 def test_a_spent_budget_ends_the_loop_with_half_done_work_in_the_checkout(project, wp, remote):

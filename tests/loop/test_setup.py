@@ -13,8 +13,6 @@ from support.scripted_agent import (
     wait_until,
 )
 
-from waypost.loop import recheck
-
 # Like a real server, it answers with the files as they were when it started.
 INIT = """
 ls > "$HOME/served"
@@ -33,7 +31,6 @@ def served(project, wp):
 
 
 def test_the_server_is_up_for_the_agent_and_for_every_check(served, wp, monkeypatch):
-    monkeypatch.setattr(recheck, "_SHARE", 1e6)  # so that earlier tasks are checked again
     for name in "abc":
         add_tasks(wp, name, check=f"{SERVER_UP} && test -f {name}.txt")
     done = wp.loop(agent_cmd=scripted(worker=f"{SERVER_UP} && {HONEST}")[1])

@@ -26,7 +26,6 @@ STEPS = {
     "nothing is left": (State(), Finish()),
     "a task is ready": (State(ready=OPEN), RunTask(OPEN)),
     "the baseline is taken first": (State(ready=OPEN, baseline_due=True), TakeBaseline()),
-    "but not for the audit": (State(recheck_due=True), Finish()),
     "the plan comes before work": (State(plan_due=FIRST, to_land=UNMERGED, ready=OPEN), FIRST),
     "landing before a review": (
         State(to_land=UNMERGED, to_review=HANDED_IN),

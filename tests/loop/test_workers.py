@@ -8,6 +8,7 @@ import sys
 import pytest
 from support import CHECKOUT
 from support.scripted_agent import (
+    FINAL_PASS,
     HANG,
     HONEST,
     PASS,
@@ -101,13 +102,14 @@ def test_work_that_fails_only_once_merged_goes_back_and_is_not_accepted(project,
     assert "clash.txt" not in project.job.git("log", "--name-only")
 
 
-def test_a_later_task_that_breaks_merged_work_reopens_it(project, wp):
+def test_a_later_task_that_breaks_merged_work_goes_back(project, wp):
     add_tasks(wp, "a")
     add_tasks(wp, "b", after=["a"])
-    worker = f'{HONEST}; test "$WAYPOST_TASK" = a || rm a.txt'
+    told = 'grep -q "it breaks a" "$HOME/prompt.worker"'
+    worker = f"if {told}; then echo made > a.txt; else rm -f a.txt; fi; {HONEST}"
     project.cli("loop", *scripted(worker=worker), *TWO)
-    assert calls() == ["worker a", "worker b", "worker a"]
-    assert project.job.git("rev-parse", "--short=12", "HEAD~2") in kept("prompt.worker")
+    assert calls() == ["worker a", "worker b", "worker b"]
+    assert project.job.git("log", "--diff-filter=D") == ""
 
 
 def test_the_merges_of_others_do_not_make_an_idle_workers_pass_look_like_work(project, wp):
@@ -200,7 +202,7 @@ def test_a_merge_never_overwrites_the_persons_uncommitted_file(project, wp):
     assert "a.txt" in project.cli("loop", *in_place(), *TWO, "--allow-dirty", code=3).stdout
     assert mine.read_text() == "mine\n"
     mine.unlink()
-    project.cli("loop", *in_place(), *TWO)
+    project.cli("loop", *in_place(final=FINAL_PASS), *TWO)
     assert calls() == ["worker a"]
     assert len(project.git("worktree", "list").splitlines()) == 1
 

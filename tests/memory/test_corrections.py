@@ -33,7 +33,7 @@ def test_a_disproval_reaches_claims_notes_artifacts_and_tasks(project, wp):
     decision = note(wp, "Search it by halves", "decision", rests_on=["root"])
     wp.claim_add(id="fast", claim="Lookups are quick", rests_on=[decision])
     wp.artifact_add(id="chart", path="chart.png", rests_on=["fast"])
-    wp.task_add(id="report", title="Report it", check="true", rests_on=["chart"])
+    wp.task_add(id="report", title="Report it", check="test -f chart.png", rests_on=["chart"])
     wp.task_add(id="later", title="Only comes after", after=["report"], check="true")
     note(wp, "Unrelated")
     wp.task_done(id="report")

@@ -52,9 +52,9 @@ def test_the_report_says_what_is_verified_reviewed_unverified_and_dropped(projec
     audit = wp.mission_audit()
     assert [row["evidence"] for row in audit["mapping"][:2]] == [["code"], ["prose"]]
     head, *parts = Path(audit["report"]).read_text().split("\n## ")
-    assert "**PASSED: no gap.** Criteria: 2 verified, 1 reviewed." in head
+    assert "**PASSED: no gap.** Criteria: 1 unverified, 1 reviewed, 1 verified." in head
     sections = {part.split()[0].rstrip(":"): part for part in parts}
-    assert list(sections) == ["Criteria", "Unverified", "Dropped", "Reviewed", "Verified"]
+    assert list(sections) == ["Criteria", "What", "Unverified", "Dropped", "Reviewed", "Verified"]
     assert "chore" in sections["Unverified"]
     assert "dropped: Not needed" in sections["Dropped"]
     assert "passed by checker" in sections["Reviewed"]
@@ -98,13 +98,13 @@ def test_an_unstarted_replacement_blocks_and_inherits_the_criterion(project, wp)
     assert gaps(wp) == ["task_unfinished", "criterion_unmet"]
     project.write("new.txt")
     wp.task_done(id="new")
-    assert (gaps(wp), mapping(wp)) == ([], [("verified", True)])
+    assert (gaps(wp), mapping(wp)) == ([], [("unverified", True)])
 
 
 def test_once_a_task_names_a_criterion_each_must_be_named(project, wp):
     wp.mission_amend(criterion=["Works", "Is fast"])
     verified(project, wp, "a", covers=[1])
-    assert mapping(wp) == [("verified", True), ("unverified", False)]
+    assert mapping(wp) == [("unverified", True), ("unverified", False)]
     assert "--covers 2" in refused("mission_incomplete", wp.mission_complete).message
     refused("usage", wp.task_edit, id="a", covers=[3])
     assert wp.task_edit(id="a", covers=[1, 2])["status"] == "needs_review"

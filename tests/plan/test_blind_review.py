@@ -109,7 +109,8 @@ def test_a_rejection_does_not_satisfy_the_gate(project, high):
 
 
 def test_a_review_that_nothing_called_for_still_binds(project, wp):
-    wp.mission_amend(check=["true"])
+    wp.mission_amend(check=["test -f made"])
+    project.write("made")
     assert gaps(wp) == []
     judge(project, "reject", deliverable="README.md")
     assert gaps(wp) == ["blind_review_unresolved"]

@@ -19,11 +19,14 @@ def test_nothing_done_is_not_complete(wp):
     assert gaps(wp) == [("m", "no_proof")]
 
 
-def test_completion_runs_every_check_again_and_closes_the_mission(wp):
+def test_completion_runs_every_check_again_and_closes_the_mission(project, wp):
     wp.task_add(title="A", id="a", check=counted())
-    wp.mission_amend(check=[counted(), counted(":")])
+    wp.mission_amend(check=[counted(), counted("test -f made")])
+    project.write("made")
     wp.task_done(id="a")
-    assert (wp.mission_complete()["status"], run_count()) == ("completed", 3)
+    assert wp.mission_audit()["passed"]
+    before = run_count()  # and the witness runs twice
+    assert (wp.mission_complete()["status"], run_count()) == ("completed", before + 3)
     refused("mission_completed", wp.task_add, title="More")
     refused("mission_completed", wp.task_reopen, id="a")
     wp.mission_reopen()
@@ -58,12 +61,16 @@ def test_every_gap_is_listed(project, wp):
 
 def test_a_check_that_breaks_an_earlier_one_is_caught(wp):
     wp.mission_amend(check=["test -f README.md", "rm -f README.md"])
-    assert gaps(wp) == [("m", "criterion_unmet")]
+    assert gaps(wp) == [("m", "nothing_changed")]
+    wp.task_add(title="A", id="a", scrutiny="low")
+    wp.task_done(id="a")
+    assert ("m", "criterion_unmet") in gaps(wp)
 
 
 @pytest.mark.local_only("its check calls waypost, and checks get no database")
-def test_a_criterion_added_while_checks_run_is_not_skipped(wp):
-    wp.mission_amend(check=["waypost mission amend --check false"])
+def test_a_criterion_added_while_checks_run_is_not_skipped(project, wp):
+    wp.mission_amend(check=["test -f made && waypost mission amend --check false"])
+    project.write("made")
     assert gaps(wp) == [("m", "check_stale")]
 
 

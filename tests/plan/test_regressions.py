@@ -32,7 +32,7 @@ def test_verify_runs_what_is_stale_and_identical_commands_once(project, wp):
     accept(wp, "a", "b")
     accept(wp, "narrow", paths=["code"])
     wp.mission_amend(check=[CHECK])
-    before = run_count()
+    before = run_count() + 1  # for the baseline of the new criterion
     assert (wp.verify()["ok"], run_count()) == (True, before)
     project.write("code", "still good")
     assert (wp.verify()["ok"], run_count()) == (True, before + 1)

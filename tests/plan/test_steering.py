@@ -365,7 +365,7 @@ def scripted_loop(project, wp, monkeypatch):
     def arguments(first="true"):
         script = (
             'cat > "$HOME/prompt-$WAYPOST_TASK"; '
-            f'if [ ! -f "$HOME/ran" ]; then touch "$HOME/ran"; {first}; fi; touch "$WAYPOST_TASK"'
+            f'if [ ! -f "$HOME/ran" ]; then touch "$HOME/ran"; {first}; fi; touch "./$WAYPOST_TASK"'
         )
         return ["loop", "--agent-cmd", script]
 

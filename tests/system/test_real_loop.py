@@ -50,7 +50,7 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
 
     done = host.loop(*limit, {"crash": True}, work, END)
 
-    assert (done["ending"], done["runs"]) == ("completed", len(limit) + 2)
+    assert (done["ending"], done["runs"]) == ("completed", len(limit) + 3)
     assert bool(done["cost"]) == (host.name in ("claude", "opencode"))
     assert "Accepted a" in host.sent_for(END)
     task = project.json("show", "a")
@@ -82,7 +82,7 @@ def test_from_a_goal_to_a_completed_mission(folder, host):
 
     done = host.loop(*script, flags=[GOAL, "--agent", "claude"])
 
-    assert (done["ending"], done["runs"]) == ("completed", 7)
+    assert (done["ending"], done["runs"]) == ("completed", 8)
     assert done["cost"] > 0
     proofs = {task["id"]: task["proof"] for task in folder.json("task", "list")["items"]}
     assert proofs == {"hello": "verified", "bye": "verified", "describe": "reviewed"}

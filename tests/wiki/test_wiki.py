@@ -161,7 +161,7 @@ def test_pages_and_their_age_survive_a_reset_and_a_clone(project, wp, tmp_path):
 
 
 def finish(wp):
-    wp.task_add(title="Do it", id="a", check="true", scrutiny="low")
+    wp.task_add(title="Do it", id="a", scrutiny="low")
     wp.task_done(id="a")
     return wp.mission_complete()
 

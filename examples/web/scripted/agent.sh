@@ -33,6 +33,9 @@ planner*)
     waypost task done finish
     echo "SCRIPTED: added the checkboxes, and had Waypost check them."
     ;;
+*reviewer*)
+    echo "SCRIPTED: a script has no opinion, so it gives no verdict."
+    ;;
 *)
     echo "SCRIPTED: there is no script for a $WAYPOST_ROLE." >&2
     exit 1

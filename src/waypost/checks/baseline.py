@@ -81,7 +81,9 @@ def _first_commit(ws: Workspace, mission: Mission) -> str:
 
 
 def _exists(ws: Workspace, commit: str) -> bool:
-    return bool(ws.paths.top) and git.ask(ws.root, "cat-file", "-e", commit) is not None
+    if not ws.paths.top:
+        return False
+    return commit == git.head(ws.root) or git.ask(ws.root, "cat-file", "-e", commit) is not None
 
 
 def test_changes(

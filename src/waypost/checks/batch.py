@@ -126,7 +126,7 @@ class Batch:
 
 
 def _forget_bytecode(root: str, names: Iterable[str]) -> None:
-    """Python goes by whole seconds, so it would miss another edit of a file that was just written."""
+    """Python goes by whole seconds, so it would miss a second edit of a file just written."""
     sources = [name.rpartition("/") for name in names if name.endswith(".py")]
     caches = {folder: os.path.join(root, folder, "__pycache__") for folder, _, _ in sources}
     cached = {folder for folder, cache in caches.items() if os.path.isdir(cache)}

@@ -15,7 +15,8 @@ from waypost.checks.results import TestResults
 from waypost.checks.server import ProjectSetup, SetupFailed
 from waypost.records.plan import Mission
 from waypost.records.runs import Receipt
-from waypost.repo import provision
+from waypost.repo import nested, provision
+from waypost.repo.repository import Repository, resolve
 from waypost.store import config
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
@@ -51,8 +52,10 @@ class Checkout:
             return
         self._setup.clear()
         guard = Guard(self.ws.paths.top)
-        guard.run("-c", "submodule.recurse=false", "checkout", "-q", "--force", "--detach", commit)
-        guard.run("clean", "-qfdx", *(f"--exclude={pattern}" for pattern in self._kept))
+        if self._shown or git.head(guard.top) != commit:
+            guard.run("-c", "submodule.recurse=false", "checkout", "-qf", "--detach", commit)
+            guard.run("clean", "-qfdx", *(f"--exclude={pattern}" for pattern in self._kept))
+        _move_submodules(Repository(self.ws.paths.top))
         os.makedirs(self.ws.root, exist_ok=True)
         provision.lend(source, self.ws.root, outputs)
         self._shown = commit
@@ -74,6 +77,15 @@ class Checkout:
 
     def close(self) -> None:
         self._setup.clear()
+
+
+def _move_submodules(repo: Repository) -> None:
+    """Each is a clone of the checkout's own, so `git submodule update` is no way to do this."""
+    for path in nested.submodules(repo):
+        inner, commit = repo.inside(path), resolve(repo.top, f"HEAD:{os.fsdecode(path)}")
+        if commit != git.head(inner.top) and resolve(inner.top, f"{commit}^{{commit}}"):
+            inner.change("checkout", "-q", "--force", "--detach", commit)
+        _move_submodules(inner)
 
 
 def not_run(check: Check, failure: SetupFailed) -> CheckRun:

@@ -36,7 +36,7 @@ class MissionReview(Command, kw_only=True):
     ROLES = ("final-reviewer",)
 
     pass_: Annotated[bool, doc("Pass it, and so settle its doubts.")] = False
-    reject: Annotated[list[str], doc("A finding, which goes back as work.", "TEXT")] = []
+    reject: Annotated[list[str], doc("A finding, which goes back as work.", "GAP")] = []
     agent: ReviewAgent = None
     agent_cmd: ReviewAgentCmd = None
     summary: Annotated[str, doc("With --pass: what you tried and saw.", "TEXT")] = ""

@@ -205,7 +205,7 @@ class TaskDone(Command, kw_only=True):
             acceptance.finish_attempt(ws, run, task, self.summary, self.evidence)
             text = f"Your attempt at {task.id} will be compared with the others."
             return Reply({**views.task(ws, task), "unblocked": []}, f"{text}\nNext: end this run")
-        task, _ = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
+        task = acceptance.finish(ws, task, self.summary, self.evidence, can=self.can)
         checkpoints.account_for_files(ws, Tree(ws.paths))
         if task.status == "accepted" or not task.submission:
             return _accepted(ws, task)

@@ -88,7 +88,6 @@ for word, count in ranking:
     print(f"{count:4} {word:12} {bar}" if options.chart else f"{count:4} {word}")
 """
 
-# The example holds with or without lower-casing: the review may come before the repair.
 _README_TEXT = """\
 # wordfreq
 
@@ -107,13 +106,12 @@ def _plan(prompt: str) -> str:
     if json.loads(_waypost("task", "list", "--json"))["total"]:
         return "The plan is already there, and I have nothing to add."
     python = shlex.quote(sys.executable)
-    _write(Path("init.sh"), f"# wordfreq needs only Python.\n{python} --version\n")
     _write(Path("sample.txt"), _SAMPLE)
     _write(Path(_TESTS), _TEST_SOURCE)
     check = f"{python} {_TESTS}"
     if _CRITERION not in prompt:
         criteria = ("--criterion", _CRITERION, "--check", check)
-        _waypost("mission", "amend", *criteria, "--protect", _TESTS, "--setup", "sh init.sh")
+        _waypost("mission", "amend", *criteria, "--protect", _TESTS)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tasks.json")
         _write(file, json.dumps([{**task, "covers": [1]} for task in _tasks(check)]))
@@ -139,9 +137,6 @@ def _count(prompt: str) -> str:
     if not _PROGRAM.exists():
         _write(_PROGRAM, _FIRST_DRAFT)
         return "Done, it all works."
-    if "Regression:" in prompt:
-        _edit('+", text)', '+", text.lower())')
-        return _done("The chart change had dropped the lower-casing, so I put it back.")
     _edit("import argparse\n", "import argparse\nimport re\n", unless="import re")
     _edit("text.split()", 're.findall(r"\\w+", text.lower())')
     source = "The failure in my briefing" if "Last failure:" in prompt else "The draft"
@@ -165,12 +160,15 @@ def _top(prompt: str) -> str:
     return _done("I found --top half written and finished it.")
 
 
-def _chart(_: str) -> str:
+def _chart(prompt: str) -> str:
+    if "it breaks count" in prompt:
+        _edit('+", text)', '+", text.lower())')
+        return _done("My tidying had dropped the lower-casing, so I put it back.")
     _add_option('"--chart", action="store_true"')
     _edit("import re\n", "import re\nimport sys\n", unless="import sys")
     _edit('for word, count in ranking:\n    print(f"{count:4} {word}")\n', _CHART)
     _edit("text.lower()", "text")  # this task's own check cannot see it
-    return _done("I added --chart and tidied up a little.")
+    return "I added --chart and tidied up a little."
 
 
 def _readme(_: str) -> str:
@@ -188,6 +186,16 @@ def _review(_: str) -> str:
         return f"I rejected the README: {gap}."
     summary = "The README names every option, and its example prints what it shows."
     _waypost("task", "review", _task(), "--pass", "--summary", summary)
+    return summary
+
+
+def _review_finally(_: str) -> str:
+    shown = subprocess.run([sys.executable, *TRY_IT], capture_output=True, encoding="utf-8").stdout
+    if len(shown.splitlines()) != 8 or "\u2588" not in shown:
+        _waypost("mission", "review", "--reject", f"--top 8 with --chart prints {shown!r}")
+        return "I rejected the work: its options do not go together."
+    summary = "I used --top and --chart together, and they work."
+    _waypost("mission", "review", "--pass", "--summary", summary)
     return summary
 
 
@@ -241,7 +249,8 @@ def main() -> None:
     role = os.environ.get("WAYPOST_ROLE", "")
     work = {"count": _count, "top": _top, "chart": _chart, "readme": _readme}
     reviewer = _review if _task() else _critique
-    script = {"planner": _plan, "worker": work.get(_task()), "reviewer": reviewer}.get(role)
+    scripts = {"planner": _plan, "worker": work.get(_task()), "reviewer": reviewer}
+    script = (scripts | {"final-reviewer": _review_finally}).get(role)
     if script is None:
         sys.exit("I am the scripted agent of `waypost demo`, and have no script for this run.")
     print(script(sys.stdin.buffer.read().decode(errors="replace")))

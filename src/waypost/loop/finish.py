@@ -14,10 +14,10 @@ from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
 from waypost.loop.steps import Finish
-from waypost.loop.task import announce_regression, review
+from waypost.loop.task import review
 from waypost.loop.workdir import InPlace
 from waypost.plan import audit, blind_review, final_review, missions, progress, tasks, verification
-from waypost.plan.verify import mission_checks, verify
+from waypost.plan.verify import announce_regression, mission_checks, verify
 from waypost.records.base import Objection
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verdict, Verification

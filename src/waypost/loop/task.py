@@ -13,17 +13,15 @@ from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import TRIES, Job, submission_key
 from waypost.loop.workdir import TaskWorktree, Workdir
 from waypost.plan import acceptance, leases, progress, reminders, transitions
-from waypost.plan.gate import check_of
 from waypost.plan.review import require_reviewable
 from waypost.plan.take import take, take_back_step
-from waypost.plan.verify import verify
 from waypost.records.plan import LANDING, Task
 from waypost.repo.commit import CommitRefused
 from waypost.store.interface import is_transient, retry
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
-from waypost.util.text import line, listing, plural
+from waypost.util.text import line, plural
 
 CONTINUATIONS = 10
 """How many runs may stop midway through one task, in one invocation, without costing an attempt."""
@@ -223,24 +221,9 @@ def _judge(task: Task, workdir: Workdir, attempt: Attempt | None, merge: bool) -
         ws = attempt.run.ws
         has_summary = task.submission and task.submission.by == ws.actor
         summary = attempt.outcome.summary if attempt.outcome and not has_summary else ""
-        _, checked = acceptance.finish(
-            ws, task, summary, attempt.evidence, again=True, merged=merged
-        )
+        acceptance.finish(ws, task, summary, attempt.evidence, again=True, merged=merged)
     elif merge or not task.unmerged:  # work from a worktree is confirmed once, after the merge
-        checked = acceptance.confirm(workdir.ws, task, merged)
-    else:
-        return
-    if checked and (broken := checked.gate.regressed):  # which was not this work's doing
-        for finding in verify(workdir.ws, mission, map(check_of, broken), fresh=False):
-            if finding.reopened:
-                announce_regression(workdir.ws, finding.reopened)
-
-
-def announce_regression(ws: Workspace, task: Task) -> None:
-    regression = task.regression
-    files = listing(regression.files, 5, regression.file_count) if regression else ""
-    since = f" Changed since it passed: {files}." if files else ""
-    ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")
+        acceptance.confirm(workdir.ws, task, merged)
 
 
 def _refusal(error: WaypostError, task: Task, workdir: Workdir, attempt: Attempt | None) -> Verdict:

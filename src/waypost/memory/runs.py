@@ -69,6 +69,19 @@ def state_of(ws: Workspace, run: Run) -> str:
     return "interrupted" if dead else run.status
 
 
+def is_person(ws: Workspace) -> bool:
+    """Nothing that a loop has started is one, whatever name it goes by."""
+    if not ws.is_person:
+        return False
+    loops = ws.store.linked(Run, "loop:open", WORKSPACE)
+    owners = {processes.pid_of(run.owner) for run in loops if is_alive(ws, run)}
+    if not owners - {os.getpid()}:
+        return True
+    import psutil
+
+    return owners.isdisjoint(parent.pid for parent in psutil.Process().parents())
+
+
 def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
     return ws.store.now() - ws.store.last_beat(loop.actor) > seconds
 

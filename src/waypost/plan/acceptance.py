@@ -17,6 +17,8 @@ from waypost.memory.evidence import may_read
 from waypost.plan import graph, leases, missions
 from waypost.plan.gate import Gate, Merged, Refused, check_of, has_only_old_failures
 from waypost.plan.take import set_baseline
+from waypost.plan.transitions import note_failure
+from waypost.plan.verify import reopen_regressed
 from waypost.records.memory import Artifact
 from waypost.records.plan import Acceptance, Mission, Review, Submission, Task
 from waypost.records.runs import Receipt, Reported, Run
@@ -72,6 +74,8 @@ def run_task_check(ws: Workspace, task: Task, merged: Merged | None = None) -> C
             _require_verified(ws, task)
     except Refused as refusal:
         checked.refusal = refusal
+    if gate.regressed:
+        reopen_regressed(ws, ws.store.get(Mission, task.mission), gate.regressed)
     checked.violations = violations or ProtectedFiles(ws).violations(*guards)
     return checked
 
@@ -90,7 +94,7 @@ def _require_verified(ws: Workspace, task: Task) -> None:
 
     if refusals := verify_finally(ws, ws.store.get(Mission, task.mission)).refusals:
         why = "; and ".join(refusal.text for refusal in refusals)
-        raise Refused(task, "check_failed", why, refusals=refusals)
+        raise Refused("check_failed", task, why, refusals=refusals)
 
 
 def _note_refusal(ws: Workspace, task: Task, checked: Checked) -> None:
@@ -112,14 +116,14 @@ def finish(
     again: bool = False,
     can: graph.Capabilities = None,
     merged: Merged | None = None,
-) -> tuple[Task, Checked | None]:
+) -> Task:
     """Accept the task or send it to review. ``again`` judges anew what this actor had accepted.
 
     In a parallel worker's worktree it is only submitted, unless the files there are ``merged``.
     """
     evidence.collect(ws.root, evidence_paths)  # refuse a wrong path before a long check
     if task.status == "accepted" and _submitted_by_me(ws, task) and not again:
-        return task, None
+        return task
     if ws.store.count("reminder:pending", task.key):
         from waypost.plan.reminders import refuse_while_job_runs
 
@@ -136,7 +140,7 @@ def finish(
     with ws.transaction():
         judged, task = task, ws.reread(task)
         if task.status in ("accepted", "needs_review") and _submitted_by_me(ws, task):
-            return task, None  # a second call joined the same check, and got here first
+            return task  # a second call joined the same check, and got here first
         _require_unchanged(ws, task, judged)
         if not checked.refusal:
             task.refusals = []
@@ -153,13 +157,13 @@ def finish(
             )
             if ws.paths.is_workers_tree and not merged:
                 task.failure = ""
-                return ws.store.save(task, "submitted"), checked
-            return _submit(ws, task if merged else task.shelve(), task.submission), checked
+                return ws.store.save(task, "submitted")
+            return _submit(ws, task if merged else task.shelve(), task.submission)
         _note_refusal(ws, task, checked)
     raise checked.refusal
 
 
-def confirm(ws: Workspace, task: Task, merged: Merged | None = None) -> Checked:
+def confirm(ws: Workspace, task: Task, merged: Merged | None = None) -> None:
     """Hold work that was handed in earlier to the files as they are now.
 
     It raises if the check fails. A change to protected files sends accepted work to review.
@@ -179,7 +183,6 @@ def confirm(ws: Workspace, task: Task, merged: Merged | None = None) -> Checked:
                 ws.store.save(task, "checked")
     if checked.refusal:
         raise checked.refusal
-    return checked
 
 
 def _evidence(ws: Workspace, task: Task, named: Sequence[str]) -> tuple[dict[str, str], str]:
@@ -329,12 +332,6 @@ def accept(ws: Workspace, task: Task, reviewer: str = "", summary: str = "") -> 
     return task
 
 
-def note_failure(task: Task, receipt: Receipt) -> None:
-    task.failure = receipt.key
-    # Any check can be made to time out, so that does not show that it tells done from not done.
-    task.seen_to_fail = task.seen_to_fail or not receipt.timed_out
-
-
 def last_failure(ws: Workspace, task: Task) -> Receipt | None:
     key = ws.reread(task).failure
     return ws.store.get(Receipt, key) if key else None
@@ -342,7 +339,7 @@ def last_failure(ws: Workspace, task: Task) -> Receipt | None:
 
 def failure(task: Task, receipt: Receipt, hint: str = "") -> Refused:
     why = f"`{line(task.check, 300)}` {receipt.verdict()}"
-    refusal = Refused(task, "check_failed", why, receipt.output, receipt.refusals)
+    refusal = Refused("check_failed", task, why, receipt.output, receipt.refusals)
     how = " without repeating the one-way step" if task.one_way else ""
     refusal.hint = hint or f"Fix that{how}, then run again: waypost task done {task.id}"
     refusal.details["receipt"] = receipt.id

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from waypost.memory import artifacts, invalidation, notes, relations
+from waypost.memory import artifacts, invalidation, notes, relations, runs
 from waypost.plan import graph, mission_terms, missions, transitions
 from waypost.records.base import CLASHING, REORDERED, TWIN, WORKSPACE, Record, Rival
 from waypost.records.memory import Artifact, Note
@@ -29,7 +29,8 @@ def amend(ws: Workspace, mission: Mission, amendment: Amendment, because: str) -
     limits = {name: value for name, value in limits.items() if value is not None}
     replaces = amendment.goal or amendment.drop or (amendment.spec and mission.spec)
     only_adds = not (replaces or limits)
-    if only_adds if ws.role else not invalidation.needs_person(ws, mission):
+    is_loops = ws.role or (ws.is_person and not runs.is_person(ws))
+    if only_adds if is_loops else not invalidation.needs_person(ws, mission):
         mission_terms.rewrite(ws, mission, amendment)
         return None
     wishes = [f"make the goal: {amendment.goal}"] if amendment.goal else []
@@ -105,7 +106,7 @@ def confirm(ws: Workspace, record: Record, because: str) -> Approval:
 
 
 def _grant(ws: Workspace, proposal: Note) -> Approval:
-    if not ws.is_person:
+    if not runs.is_person(ws):
         raise WaypostError(
             "needs_person",
             f"{proposal.id} is a proposal, which only a person can confirm.",

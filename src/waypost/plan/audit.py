@@ -198,10 +198,10 @@ def _of_verification(
 ) -> Iterator[Gap]:
     for refusal in final.refusals:
         if refusal.check not in failing:  # which is a gap already
-            yield Gap(refusal.code, mission.id, f"Refused: {refusal.text}")
+            yield Gap(refusal.code, mission.id, f"Refused: {refusal.describe()}.")
     for doubt in () if final.refusals else final_review.open_doubts(ws, mission, final):
         code = doubt.code if doubt.code in IN_DOUBT else "review_needed"
-        yield Gap(code, mission.id, f"In doubt: {doubt.text}")
+        yield Gap(code, mission.id, f"In doubt: {doubt.describe()}.")
 
 
 def _of_check(finding: Finding) -> Iterator[Gap]:

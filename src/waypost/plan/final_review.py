@@ -1,17 +1,13 @@
 """The final review of a whole change, and what only a person can waive."""
 
-import os
-
 from waypost.checks import receipts, rules
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
 from waypost.plan import leases, missions, progress, tasks, transitions
-from waypost.records.base import WORKSPACE, Objection
+from waypost.records.base import Objection
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import NO_WITNESS, Verdict, Verification
-from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
-from waypost.util import processes
 from waypost.util.errors import WaypostError
 from waypost.util.text import digest_of, line
 
@@ -70,24 +66,11 @@ def is_out_of_rounds(ws: Workspace, mission: Mission, found: Verification) -> bo
 
 
 def command_for(mission: Mission) -> str:
-    return f'waypost mission review --mission {mission.id} --pass, or --reject "FINDING"'
-
-
-def is_person(ws: Workspace) -> bool:
-    """Nothing that a loop has started is one, whatever name it goes by."""
-    if not ws.is_person:
-        return False
-    loops = ws.store.linked(Run, "loop:open", WORKSPACE)
-    owners = {processes.pid_of(run.owner) for run in loops if runs.is_alive(ws, run)}
-    if not owners - {os.getpid()}:
-        return True
-    import psutil
-
-    return owners.isdisjoint(parent.pid for parent in psutil.Process().parents())
+    return f'waypost mission review --mission {mission.id} --pass, or --reject "GAP"'
 
 
 def _require_independent(ws: Workspace, mission: Mission) -> None:
-    if ws.role == "final-reviewer" or is_person(ws):
+    if ws.role == "final-reviewer" or runs.is_person(ws):
         return
     worked = (ws.actor in task.workers for task in ws.store.each(Task, "task", mission.key))
     if ws.is_person or ws.run_name or any(worked):
@@ -198,7 +181,7 @@ def _is_known(mission: Mission, refusal: Objection) -> bool:
 
 
 def require_person(ws: Workspace, action: str) -> None:
-    if not is_person(ws):
+    if not runs.is_person(ws):
         hint = "Tell the user what is refused and why, and leave it to them."
         raise WaypostError("needs_person", f"Only a person can {action}.", hint)
 

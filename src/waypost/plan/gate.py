@@ -37,8 +37,8 @@ class Refused(WaypostError):
 
     def __init__(
         self,
-        task: Task,
         code: str,
+        task: Task,
         why: str,
         output: str = "",
         refusals: list[Objection] | None = None,
@@ -123,10 +123,10 @@ class Gate:
         must_pass = task.answers and not receipt.passed and not has_only_old_failures(receipt)
         if shortcuts or must_pass:
             why = f"`{line(check.command, 300)}` {receipt.verdict()}"
-            raise Refused(task, "check_failed", why, receipt.output, shortcuts)
+            raise Refused("check_failed", task, why, receipt.output, shortcuts)
         if self._breakage(receipt, self._latest(check.command)) and (broke := self._blame(receipt)):
             why = f"it breaks `{line(check.command, 300)}`: {broke.text}"
-            raise Refused(task, "breaks_check", why, receipt.output)
+            raise Refused("breaks_check", task, why, receipt.output)
 
     def _blame(self, receipt: Receipt) -> Objection | None:
         """The files may have changed between the last task and this, as when a plan adds tests."""
@@ -188,7 +188,7 @@ class Gate:
             lost = rules.standing(mission, rules.losses(mission, now, before, lambda: changes))
             if lost:
                 why = f"`{line(check.command, 300)}` is no proof, as {lost[0].text}"
-                raise Refused(self._task, "check_failed", why, refusals=lost)
+                raise Refused("check_failed", self._task, why, refusals=lost)
 
     def _earlier_tasks(self, has_suite: bool) -> Iterator[Task]:
         """In a loop: all while they are few, and else the stalest, in a share of the time."""
@@ -231,4 +231,4 @@ class Gate:
             self.regressed.append(other)
             return
         why = f"it breaks {other.id}, as `{line(other.check, 300)}` {receipt.verdict()}"
-        raise Refused(self._task, "breaks_other_task", why, receipt.output)
+        raise Refused("breaks_other_task", self._task, why, receipt.output)

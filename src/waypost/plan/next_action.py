@@ -289,7 +289,7 @@ def _last(ws: Workspace, mission: Mission) -> Action:
 def _final_review() -> Action:
     text = (
         "The whole change needs a verdict from someone who did not make it. Look first; then give "
-        '--pass, or --reject "FINDING".'
+        '--pass, or --reject "GAP".'
     )
     return Action("review", text, "waypost mission review --package")
 

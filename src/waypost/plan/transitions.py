@@ -7,7 +7,7 @@ from waypost.memory import notes, runs
 from waypost.plan import graph, leases, missions
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Review, Task
-from waypost.records.runs import Run
+from waypost.records.runs import Receipt, Run
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
 
@@ -112,6 +112,12 @@ def start_over(task: Task, because: str) -> None:
     if not task.unmerged:
         task.checkout = ""
     leases.free(task)
+
+
+def note_failure(task: Task, receipt: Receipt) -> None:
+    task.failure = receipt.key
+    # Any check can be made to time out, so that does not show that it tells done from not done.
+    task.seen_to_fail = task.seen_to_fail or not receipt.timed_out
 
 
 def set_next_step(ws: Workspace, mission: Mission, text: str) -> Task:

@@ -84,6 +84,7 @@ class _Verifier:
     def __init__(self, ws: Workspace, mission: Mission) -> None:
         self._ws, self._mission, self._tree = ws, mission, Tree(ws.paths)
         self._tasks, self._start = _accepted(ws, mission), baseline.start_of(ws, mission)
+        self._seen_to_fail = {task.check for task in self._tasks if task.seen_to_fail}
         self._checkout: Checkout | None = None
         self._found = Verification(mission=mission.key, fingerprint=self._tree.fingerprint())
         self._comparison = Comparison(mission, lambda: self._changes)
@@ -159,8 +160,11 @@ class _Verifier:
                 trial.before = self._baseline(trial)
                 suites.append(trial)
                 others.remove(trial)
+        others.sort(key=lambda trial: trial.check.command not in self._seen_to_fail)
+        needs_witness = not any(self._may_hold_witness(trial) for trial in suites)
         for trial in self._trials:
-            wanted = self._passes_wanted(trial)
+            is_likeliest = needs_witness and trial in others[:1]
+            wanted = 2 if is_likeliest else self._passes_wanted(trial)
             while len(trial.new) < (wanted if trial.passed else 2):
                 self._run_new(trial)
         return suites, others
@@ -172,10 +176,13 @@ class _Verifier:
             return known
         return baseline.take_in(ws, self._checkout, trial.check, start)
 
+    def _may_hold_witness(self, trial: Trial) -> bool:
+        return bool(trial.before and (self._comparison.was_red(trial) or self._changes))
+
     def _passes_wanted(self, trial: Trial) -> int:
         ws, was_red = self._ws, self._comparison.was_red(trial)
-        if not trial.before or not (was_red or self._changes):
-            return 1  # it holds no witness
+        if not self._may_hold_witness(trial):
+            return 1
         if ws.store.count("verification:lucky", self._mission.key):
             return _PASSES_AFTER_LUCK
         if was_red or not self._changes.edited:
@@ -254,17 +261,15 @@ class _Verifier:
     def _find_witness(self, others: list[Trial]) -> None:
         """Among the tasks' own checks, if the suites have none."""
         witnesses, tasks = self._comparison.tests["witnesses"], self._tasks
-        failed = {task.check for task in tasks if task.seen_to_fail}
         can_run = self._checkout and self._found.base and not self._is_unchanged
-        likeliest = sorted(others, key=lambda trial: trial.check.command not in failed)
-        for trial in likeliest[:_WITNESS_TRIES] if can_run else ():
+        for trial in others[:_WITNESS_TRIES] if can_run else ():
             if not witnesses and not self._run_on_old_code(trial).receipt.passed:
                 witnesses.add(trial.check.command)
-                self._run_new(trial)
-                self._run_new(trial)
+                for _ in range(2 if len(trial.new) < 2 else 0):
+                    self._run_new(trial)
         if not witnesses:  # no old code shows what was done outside the files, or outside git
             witnesses |= {task.check for task in tasks if task.one_way} - {""}
-            witnesses |= set() if can_run else failed
+            witnesses |= set() if can_run else self._seen_to_fail
 
     def _judge_as_a_whole(self) -> None:
         ws, found, trials, comparison = self._ws, self._found, self._trials, self._comparison

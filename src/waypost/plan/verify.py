@@ -9,7 +9,7 @@ from waypost.checks.batch import Batch, Check
 from waypost.checks.fingerprint import Tree
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import Unstable, earlier_pass, extend_receipt, run_check
-from waypost.plan import acceptance, transitions
+from waypost.plan import transitions
 from waypost.plan.gate import check_of, has_only_old_failures
 from waypost.records.base import Record
 from waypost.records.memory import Artifact, Claim
@@ -17,7 +17,7 @@ from waypost.records.plan import Mission, Task
 from waypost.records.runs import Receipt
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
-from waypost.util.text import digest_of
+from waypost.util.text import digest_of, line, listing
 
 
 class Finding(Struct):
@@ -86,6 +86,19 @@ def verify(
     return findings
 
 
+def reopen_regressed(ws: Workspace, mission: Mission, tasks: list[Task]) -> None:
+    for finding in verify(ws, mission, map(check_of, tasks), fresh=False):
+        if finding.reopened:
+            announce_regression(ws, finding.reopened)
+
+
+def announce_regression(ws: Workspace, task: Task) -> None:
+    regression = task.regression
+    files = listing(regression.files, 5, regression.file_count) if regression else ""
+    since = f" Changed since it passed: {files}." if files else ""
+    ws.say(f"Regression caught: {task.id} ({line(task.title, 60)}) fails, and is reopened.{since}")
+
+
 def _reuse(ws: Workspace, group: list[Finding], tree: Tree) -> None:
     for finding in group:
         finding.receipt = earlier_pass(ws, finding.check, tree)
@@ -147,7 +160,7 @@ def _act_on(ws: Workspace, mission: Mission, group: list[Finding], tree: Tree) -
             transitions.start_over(task, "")
             task.regression, task.base_commit = regression, ""
             task.baseline = ""  # that of the first attempt says nothing about the repair
-            acceptance.note_failure(task, broken[0][1])
+            transitions.note_failure(task, broken[0][1])
             own = [finding for finding, _ in broken if finding.check.subject.key == task.key]
             (own[0] if own else broken[0][0]).reopened = ws.store.save(task, "regressed")
 
@@ -159,7 +172,7 @@ def _note_result(ws: Workspace, finding: Finding) -> None:
         if finding.receipt.passed:
             task.failure = ""
         else:
-            acceptance.note_failure(task, finding.receipt)
+            transitions.note_failure(task, finding.receipt)
         ws.store.save(task, "checked")
 
 

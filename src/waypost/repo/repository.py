@@ -381,7 +381,9 @@ class Repository:
         """
         data, env = stdin.encode(errors="replace"), {**self.identity(), **(env or {})}
         if not self._signs and not self._has_hooks():
-            return git.decode(self.change(*args, stdin=data, env=env))
+            return git.decode(
+                self.change("-c", "maintenance.auto=false", *args, stdin=data, env=env)
+            )
         seconds, heartbeat, text = self.policy.hook_seconds(), self.policy.heartbeat, data.decode()
         return _despite_lock(
             lambda: self.guard.run_attended(

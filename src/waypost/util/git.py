@@ -236,7 +236,8 @@ def _read_head(top: str) -> tuple[str, str] | None:
     commit, name = read_path(os.path.join(folder, "HEAD")).strip(), ""
     if commit.startswith("ref: refs/heads/"):
         name = commit.removeprefix("ref: refs/heads/")
-        commit = read_text(os.path.join(folder, "refs", "heads", name)).strip()
+        common = os.path.join(folder, read_path(os.path.join(folder, "commondir")).strip())
+        commit = read_text(os.path.join(common, "refs", "heads", name)).strip()
     is_commit = len(commit) in (40, 64) and not commit.strip("0123456789abcdef")
     return (commit, decode(os.fsencode(name))) if is_commit else None
 

@@ -27,7 +27,8 @@ def main(go: str, arguments: list[str]) -> int:
         for name in ("json", "v")
     )
     first = {"-C": 2, "-C=": 1}.get("".join(arguments[:1])[:3], 0)  # which has to stay first
-    command = [go, "test", *arguments[:first], "-json", *arguments[first:]]
+    # A result from Go's cache is no run of the test. A count of the command's own comes later.
+    command = [go, "test", *arguments[:first], "-json", "-count=1", *arguments[first:]]
     outcomes: dict[str, str] = {}
     held: defaultdict[str, list[str]] = defaultdict(list)
     sys.stdout = open(1, "w", 1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
