@@ -89,7 +89,7 @@ def test_only_blocked_work_waits_for_a_person_and_launches_nothing(project, wp):
 def test_the_cap_is_for_one_invocation_and_the_printed_command_works_from_there(project, wp):
     add_tasks(wp, "a", "b")
     elsewhere = Path.home()
-    command = ["--root", project.root, "loop", "--max-runs", 1, *scripted()]
+    command = ["--root", project.root, "loop", "--max-runs", 1, "--no-review", *scripted()]
     done = project.cli(*command, code=4, cwd=elsewhere)
     assert project.job.git("show", "HEAD:a.txt") == "made"
     project.cli(*continuation(done.stdout), cwd=elsewhere)
@@ -209,7 +209,7 @@ def test_tasks_that_keep_breaking_each_other_stall(project, wp):
     for name in "ab":
         add_tasks(wp, name, check=f"grep -q {name} only.txt")
     agent = scripted(worker='echo "$WAYPOST_TASK" > only.txt')
-    assert "no task accepted" in project.cli("loop", *agent, "--max-runs", 99, code=5).stdout
+    assert "it breaks a" in project.cli("loop", *agent, "--max-runs", 99, code=5).stdout
 
 
 def test_a_hang_ends_the_whole_process_tree(project, wp):
@@ -351,12 +351,12 @@ def test_an_agent_that_cannot_run_needs_a_person_until_a_loop_runs_again(project
     assert "Needs you: nothing.\nThe mission is complete" in project.cli("status").stdout
 
 
-def test_the_loop_says_what_proves_nothing_what_it_made_up_and_what_it_was_told(project, wp):
+def test_the_loop_says_what_passes_what_it_made_up_and_what_it_was_told(project, wp):
     wp.mission_amend(check=["true"])
     wp.steer(text="Said before")
     planner = f"echo 'Use tabs' >> '{project.root}/.waypost/live.md'"
     said = project.cli("loop", *scripted(planner, "exit 1"), "--max-runs", 2, code=4).stdout
-    assert "checks pass before any work" in said and "No task is accepted yet" in said
+    assert "Before any work, `true` passes" in said and "Warning: all" not in said
     assert "The planner added no task, so Waypost made" in said
     assert "exited with code 1. It printed nothing." in said
     assert "Use tabs (an agent was told)" in said.partition("Steering given meanwhile:")[2]

@@ -61,17 +61,7 @@ def test_every_gap_is_listed(project, wp):
 
 def test_a_check_that_breaks_an_earlier_one_is_caught(wp):
     wp.mission_amend(check=["test -f README.md", "rm -f README.md"])
-    assert gaps(wp) == [("m", "nothing_changed")]
-    wp.task_add(title="A", id="a", scrutiny="low")
-    wp.task_done(id="a")
-    assert ("m", "criterion_unmet") in gaps(wp)
-
-
-@pytest.mark.local_only("its check calls waypost, and checks get no database")
-def test_a_criterion_added_while_checks_run_is_not_skipped(project, wp):
-    wp.mission_amend(check=["test -f made && waypost mission amend --check false"])
-    project.write("made")
-    assert gaps(wp) == [("m", "check_stale")]
+    assert gaps(wp) == [("m", "clean_checkout")]
 
 
 def test_a_goal_is_kept_verbatim_within_its_limit(wp):

@@ -30,8 +30,6 @@ from waypost.util.text import line, short_id
 DEFAULT_RUN_SECONDS = 3_600.0
 NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost cannot stop it."
 
-# The briefing has the workers' own accounts.
-_UNBRIEFED = ("final-reviewer", "blind-reviewer")
 _TRANSCRIPT_TAIL = 1_000_000
 _WATCHDOG_GRACE_SECONDS = 10
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
@@ -58,7 +56,14 @@ class AgentRun:
         """Whether its agent ended cleanly, so that saying nothing was its choice."""
         return self.outcome is not None and self.outcome.kind == "finished"
 
-    def launch(self, assignment: str, card: str = "", label: str = "", folder: str = "") -> Outcome:
+    def launch(
+        self,
+        assignment: str,
+        card: str = "",
+        label: str = "",
+        folder: str = "",
+        briefed: bool = True,
+    ) -> Outcome:
         """``card`` replaces the role's own, and ``folder`` the one that the agent starts in."""
         job, ws, role = self._job, self.ws, self.record.role
         task = ws.store.get(Task, self.record.task) if self.record.task else None
@@ -68,6 +73,7 @@ class AgentRun:
             assignment += f"\n{note}"
         before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
         prompt = prompts.assigned(card or role, job.options.preset, assignment)
+        prompt = prompts.briefed(ws, job.mission, prompt) if briefed else prompt
         try:
             outcome = self._execute(prompt, task, folder, seconds)
         finally:
@@ -112,7 +118,7 @@ class AgentRun:
             seconds,
             log=os.path.join(ws.paths.folder("logs"), record.log),
             env=shell.environment(agent.environment(launch) | variables),
-            input=prompt if role in _UNBRIEFED else prompts.briefed(ws, self._job.mission, prompt),
+            input=prompt,
             tail_bytes=_TRANSCRIPT_TAIL,
             keep=agent.keep,
         )

@@ -153,7 +153,7 @@ def review_finally(here: InPlace, found: Verification) -> AgentRun:
             checkout = held.enter_context(clean_checkout(ws, mission, found.commit))
             folder = checkout.ws.root
         with start_run(here, "final-reviewer") as run:
-            run.launch(final_package.render(ws, mission, found), folder=folder)
+            run.launch(final_package.render(ws, mission, found), folder=folder, briefed=False)
             verdict = final_review.latest(ws, mission)
             run.report(
                 _verdict_row(verdict) if verdict and verdict != earlier else "No verdict was given."
@@ -271,7 +271,7 @@ def _review_blind(here: InPlace, mission: Mission, gaps: list[audit.Gap]) -> Non
     with tempfile.TemporaryDirectory(prefix="waypost-", ignore_cleanup_errors=True) as folder:
         package = blind_review.export_for_loop(ws, mission, folder)
         with start_run(here, "blind-reviewer") as run:
-            run.launch(prompts.BLIND_REVIEW, folder=folder)
+            run.launch(prompts.BLIND_REVIEW, folder=folder, briefed=False)
             package = ws.reread(package)
             run.report(f"{package.headline()}." if package.reviewer else "No verdict.")
     tries[verdicts] += run.counts

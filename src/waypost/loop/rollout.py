@@ -136,7 +136,7 @@ def _make_attempt(
         workdir.setup.prepare()
         with start_run(workdir, "worker", task) as run:
             label = f" (attempt {number + 1} of {len(record.entries)})"
-            run.launch(assignment, label=label, folder=ws.root)
+            run.launch(assignment, label=label, briefed=False)
             workdir.setup.clear()
             workdir.worktree.save()
             if not run.counts:
