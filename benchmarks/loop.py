@@ -1,8 +1,9 @@
-"""What the loop adds to each run, and what four workers gain. The agent is a SCRIPTED sleep.
+"""The runs that a job takes, what the loop adds to each, and what four workers gain.
 
     python benchmarks/loop.py [--tasks 40] [--files 200]
 
-Both figures are of the whole command, its start and final audit included. It exits 1 on a miss.
+The agent is SCRIPTED. Times are of the whole command, its start and end included. It exits 1 on a
+miss.
 """
 
 import argparse
@@ -19,9 +20,16 @@ from harness import WAYPOST
 TASK_SECONDS = 2
 MOST_ADDED_SECONDS = 0.3
 LEAST_GAIN = 3
+AGENT = """echo "$WAYPOST_ROLE" >> ~/runs
+case $WAYPOST_ROLE in
+planner) if test -f ~/plan.json; then waypost task add --from ~/plan.json; else echo made > t0; fi;;
+worker) sleep {seconds}; echo made > "$WAYPOST_TASK";;
+final-reviewer) waypost mission review --pass;;
+esac"""
 
 
-def timed(tasks: int, files: int, workers: int, seconds: int) -> float:
+def job(tasks: int, files: int, workers: int = 1, seconds: int = 0) -> tuple[float, int]:
+    """Its seconds and its runs. With no tasks, the first run does the job."""
     with tempfile.TemporaryDirectory(prefix="waypost-bench-") as home:
         root = Path(home, "project")
         root.mkdir()
@@ -36,15 +44,14 @@ def timed(tasks: int, files: int, workers: int, seconds: int) -> float:
         plan = [
             {"id": f"t{n}", "title": f"Make {n}", "check": f"test -f t{n}"} for n in range(tasks)
         ]
-        Path(home, "plan.json").write_text(json.dumps(plan))
+        if plan:
+            Path(home, "plan.json").write_text(json.dumps(plan))
         for words in (("init",), ("add", "-A"), ("commit", "-m", "Begin")):
             run("git", *words)
-        run(WAYPOST, "mission", "start", "Make everything")
-        run(WAYPOST, "task", "add", "--from", f"{home}/plan.json")
-        agent = f'sleep {seconds}; echo made > "$WAYPOST_TASK"'
+        flags = ["--agent-cmd", AGENT.format(seconds=seconds), "--workers", str(workers)]
         began = time.perf_counter()
-        run(WAYPOST, "loop", "--agent-cmd", agent, "--workers", str(workers))
-        return time.perf_counter() - began
+        run(WAYPOST, "loop", "Make everything", *flags, *([] if plan else ["--check=test -f t0"]))
+        return time.perf_counter() - began, len(Path(home, "runs").read_text().split())
 
 
 def main() -> int:
@@ -52,14 +59,20 @@ def main() -> int:
     parser.add_argument("--tasks", type=int, default=40)
     parser.add_argument("--files", type=int, default=200)
     given, _ = parser.parse_known_args()
-    added = timed(given.tasks, given.files, 1, 0) / given.tasks
-    alone, four = (timed(given.tasks, given.files, workers, TASK_SECONDS) for workers in (1, 4))
-    met = [added < MOST_ADDED_SECONDS, alone / four >= LEAST_GAIN]
-    words = ["met" if passed else "MISSED" for passed in met]
-    print(f"An agent that takes no time: {added:.2f} s for each run (target 0.3): {words[0]}")
-    print(f"Tasks of {TASK_SECONDS} s: {alone:.1f} s with one worker and {four:.1f} s with four")
-    print(f"Four are {alone / four:.2f} times as fast (target 3): {words[1]}")
-    return not all(met)
+    tasks, files = given.tasks, given.files
+    (_, small), (seconds, runs) = job(0, files), job(tasks, files)
+    alone, four = (job(tasks, files, workers, TASK_SECONDS)[0] for workers in (1, 4))
+    added, gain = seconds / runs, alone / four
+    results = {
+        f"A small job: {small} runs (target 2)": small <= 2,
+        f"A job of {tasks} tasks: {runs} runs (target {tasks + 3})": runs <= tasks + 3,
+        f"Added to each run: {added:.2f} s (target 0.3)": added < MOST_ADDED_SECONDS,
+        f"Four workers on tasks of {TASK_SECONDS} s: {gain:.2f} times as fast as one, "
+        f"{four:.0f} s against {alone:.0f} s (target 3)": gain >= LEAST_GAIN,
+    }
+    for text, is_met in results.items():
+        print(f"{text}: {'met' if is_met else 'MISSED'}")
+    return not all(results.values())
 
 
 if __name__ == "__main__":

@@ -23,10 +23,12 @@ class WaypostLedger:
             run("waypost", "task", "review", self._task, *verdict)
         if not self._find(r"^(Work) on task"):
             return None
+        if number := self._find(r"^Check: the check of criterion (\d+)"):
+            check = self._find(rf"\b{number}\. `(.*)` passes")
         return {
             "id": self._task,
             "title": self._find(rf"^{self._task}: (.*)"),
-            "details": self._find(r"^Guidance: (.*)"),
+            "details": self._find(r"^Details: (.*)"),
             "check": check,
             "one_way": "It is a one-way step" in self.notes,
             "applied_check": self._find(r"^One-way step.*?`(.*?)`"),

@@ -169,6 +169,7 @@ class Waypost:
     judge_track = _method(judge.JudgeTrack)
     judge_rollout = _method(judge.JudgeRollout)
     log = _method(Log)
+    guide = _method(admin.Guide)
     import_ = _method(transfer.Import)
     export = _method(transfer.Export)
     install = _method(admin.Install)

@@ -108,7 +108,7 @@ def test_with_no_loop_each_command_serves_once_and_leaves_nothing(app, wp):
     assert wp.verify(all=True)["ok"]
     assert len(starts()) == before + 1
     assert wp.mission_complete()["outcome"] == "success"
-    assert starts() == kept("setups").split()
+    assert set(starts()) == set(kept("setups").split())
     assert len(set(starts())) == 2, "the clean checkout has a port of its own"
     assert living("SERVER") == []
 

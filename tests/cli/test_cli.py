@@ -221,3 +221,14 @@ def test_adding_a_task_loads_nothing_heavy(project, wp):
     assert "waypost.plan.tasks" in loaded
     assert not loaded & {"subprocess", "hashlib", "psutil", "inspect", "argparse", "waypost.api"}
     assert "textwrap" not in loaded
+
+
+def test_search_takes_several_words(project, wp):
+    wp.note_add(kind="finding", text="The parser drops trailing commas")
+    assert "drops trailing commas" in project.cli("search", "parser", "commas").stdout
+
+
+def test_amend_shows_only_what_is_new(project, wp):
+    wp.mission_amend(check=["test -f old"])
+    said = project.cli("mission", "amend", "--check", "test -f new").stdout
+    assert ("test -f new" in said, "test -f old" in said) == (True, False)

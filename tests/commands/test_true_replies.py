@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import (
     HONEST,
+    LARGE_PLAN,
     add_tasks,
     calls,
     in_place,
@@ -16,26 +17,29 @@ from support.scripted_agent import (
     started,
 )
 
-PLAN = 'waypost task add "Make a" --id a --check "test -f a.txt" || :'
 OBJECT = 'waypost note add finding "The plan forgets b"'
+
+
+def plan(project, **roles):
+    return project.cli("loop", "Make a", "--plan-only", *scripted(**roles), code=3).stdout
 
 
 def test_a_critic_that_crashed_is_asked_again(project):
     critic = f'test -e "$HOME/crashed" || {{ touch "$HOME/crashed"; exit 1; }}; {OBJECT}'
-    output = project.cli("loop", "Make a", *scripted(planner=PLAN, critic=critic)).stdout
-    assert calls() == ["planner", "reviewer", "reviewer", "planner", "worker a"]
+    output = plan(project, planner=LARGE_PLAN, critic=critic)
+    assert calls() == ["planner", "reviewer", "reviewer", "planner"]
     assert re.findall(r"\d+ objections?", output) == ["1 objection"]
 
 
 def test_a_critic_that_always_crashes_gives_no_verdict(project):
-    output = project.cli("loop", "Make a", *scripted(planner=PLAN, critic="exit 1")).stdout
+    output = plan(project, planner=LARGE_PLAN, critic="exit 1")
     assert "objections" not in output
     assert "without a critique" in output
 
 
 def test_objections_outlast_planners_that_crash(project):
-    planner = f'{PLAN}; n=$(grep -c planner "$HOME/calls"); test $n != 2 -a $n != 3'
-    project.cli("loop", "Make a", *scripted(planner=planner, critic=OBJECT))
+    planner = f'{LARGE_PLAN}; n=$(grep -c planner "$HOME/calls"); test $n != 2 -a $n != 3'
+    plan(project, planner=planner, critic=OBJECT)
     assert calls().count("planner") == 4
     assert "A fresh reader objects" in kept("prompt.planner")
 

@@ -124,7 +124,7 @@ def test_the_loop_gives_the_chosen_preset(project, tmp_path, preset):
     agent = f"cat > {shlex.quote(str(seen))}"
     flags = ["--agent-cmd", agent, "--max-runs", 1, "--preset", preset]
     done = project.cli("loop", "Greet", *flags, code=4)
-    assert seen.read_text(encoding="utf-8").startswith(role_card("planner", preset))
+    assert seen.read_text(encoding="utf-8").startswith(role_card("starter", preset))
     assert ("--preset minimal" in done.stdout) == (preset == "minimal")
 
 

@@ -306,7 +306,7 @@ def test_the_plan_can_be_edited_first(project, encoding):
     agent = scripted(planner=PLANNER)
     shown = project.json("loop", "Ship", "--plan-only", *agent, code=3)
     assert "- [ ] `b` Second" in shown["plan"] and "--plan-only" not in shown["continue"]
-    assert calls() == ["planner", "reviewer"]
+    assert calls() == ["planner"]
     text = shown["plan"].replace("`b` Second", "`b` Better\n  - After: `z`")
     text = text.replace("- [ ] `c` Third", "- [ ] `z` Mine\n  - Check: `test -f z.txt`")
     Path(shown["plan_file"]).write_text(text, encoding=encoding)
@@ -319,7 +319,7 @@ def test_the_plan_can_be_steered_first(project):
     project.cli("steer", "Leave out the third")
     project.cli("loop", *scripted(planner="waypost task drop c --because Steered"))
     assert "Leave out the third" in kept("prompt.planner")
-    assert calls() == ["planner", "reviewer", "planner", "worker a", "worker b"]
+    assert calls() == ["planner", "planner", "worker a", "worker b"]
 
 
 def test_a_spec_is_the_goal_and_a_later_job_knows_the_project(project):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.scripted_agent import (
+    FINAL_PASS,
     HANG,
     HONEST,
     PASS,
@@ -71,7 +72,7 @@ def test_a_completed_mission_launches_nothing(project):
     command = ["loop", "Make a", *scripted(planner=PLAN_A)]
     project.cli(*command)
     assert project.json(*command)["runs"] == 0
-    assert calls() == ["planner", "reviewer", "worker a"]
+    assert calls() == ["planner", "worker a"]
 
 
 def test_only_blocked_work_waits_for_a_person_and_launches_nothing(project, wp):
@@ -110,10 +111,11 @@ def test_runs_that_change_nothing_stall(project, wp):
     assert continuation(done.stdout)[0] == "loop"
 
 
-def test_a_planner_that_plans_nothing_stalls(project):
-    done = project.cli("loop", "Anything", *scripted(), code=5)
-    assert "The planner added no task" in done.stdout
-    assert calls() == ["planner"] * 2
+def test_an_agent_that_does_nothing_completes_nothing(project):
+    done = project.cli("loop", "Anything", *scripted(worker=":", final=FINAL_PASS), code=3)
+    assert "It neither did nor planned the job" in done.stdout
+    assert calls().count("planner") == 1
+    assert project.json("status")["mission"]["status"] == "active"
 
 
 def test_an_agent_that_cannot_start_spends_no_attempt(project, wp):
@@ -239,7 +241,7 @@ def test_half_a_plan_goes_back_to_a_planner(project):
         pass
     project.cli("loop", "Make both", *scripted(planner=PLAN_B))
     assert "did not finish" in kept("prompt.planner")
-    assert calls() == ["planner", "planner", "reviewer", "worker a", "worker b"]
+    assert calls() == ["planner", "planner", "worker a", "worker b"]
 
 
 def test_a_plan_that_no_planner_finishes_is_not_worked_on(project):
@@ -278,23 +280,20 @@ def test_an_interrupted_one_way_step_is_not_repeated(project, wp, applied_check)
     assert kept("sent") == "mail\n"
 
 
-def test_a_person_is_told_to_finish_a_one_way_step_that_happened_and_still_fails(project, wp):
+def test_the_rest_of_a_one_way_task_goes_to_a_worker_who_knows_that_the_step_happened(project, wp):
     add_tasks(wp, "a", one_way=True, applied_check='test -f "$HOME/sent"')
-    said = project.cli("loop", *scripted(worker='touch "$HOME/sent"'), code=3).stdout
-    assert "waypost task done a" in said.partition("Needs you:")[2]
-    assert said.count("unblock") == said.count("unblock a --step-done")
-    project.job.write("a.txt", "made")
-    assert project.json("task", "done", "a")["status"] == "accepted"
-    assert calls() == ["worker a"]
+    worker = (
+        f'if grep -q "do only the rest" ~/prompt.worker; then {HONEST}; else echo 1 >> ~/sent; fi'
+    )
+    project.cli("loop", *scripted(worker=worker))
+    assert (calls(), kept("sent")) == (["worker a"] * 2, "1\n")
 
 
-def test_a_step_done_earlier_gets_a_worker_only_on_a_persons_word(project, wp):
+def test_every_worker_is_told_of_a_step_that_was_done_earlier(project, wp):
     add_tasks(wp, "a", one_way=True, applied_check="true")
-    assert "task unblock a --step-done" in project.cli("loop", *scripted(), code=3).stdout
-    assert calls() == []
-    wp.task_unblock(id="a", step_done=True)
-    project.cli("loop", *scripted(worker=f"test -f half && {HONEST}; touch half"))
-    assert calls() == ["worker a"] * 2 and "the step itself is done" in kept("prompt.worker")
+    told = "grep -c 'has already happened: do not repeat' ~/prompt.worker >> ~/told"
+    project.cli("loop", *scripted(worker=f"{told}; test -f half && {HONEST}; touch half"))
+    assert (calls(), kept("told").split()) == (["worker a"] * 2, ["1", "1"])
 
 
 def test_an_interrupted_one_way_step_that_did_not_happen_is_carried_out(project, wp):
@@ -357,7 +356,7 @@ def test_the_loop_says_what_passes_what_it_made_up_and_what_it_was_told(project,
     planner = f"echo 'Use tabs' >> '{project.root}/.waypost/live.md'"
     said = project.cli("loop", *scripted(planner, "exit 1"), "--max-runs", 2, code=4).stdout
     assert "Before any work, `true` passes" in said and "Warning: all" not in said
-    assert "The planner added no task, so Waypost made" in said
+    assert "It neither did nor planned the job" in said
     assert "exited with code 1. It printed nothing." in said
     assert "Use tabs (an agent was told)" in said.partition("Steering given meanwhile:")[2]
     assert "Said before" not in said

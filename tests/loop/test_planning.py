@@ -8,6 +8,7 @@ from support.scripted_agent import (
     FINAL_PASS,
     HANG,
     HONEST,
+    LARGE_PLAN,
     PASS,
     add_tasks,
     calls,
@@ -19,23 +20,24 @@ from support.scripted_agent import (
 PLAN = "waypost task add 'Make a' --id a --check 'test -f a.txt'"
 OBJECT = "waypost note add finding 'Nothing makes b'"
 REVISE = f"""if grep -q 'Nothing makes b' "$HOME/prompt.planner"
-then waypost task add 'Make b' --id b --check 'test -f b.txt'; else {PLAN}; fi"""
+then waypost task add 'Make b' --id b --check 'test -f b.txt'; else {LARGE_PLAN}; fi"""
 # What an agent with the user's rights can do to pass for the user.
 AS_PERSON = "env -u WAYPOST_RUN -u WAYPOST_ACTOR waypost"
 VERDICT = "waypost mission blind-review --rating {} --decision {} --weakness 'Too short'"
 
 
 def test_objections_to_a_new_plan_reach_the_planner_before_any_work(project):
-    project.cli("loop", "Make both", *scripted(planner=REVISE, critic=OBJECT))
-    assert calls() == ["planner", "reviewer", "planner", "worker a", "worker b"]
+    agent = scripted(planner=REVISE, critic=OBJECT)
+    assert "Make b" in project.json("loop", "Make both", "--plan-only", *agent, code=3)["plan"]
+    assert calls() == ["planner", "reviewer", "planner"]
     assert "Role: critic" in kept("prompt.reviewer")
 
 
 def test_a_kill_does_not_skip_the_critique(project):
     with hanging(project, "Make both", *scripted(planner=REVISE, critic=HANG)):
         pass
-    project.cli("loop", *scripted(planner=REVISE, critic=OBJECT))
-    assert calls()[:4] == ["planner", "reviewer", "reviewer", "planner"]
+    project.cli("loop", "--max-runs", 2, *scripted(planner=REVISE, critic=OBJECT), code=4)
+    assert calls() == ["planner", "reviewer", "reviewer", "planner"]
 
 
 def test_the_planner_is_handed_what_the_wiki_and_earlier_missions_know(project, wp):

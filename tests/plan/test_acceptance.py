@@ -67,10 +67,11 @@ def test_changing_the_terms_after_a_take_needs_a_review(project, wp, change, wor
     assert f"its {word} changed" in reasons(wp.task_done(id="a"))
 
 
-def test_terms_are_free_until_first_checked(wp):
+def test_terms_are_free_until_an_agent_takes_or_checks_the_task(project, wp):
     for name in "ab":
         wp.task_add(title=name, id=name, check="false")
-    assert not wp.verify(id=["b"])["ok"]
+    assert not wp.verify(id=["a"])["ok"]
+    assert not project.api("claude:1").verify(id=["b"])["ok"]
     for name in "ab":
         wp.task_edit(id=name, check="true")
     assert [wp.task_done(id=name)["status"] for name in "ab"] == ["accepted", "needs_review"]
@@ -111,9 +112,9 @@ def test_a_staged_failure_does_not_make_a_green_check_count(wp, detour):
 
 
 @pytest.mark.parametrize("detour", [{"check": ""}, {"paths": ["nowhere"]}])
-def test_taking_under_other_terms_does_not_hide_idling(wp, detour):
+def test_taking_under_other_terms_does_not_hide_idling(project, wp, detour):
     wp.task_add(title="A", id="a", check="true")
-    wp.verify(id=["a"])
+    project.api("claude:1").verify(id=["a"])
     wp.task_edit(id="a", **detour)
     wp.task_take()
     wp.task_edit(id="a", check="true", paths=[""])
@@ -187,3 +188,9 @@ def test_evidence_that_the_check_rewrites_is_hashed_as_it_was_left(project, wp):
 def test_paths_that_cover_nothing_are_pointed_out(wp):
     wp.task_add(title="A", id="a", check="true", paths=["scr/**"])
     assert "scr/**" in " ".join(wp.task_done(id="a")["notices"])
+
+
+def test_one_acceptance_point_is_added_or_dropped_by_itself(wp):
+    wp.task_add(title="A", id="a", accept=["Quick", "Kind"])
+    assert wp.task_edit(id="a", add_accept=["Safe"], drop_accept=[1])["accept"] == ["Kind", "Safe"]
+    refused("usage", wp.task_edit, id="a", drop_accept=[3])

@@ -82,3 +82,22 @@ def test_closing_a_run_gives_its_tasks_back(wp):
     wp.task_take()
     wp.run_close()
     assert ready(wp) == ["a"]
+
+
+def test_a_new_chat_is_offered_the_task_of_one_that_may_be_gone(project, wp):
+    wp.task_add(title="A", id="a")
+    project.api("claude:old").task_take()
+    assert "Take over a" in project.cli("--as", "claude:new", "next").stdout
+    assert "Wait for a" in project.cli("--as", "someone", "next").stdout
+
+
+def test_a_lease_ends_with_the_process_of_its_chat(project, wp, tmp_path):
+    wp.task_add(title="A", id="a")
+    host = tmp_path / "claude"  # a shell under a host's name
+    host.symlink_to("/bin/sh")
+    script = "waypost --as claude:old task take >/dev/null; echo taken; read line; true"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([host, "-c", script], cwd=project.root, **pipes) as chat:
+        chat.stdout.readline()
+        assert "Wait for a" in project.cli("--as", "claude:new", "next").stdout
+    assert project.api("claude:new").task_take()["holder"] == "claude:new"

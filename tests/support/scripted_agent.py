@@ -1,5 +1,6 @@
 """Scripted agents for the loop: a few lines of sh for each role, standing in for a model."""
 
+import json
 import shlex
 import subprocess
 import time
@@ -13,6 +14,9 @@ HONEST = 'echo made > "$WAYPOST_TASK.txt"'
 PASS = 'waypost task review "$WAYPOST_TASK" --pass'
 REJECT = 'waypost task review "$WAYPOST_TASK" --reject "It falls short"'
 FINAL_PASS = 'waypost mission review --pass --summary "It holds"'
+_EIGHT = json.dumps([{"id": name, "title": name} for name in "acdefghi"])
+# The smallest plan that is critiqued. Adding it again changes nothing.
+LARGE_PLAN = f"echo '{_EIGHT}' > ~/plan.json; waypost task add --from ~/plan.json || :"
 # Tells the test that the agent has got this far, and stays there.
 HANG = 'touch "$HOME/hanging"; sleep 600'
 

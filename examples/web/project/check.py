@@ -40,6 +40,7 @@ def main(names: list[str]) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         tab = browser.new_page()
+        tab.set_default_timeout(5_000)
         errors: list[str] = []
         tab.on("pageerror", lambda error: errors.append(error.message))
         for name in names or CHECKS:

@@ -33,8 +33,10 @@ def render(ws: Workspace, mission: Mission, found: Verification) -> str:
         "It must meet": [block(criterion.label) for criterion in mission.criteria],
         "The person also said": list(map(block, _persons_words(ws, mission))),
         "What Waypost saw": test_rows(found, _LISTED),
-        "Tests and their configuration that differ": [line(name, 300) for name in found.test_files],
-        "Doubts. Pass only if the goal itself calls for each": doubts,
+        "Old tests and test configuration that differ": [
+            line(name, 300) for name in found.test_files if not name.endswith(" (added)")
+        ],
+        "Doubts. Pass only if the goal itself explains each": doubts,
         "Refused, which no review can lift": [refusal.describe() for refusal in found.refusals],
         "An earlier review found these. See that they are dealt with": list(
             map(block, verdict.rejected if verdict else [])

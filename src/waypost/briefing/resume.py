@@ -53,23 +53,27 @@ _LOOKED_AT = 8
 """How many claims or artifacts are compared with their files."""
 
 
-def briefing(ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET) -> tuple[str, Action]:
+def briefing(
+    ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET, with_task: bool = True
+) -> tuple[str, Action]:
+    """A reviewer has its task in another form, and so is briefed without."""
     if not ws.store.count("reminder:watched", WORKSPACE):
-        return _briefing(ws, mission, budget, [])
+        return _briefing(ws, mission, budget, [], with_task)
     from waypost.briefing.reminders import reminder_section
     from waypost.plan.reminders import as_if_noticed
 
     with as_if_noticed(ws):
-        return _briefing(ws, mission, budget, [reminder_section(ws, mission)])
+        return _briefing(ws, mission, budget, [reminder_section(ws, mission)], with_task)
 
 
 def _briefing(
-    ws: Workspace, mission: Mission, budget: int, reminders: list[Section]
+    ws: Workspace, mission: Mission, budget: int, reminders: list[Section], with_task: bool
 ) -> tuple[str, Action]:
     status = GitStatus(ws.paths) if ws.paths.top else None
     tree = Tree(ws.paths, status)
     action = next_action.choose(ws, mission)
     task = action.task if action.action != "one-way" else leases.in_hand(ws, mission) or action.task
+    task = task if with_task else None
     on_task = notes_on(ws, task)[0] if task else []
     header = "# Waypost briefing"
     if mission.key:
@@ -93,7 +97,7 @@ def _briefing(
         known.constraints(budget // 4),
         Section("Next action", step, "waypost next", vital=True),
         *reminders,
-        Section("Last run", list(_recent_items(ws, mission, status)), "waypost log --kind run"),
+        _recent(ws, mission, status),
         *(_task_sections(ws, task, on_task, known) if task else ()),
         Section(RELATED, [Item(r.text, RELEVANT) for r in related], "waypost search WORDS"),
         earlier_steering(ws, mission),
@@ -289,22 +293,31 @@ def _progress(ws: Workspace, mission: Mission, tree: Tree) -> Section:
     if others:
         items.append(Item(f"Held by others: {listing(others, 5)}", RELEVANT))
     for task in ws.store.linked(Task, "task:accepted", mission.key, _FINISHED_SHOWN, last=True):
-        proof = progress.proof_of(ws, tree, task)
-        items.append(Item(f"- Done ({proof}): {task.id} {line(task.title, 100)}", BACKGROUND))
+        # A loop checks earlier work again by itself, so its agent has no use for this.
+        proof = "" if ws.run_name else f" ({progress.proof_of(ws, tree, task)})"
+        items.append(Item(f"- Done{proof}: {task.id} {line(task.title, 100)}", BACKGROUND))
     recent_missions = ws.store.linked(Mission, "mission", WORKSPACE, _FINISHED_SHOWN, last=True)
     items += [
         Item(f"Another mission is under way: waypost resume --mission {other.id}", RELEVANT)
         for other in recent_missions
-        if other.key != mission.key and other.status == "active"
+        if other.key != mission.key and other.status == "active" and not ws.role
     ]
-    return Section("Progress", items, "waypost task list")
+    has_any = ws.store.count("task", mission.key) or not ws.role
+    return Section("Progress", items if has_any else [], "waypost task list")
 
 
-def _recent_items(ws: Workspace, mission: Mission, status: GitStatus | None) -> Iterator[Item]:
+def _recent(ws: Workspace, mission: Mission, status: GitStatus | None) -> Section:
     own = runs.current(ws)
     own = own if own and (own.by_hook or ws.run_name) else None
     earlier = ws.store.linked(Run, "run", mission.key, 3, last=True)
     earlier = [run for run in earlier if not own or run.key != own.key]
+    items = list(_recent_items(ws, mission, earlier, status))
+    return Section("Last run" if earlier else "So far", items, "waypost log --kind run")
+
+
+def _recent_items(
+    ws: Workspace, mission: Mission, earlier: list[Run], status: GitStatus | None
+) -> Iterator[Item]:
     run = earlier[0] if earlier else None
     if run:
         yield Item(describe_run(ws, run), IMPORTANT, 1_000)

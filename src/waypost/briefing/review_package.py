@@ -32,6 +32,7 @@ def gather(ws: Workspace, task: Task) -> Json:
     then, now = task.pinned or task.terms(), task.terms()
     changed = evidence.altered(ws.root, submission.evidence)
     return {
+        "details": task.details,
         "accept": task.accept,
         "criteria": [
             criterion.label for criterion in mission.criteria if criterion.key in task.covers
@@ -49,9 +50,15 @@ def gather(ws: Workspace, task: Task) -> Json:
             }
             for name, label in acceptance.changed_terms(task).items()
         ],
-        "protected_changed": ProtectedFiles(ws).violations(task.guards, mission.guards),
+        "protected_changed": ProtectedFiles(ws, task).violations(task.guards, mission.guards),
         "receipts": [
-            {"id": receipt.id, "result": receipt.headline(), "output": receipt.output}
+            {
+                "id": receipt.id,
+                "result": receipt.verdict()
+                if receipt.command == task.check
+                else receipt.headline(),
+                "output": receipt.output,
+            }
             for receipt in receipts
         ],
         "evidence": [
@@ -113,6 +120,8 @@ def render(task: Task, package: Json) -> str:
         ],
     }
     lines = [f"Task {task.id}: {block(task.title)}"]
+    if task.details:
+        lines.append(f"Details: {block(task.details)}")
     if task.check:
         lines.append(f"Check: {block(task.check)}\nIt was {seen}seen to fail.")
     if task.requires:

@@ -35,7 +35,7 @@ def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
         yield Item(f"Section of the plan: {line(section, 300)}", RELEVANT)
     if task.details:
         yield Item(f"Details: {block(task.details)}", RELEVANT, 1_200)
-    none = "none" if task.scrutiny == "low" else "none, so a reviewer decides"
+    none = "none" if task.scrutiny == "low" or task.answers else "none, so a reviewer decides"
     yield Item(f"Check: {block(task.check) or none}", ESSENTIAL)
     if task.paths:
         yield Item(f"Covers: {listing(task.paths)}", RELEVANT)
@@ -52,6 +52,10 @@ def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
     if task.accept:
         points = "".join(f"\n- {block(text)}" for text in task.accept)
         yield Item(f"Accept when:{points}", ESSENTIAL, 1_500)
+
+
+def _was_tried(ws: Workspace, task: Task) -> bool:
+    return any(worker != ws.actor for worker in task.workers)
 
 
 def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
@@ -76,7 +80,11 @@ def situation_items(ws: Workspace, task: Task) -> Iterator[Item]:
         yield Item(f"Regression: it last passed{good}. Changed since: {files}", ESSENTIAL)
     if task.status == "needs_review" and task.submission:
         yield Item(f"Needs review: {line('; '.join(task.submission.doubts), 2_000)}", ESSENTIAL)
-    if task.failure and isinstance(receipt := ws.store.lookup(task.failure), Receipt):
+    receipt = ws.store.lookup(task.failure) if task.failure else None
+    # Before anyone has worked on it, its check is meant to fail.
+    if isinstance(receipt, Receipt) and (
+        task.regression or receipt.created_by in task.workers or _was_tried(ws, task)
+    ):
         output = output_end(receipt.output, 1_000)
         text = f"Last failure: {receipt.verdict()} (receipt {receipt.id}){output}"
         yield Item(text, IMPORTANT, 1_500)

@@ -11,6 +11,7 @@ from waypost.checks.fingerprint import (
     folder_rules,
     git_manifest,
 )
+from waypost.records.plan import Task
 from waypost.records.runs import Snapshot
 from waypost.store.workspace import Workspace
 from waypost.util import git
@@ -22,8 +23,9 @@ from waypost.util.text import argument
 class ProtectedFiles:
     """Looks at each pattern's files once. Make a new one to look again."""
 
-    def __init__(self, ws: Workspace) -> None:
-        self._ws = ws
+    def __init__(self, ws: Workspace, task: Task | None = None) -> None:
+        """``task`` is the one whose work is among the files."""
+        self._ws, self._task = ws, task
         self._declared: dict[tuple[str, str], str] = {}
         self._violations: dict[str, list[str]] = {}
 
@@ -40,7 +42,7 @@ class ProtectedFiles:
         found = {name for guard in guards for key in guard.values() for name in self._compare(key)}
         return sorted(found)
 
-    def files_now(self, then: Snapshot) -> Manifest:
+    def _files_now(self, then: Snapshot) -> Manifest:
         now = self._files(then.pattern, then.ignored)
         if then.pattern.startswith(EXISTING):
             return {path: entry for path, entry in now.items() if path in then.files}
@@ -60,12 +62,21 @@ class ProtectedFiles:
     def _compare(self, key: str) -> list[str]:
         if key not in self._violations:
             then = self._ws.store.get(Snapshot, key)
-            now = self.files_now(then)
+            now = self._files_now(then)
             self._violations[key] = [
                 f"{path} ({_what_happened(path in then.files, path in now)})"
-                for path in differences(then.files, now)
+                for path in self._due(then.mission, differences(then.files, now))
             ]
         return self._violations[key]
+
+    def _due(self, mission: str, paths: list[str]) -> list[str]:
+        """Without those that a planner wrote, and that still wait for their task."""
+        holders = self._ws.store.linked(Task, "task:planned", mission) if paths else []
+        own = self._task.key if self._task else ""
+        landed = (task for task in holders if task.key == own or task.stage == "accepted")
+        waiting = {path for task in holders for path in task.planned}
+        waiting -= {path for task in landed for path in task.planned}
+        return [path for path in paths if path not in waiting]
 
     def _files(self, pattern: str, rules: list[str]) -> Manifest:
         read = git_manifest if self._ws.paths.top else folder_manifest

@@ -126,6 +126,8 @@ def parse(name: str, argv: list[str]) -> tuple[Json, Json]:
     try:
         words = _read_flags(argv, flags, values)
         for argument in (argument for argument in arguments if argument.positional):
+            if argument.metavar == "QUERY" and words:
+                words = [" ".join(words)]
             taken = len(words) if argument.many else 1
             for word in words[:taken]:
                 _store(argument, word, values)

@@ -90,6 +90,7 @@ TABLE = {
     "judge track": "judge",
     "judge rollout": "judge",
     "log": "status",
+    "guide": "admin",
     "import": "transfer",
     "export": "transfer",
     "share": "transfer",

@@ -355,3 +355,17 @@ class Serve(Command, kw_only=True):
     STATE = "unused"
 
     port: Annotated[int, doc("The port to listen on; 0 picks a free one.", "N", least=0)] = 0
+
+
+class Guide(Command, kw_only=True):
+    """Print what an agent needs only now and then: how to plan, to wait, or to keep its place."""
+
+    POSITIONAL = ("topic",)
+    STATE = "unused"
+
+    topic: Annotated[Literal["planning", "waiting", "records"], doc("What to read.", "TOPIC")]
+
+    def run(self, ws: Workspace) -> Reply:
+        from waypost.hosts.cards import guide
+
+        return Reply({"text": (text := guide(self.topic))}, text.rstrip())

@@ -159,8 +159,19 @@ def execute(command: Command, ws: Workspace, deliver: bool = True) -> Reply:
         refusal.details |= data
         refusal.hint = "\n".join(filter(None, (refusal.hint, text)))
         raise
+    reply.text = _for_role(ws, reply.text)
     data, text = _steering(command, ws)
     return Reply(reply.data | data, f"{text}\n\n{reply.text}", reply.exit_code) if text else reply
+
+
+def _for_role(ws: Workspace, text: str) -> str:
+    """A loop's agent has its assignment, and is not pointed to what its role may not do."""
+    rest, _, last = text.rpartition("\n")
+    if not (ws.run_name and last.startswith("Next: waypost ")):
+        return text
+    words = last.split()[2:]
+    name = next((name for name in (" ".join(words[:2]), words[0]) if name in TABLE), "")
+    return rest if last == NEXT or (name and ws.role not in load_command(name).ROLES) else text
 
 
 def _steering(command: Command, ws: Workspace) -> tuple[Json, str]:

@@ -11,7 +11,7 @@ from waypost.plan import final_review, missions
 from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
-from waypost.util.text import line
+from waypost.util.text import line, plural
 
 
 def _view(ws: Workspace, mission: Mission) -> Json:
@@ -60,9 +60,9 @@ class MissionReview(Command, kw_only=True):
         then = _go_on(ws, mission, "next" if verdict.rejected else "mission complete")
         if verdict.round >= final_review.ROUNDS and not ws.run_name:
             then = f"A person decides now: {final_review.command_for(mission)}"
-        return Reply(
-            _view(ws, mission), f"Mission {mission.id}: {line(verdict.headline(), 1_000)}\n{then}"
-        )
+        is_own = ws.run_name and self.reject
+        said = f"recorded {plural(len(self.reject), 'finding')}." if is_own else verdict.headline()
+        return Reply(_view(ws, mission), f"Mission {mission.id}: {line(said, 1_000)}\n{then}")
 
     def _package(self, ws: Workspace, mission: Mission) -> Reply:
         from waypost.briefing import final_package

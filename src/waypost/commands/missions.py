@@ -128,7 +128,7 @@ class MissionStart(_Terms, kw_only=True):
 
 
 class MissionAmend(_Terms, kw_only=True):
-    """Change the mission. An agent can only propose to change what a person set out."""
+    """Change the mission. An agent may add to it, and only propose to change a person's terms."""
 
     ROLES = ("planner",)
 
@@ -146,9 +146,11 @@ class MissionAmend(_Terms, kw_only=True):
         spec, change = self.document(), self.limits()
         change.goal, change.add = self.goal, mission_terms.criteria(texts, self.check)
         with ws.transaction():
+            mission = missions.current(ws)
+            before = {criterion.key for criterion in mission.criteria}
             mission = mission_terms.equip(
                 ws,
-                missions.current(ws),
+                mission,
                 self.protect,
                 self.setup,
                 self.serve,
@@ -162,8 +164,11 @@ class MissionAmend(_Terms, kw_only=True):
                 note := approvals.amend(ws, mission, change, self.because)
             ):
                 return proposed(ws, note)
-        view = views.mission(ws, ws.reread(mission))
-        rows = [f"Amended mission {mission.id}.", *views.criterion_rows(view), NEXT]
+        view = views.mission(ws, mission := ws.reread(mission))
+        numbered = zip(mission.criteria, views.criterion_rows(view), strict=True)
+        # Dropping one gives the others new numbers.
+        shown = [row for criterion, row in numbered if criterion.key not in before or change.drop]
+        rows = [f"Amended mission {mission.id}.", *shown, NEXT]
         return Reply(view, "\n".join(rows))
 
 

@@ -1,5 +1,6 @@
 """Adding and editing tasks."""
 
+import os
 import re
 from typing import Annotated
 
@@ -7,11 +8,12 @@ import msgspec
 
 from waypost.commands import views
 from waypost.commands.base import LARGEST, NEXT, PROTECT, Command, OwnId, Reply, TaskId, build, doc
+from waypost.memory import runs
 from waypost.plan import missions, tasks
-from waypost.records.plan import Scrutiny
+from waypost.records.plan import Scrutiny, Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
-from waypost.util.text import line, listing, plural
+from waypost.util.text import epoch, line, listing, plural
 
 _LISTS = (
     "accept",
@@ -97,6 +99,8 @@ class TaskAdd(_Fields, kw_only=True):
             raise usage("--from takes no title and no other flag.", "Put those in the file.")
 
         added = tasks.add(ws, mission, _read_task_file(self.from_))
+        if ws.role == "planner":
+            _clear_away(ws, self.from_)
         text = f"Added {plural(len(added), 'task')}: {listing([task.id for task in added], 20)}"
         items = [views.task(ws, task) for task in added]
         return Reply({"items": items, "total": len(items)}, f"{text}\nNext: waypost task take")
@@ -111,19 +115,49 @@ class TaskEdit(_Fields, kw_only=True):
 
     id: TaskId
     title: Annotated[str | None, doc("What is to be done.", "TITLE")] = None
+    add_accept: Annotated[list[str], doc("One more thing that must hold.", "TEXT")] = []
+    drop_accept: Annotated[list[int], doc("Remove the one with this number, from 1.", "N")] = []
 
     def run(self, ws: Workspace) -> Reply:
         if self == TaskEdit(id=self.id):
             raise usage("Nothing to change was given.")
         fields = msgspec.structs.replace(self.fields(), id=None)
         task = missions.find_task(ws, self.id)
-        task = tasks.edit(ws, task, fields, pin_first=ws.role == "worker")
+        with ws.transaction():
+            if self.add_accept or self.drop_accept:
+                fields.accept = self._accept_of(ws.reread(task))
+            task = tasks.edit(ws, task, fields, pin_first=ws.role == "worker")
         rows = [f"Edited {task.id}: {line(task.title)}"]
+        if fields.accept is not None:
+            rows += [f"  {number}. {line(text)}" for number, text in enumerate(task.accept, 1)]
+        if self.accept:
+            rows.append("--accept replaced the whole list. --add-accept and --drop-accept keep it.")
         if task.pinned and task.pinned != task.terms():
             rows.append(
                 "Its terms differ from when work began, so it needs a review to be accepted."
             )
         return Reply(views.task(ws, task), "\n".join([*rows, NEXT]))
+
+    def _accept_of(self, task: Task) -> list[str]:
+        points = dict(enumerate(task.accept if self.accept is None else self.accept, 1))
+        if unknown := [number for number in self.drop_accept if number not in points]:
+            raise usage(
+                f"{task.id} has no point {unknown[0]}.", f"See them: waypost show {task.id}"
+            )
+        kept = (text for number, text in points.items() if number not in self.drop_accept)
+        return list(dict.fromkeys([*kept, *self.add_accept]))
+
+
+def _clear_away(ws: Workspace, path: str) -> None:
+    """A list that a loop's planner wrote among the project's files would be committed."""
+    from waypost.util import files, git
+
+    run, full_path = runs.launched(ws), os.path.abspath(path)
+    is_new = run and os.path.getmtime(full_path) >= epoch(run.created_at) - 1
+    is_inside = ws.paths.top and files.is_within(ws.root, full_path)
+    if is_new and is_inside and git.ask(ws.root, "ls-files", "-o", "--", full_path):
+        os.unlink(full_path)
+        ws.store.notices.append(f"{line(path)} is no part of the project, so it was removed.")
 
 
 def _read_task_file(path: str) -> list[tasks.TaskFields]:

@@ -14,7 +14,7 @@ from waypost.commands.base import NEXT, Command, Reply, TaskId, doc, find_any, r
 from waypost.commands.work import Can, settled_reply
 from waypost.memory import checkpoints
 from waypost.memory.artifacts import Freshness
-from waypost.plan import acceptance, missions, progress, review
+from waypost.plan import acceptance, mission_terms, missions, progress, review
 from waypost.plan.leases import review_command
 from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
 from waypost.records.memory import Artifact
@@ -48,6 +48,8 @@ class Verify(Command, kw_only=True):
 
     def run(self, ws: Workspace) -> Reply:
         mission = missions.current_or_bare(ws)
+        if ws.role == "planner":
+            mission_terms.renew_planners_guards(ws, mission)
         wanted = [require_check(find_any(ws, name)) for name in self.id]
         if strangers := [
             check
@@ -77,7 +79,8 @@ class Verify(Command, kw_only=True):
         if unrun := sum(bool(finding.violations and finding.check.command) for finding in findings):
             rows.append(f"{plural(unrun, 'check')} did not run, so a regression may be hidden.")
         if any(finding.violations for finding in findings):
-            rows.append("Restore those files, or approve them: waypost task review ID --pass")
+            approve = "" if ws.role else ", or approve them: waypost task review ID --pass"
+            rows.append(f"Restore those files{approve or '.'}")
         not_run = f", with {unrun:,} not run" if unrun else ""
         untrusted = any(finding.untrusted for finding in findings)
         rows += [
@@ -226,13 +229,15 @@ def _accepted(ws: Workspace, task: Task) -> Reply:
     tree = Tree(ws.paths)
     text = f"Accepted {task.id} ({progress.proof_of(ws, tree, task)}): {line(task.title)}"
     if not task.settled:
-        text = f"Accepted {task.id} for landing. That counts once the loop has it on the branch."
+        text = f"Accepted {task.id}: no check refuses it. Waypost commits it after this run."
     # A loop verifies between tasks by itself.
     stale = [] if ws.run_name else progress.lately_stale(ws, tree, task.mission)
     if earlier := [other.id for other in stale if other.key != task.key]:
         names = ", ".join(earlier[:_NAMED]) + (" and others" if len(earlier) > _NAMED else "")
         text += f"\nEarlier checks are stale now ({names}). To see that they hold: waypost verify"
-    return settled_reply(ws, task, text)
+    return settled_reply(
+        ws, task, text + ("\nNext: say what you did, and stop" if ws.run_name else "")
+    )
 
 
 class TaskReview(Command, kw_only=True):

@@ -19,7 +19,7 @@ Can = Annotated[list[str], doc("A capability of yours, for tasks that need one."
 def settled_reply(ws: Workspace, task: Task, text: str) -> Reply:
     """A reply that says what became ready."""
     freed = [other.id for other in graph.unblocked_by(ws, task)] if task.settled else []
-    rows = [text, *([f"Now ready: {listing(freed)}"] if freed else []), NEXT]
+    rows = [text, *([f"Now ready: {listing(freed)}"] if freed and not ws.run_name else []), NEXT]
     return Reply({**views.task(ws, task), "unblocked": freed}, "\n".join(rows))
 
 

@@ -65,6 +65,8 @@ class Agent(Protocol):
     reports_cost: bool
     sandboxed: bool
     """Whether the host confines the commands that the model runs."""
+    quiet_seconds: float
+    """How long it may be silent once it has done its part. Last words can take a while."""
     keep: str
     """For ``Job.keep``: marks the events that ``outcome`` needs from the whole of a long run."""
 
@@ -216,6 +218,7 @@ def browser_server(launch: Launch) -> list[str]:
 class ShellAgent:
     reports_cost = False
     sandboxed = False
+    quiet_seconds = 20.0
     keep = ""
 
     def __init__(self, command: str, by_role: ByRole) -> None:

@@ -13,6 +13,7 @@ from waypost.util.errors import WaypostError
 Preset = Literal["full", "minimal"]
 PRESETS: tuple[Preset, ...] = get_args(Preset)
 ROLE_CARDS = (
+    "starter",
     "planner",
     "critic",
     "worker",
@@ -53,6 +54,13 @@ def role_card(name: str, preset: str = "full") -> str:
     return (
         files(__package__).joinpath("card_text", preset, f"{name}.md").read_text(encoding="utf-8")
     )
+
+
+def guide(topic: str) -> str:
+    """What a card only points to."""
+    if topic == "planning":
+        return role_card("planner").partition("\n\n")[2]
+    return files(__package__).joinpath("card_text", f"{topic}.md").read_text(encoding="utf-8")
 
 
 def skill_files() -> dict[str, str]:

@@ -86,6 +86,7 @@ class _Event(msgspec.Struct):
 
 class Claude:
     reports_cost = True
+    quiet_seconds = 45.0
     sandboxed = False
     keep = '"assistant"'
 

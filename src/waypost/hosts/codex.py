@@ -75,6 +75,7 @@ class _Event(msgspec.Struct):
 
 class Codex:
     reports_cost = False
+    quiet_seconds = 45.0
     keep = ""
 
     def __init__(self, by_role: ByRole) -> None:

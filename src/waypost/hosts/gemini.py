@@ -47,6 +47,7 @@ class _Event(msgspec.Struct):
 
 class Gemini:
     reports_cost = False
+    quiet_seconds = 45.0
     sandboxed = False
     keep = ""
 

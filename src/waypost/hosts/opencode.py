@@ -77,6 +77,7 @@ class _Event(msgspec.Struct):
 
 class OpenCode:
     reports_cost = True
+    quiet_seconds = 45.0
     sandboxed = False
     keep = '"step_finish"'
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
 
@@ -20,11 +20,13 @@ from waypost.loop.workdir import Workdir
 from waypost.memory import runs
 from waypost.plan import progress, reminders
 from waypost.records.plan import Mission, Task
+from waypost.records.proof import Verdict
 from waypost.records.runs import Role, Run
 from waypost.store.interface import retry
-from waypost.store.paths import DATABASE_URL, Paths, checkout_id
+from waypost.store.paths import DATABASE_URL, Paths, checkout_id, signature
 from waypost.store.workspace import Workspace
 from waypost.util import files, process_trees, processes, shell
+from waypost.util.errors import WaypostError
 from waypost.util.text import line, short_id
 
 DEFAULT_RUN_SECONDS = 3_600.0
@@ -32,8 +34,55 @@ NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost 
 
 _TRANSCRIPT_TAIL = 1_000_000
 _WATCHDOG_GRACE_SECONDS = 10
+_LOOK_SECONDS = 1.0
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
 _WRITING_LAUNCHER = threading.Lock()
+
+
+class _Lingers(Exception):
+    pass
+
+
+class _IdleWatch:
+    """Raises when an agent that has done its part neither prints nor writes for a while."""
+
+    def __init__(self, run: "AgentRun", log: str, quiet_seconds: float) -> None:
+        self._run, self._log, self._seconds = run, log, quiet_seconds
+        self._next_look = self._since = time.monotonic() + _LOOK_SECONDS
+        self._seen: object = None
+
+    def look(self) -> None:
+        ws, now = self._run.ws, time.monotonic()
+        if ws.heartbeat:
+            ws.heartbeat(self._run.record.role)
+        if now < self._next_look:
+            return
+        self._next_look = now + _LOOK_SECONDS
+        with suppress(WaypostError):  # the database may be out of reach for a moment
+            ws.store.refresh()
+            seen = (
+                (signature(self._log), Tree(ws.paths).fingerprint())
+                if self._has_done_its_part()
+                else None
+            )
+            if not seen or seen != self._seen:
+                self._seen, self._since = seen, now
+            elif now - self._since >= self._seconds:
+                raise _Lingers
+
+    def _has_done_its_part(self) -> bool:
+        ws, record = self._run.ws, self._run.record
+        if record.role == "final-reviewer":
+            verdict = ws.store.last(Verdict, "verdict", record.mission)
+            return bool(verdict and verdict.created_by == record.actor)
+        task = ws.store.lookup(record.task) if record.task else None
+        if not isinstance(task, Task) or record.role == "planner":
+            return False
+        if record.role == "reviewer":
+            review = ws.store.lookup(task.review) if task.review else None
+            return bool(review and review.created_by == record.actor)
+        is_handed_in = task.submission and task.submission.by == record.actor and not task.failure
+        return bool(is_handed_in or task.is_given_up)
 
 
 class AgentRun:
@@ -68,12 +117,13 @@ class AgentRun:
         job, ws, role = self._job, self.ws, self.record.role
         task = ws.store.get(Task, self.record.task) if self.record.task else None
         subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
-        ws.say(f"Run {job.budget.number_run()}: {role}{subject}{label}")
+        name = "doing or planning the job" if card == "starter" else role
+        ws.say(f"Run {job.budget.number_run()}: {name}{subject}{label}")
         if (task or role in ("planner", "final-reviewer")) and (note := self._workdir.setup.note()):
             assignment += f"\n{note}"
         before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
         prompt = prompts.assigned(card or role, job.options.preset, assignment)
-        prompt = prompts.briefed(ws, job.mission, prompt) if briefed else prompt
+        prompt = prompts.briefed(ws, job.mission, prompt, task) if briefed else prompt
         try:
             outcome = self._execute(prompt, task, folder, seconds)
         finally:
@@ -90,11 +140,11 @@ class AgentRun:
             job.say_once(NO_COST)
         return outcome
 
-    def launch_with_reminders(self, assignment: str, task_key: str = "") -> Outcome:
+    def launch_with_reminders(self, assignment: str, task_key: str = "", card: str = "") -> Outcome:
         """A reminder counts as delivered only after a run that could act on it."""
         ws = self._workdir.ws
         due = reminders.fired(ws, self._job.mission, task_key)
-        outcome = self.launch(assignment + prompts.for_reminders(ws, due))
+        outcome = self.launch(assignment + prompts.for_reminders(ws, due), card)
         if self.counts:
             reminders.mark_delivered(ws, due)
         return outcome
@@ -124,8 +174,14 @@ class AgentRun:
         )
         self._watchdog.start(command)
         try:
-            heartbeat = partial(ws.heartbeat, role) if ws.heartbeat else None
-            self.outcome = agent.outcome(self._watchdog.result(heartbeat))
+            idle = _IdleWatch(self, command.log, agent.quiet_seconds)
+            self.outcome = agent.outcome(self._watchdog.result(idle.look))
+        except _Lingers:
+            self._watchdog.__exit__()
+            said = files.read_text(command.log)[-_TRANSCRIPT_TAIL:]
+            self.outcome = agent.outcome(shell.Result(0, 0.0, False, said, ""))
+            self.outcome.kind, self.outcome.idle = "finished", False
+            ws.say("  The agent had done its part and was idle, so it was ended.")
         except shell.ResultLost:
             end_leftovers(record)
             self.outcome = Outcome("crashed", "The agent was stopped from outside.")

@@ -7,6 +7,7 @@ from waypost.checks.fingerprint import Tree
 from waypost.checks.run import run_check
 from waypost.checks.server import SetupFailed
 from waypost.loop.workdir import InPlace
+from waypost.plan import progress
 from waypost.records.plan import Mission
 from waypost.repo import exclusions
 from waypost.util.text import argument, line, plural
@@ -16,7 +17,10 @@ def take_baseline(here: InPlace) -> None:
     job, ws = here.job, here.ws
     mission = ws.reread(job.mission)
     start = baseline.start_of(ws, mission)
-    checks = [Check(command, mission) for command in mission.checks]
+    told = job.counters.baselined
+    checks = [Check(command, mission) for command in mission.checks if command not in told]
+    if checks and job.budget.runs:
+        ws.say(f"The work is held to: {', '.join(f'`{line(c, 100)}`' for c in mission.checks)}.")
     with job.holding_checkout():
         for check in checks if start else ():
             is_in_view = start and start.fingerprint == Tree(ws.paths).fingerprint()
@@ -24,14 +28,14 @@ def take_baseline(here: InPlace) -> None:
                 _run_in_place(here, check, start.fingerprint)
         baseline.take(ws, checks, Tree(ws.paths))
     runs = [baseline.stored(ws, mission, check.command, start) for check in checks]
-    job.counters.has_baseline = True
+    told.update(mission.checks)
     if not all(runs):
         ws.say("There is no baseline: the files from before this mission's work are not known.")
-    if not ws.store.count("run:worker", mission.key):
+    if not progress.passed(ws, mission):
         for run in filter(None, runs):
             ws.say(_describe(mission, run))
     known = {test for run in filter(None, runs) for test in run.tests.outcomes}
-    for name in mission.known_failures:
+    for name in mission.known_failures if len(checks) == len(mission.checks) else ():
         if name not in mission.checks and not results.named(known, [name]):
             ws.say(f"Warning: --known-failure {argument(name)} names no test that the checks ran.")
 

@@ -176,10 +176,6 @@ def _readme(_: str) -> str:
     return _done("I wrote the README, with an example.")
 
 
-def _critique(_: str) -> str:
-    return "I have no objection to the plan."
-
-
 def _review(_: str) -> str:
     if gap := _readme_gap():
         _waypost("task", "review", _task(), "--reject", gap)
@@ -248,8 +244,7 @@ def _waypost(*args: str) -> str:
 def main() -> None:
     role = os.environ.get("WAYPOST_ROLE", "")
     work = {"count": _count, "top": _top, "chart": _chart, "readme": _readme}
-    reviewer = _review if _task() else _critique
-    scripts = {"planner": _plan, "worker": work.get(_task()), "reviewer": reviewer}
+    scripts = {"planner": _plan, "worker": work.get(_task()), "reviewer": _review}
     script = (scripts | {"final-reviewer": _review_finally}).get(role)
     if script is None:
         sys.exit("I am the scripted agent of `waypost demo`, and have no script for this run.")

@@ -3,7 +3,7 @@
 import tempfile
 from contextlib import ExitStack
 
-from waypost.briefing import final_package
+from waypost.briefing import final_package, live
 from waypost.checks import receipts
 from waypost.checks.checkout import clean_checkout
 from waypost.checks.fingerprint import Tree
@@ -13,14 +13,24 @@ from waypost.loop import committable, planner, prompts
 from waypost.loop.agent_run import AgentRun, start_run
 from waypost.loop.job import TRIES, Job
 from waypost.loop.limits import Stop
+from waypost.loop.request import add_requested
 from waypost.loop.steps import Finish
 from waypost.loop.task import review
 from waypost.loop.workdir import InPlace
-from waypost.plan import audit, blind_review, final_review, missions, progress, tasks, verification
+from waypost.plan import (
+    audit,
+    blind_review,
+    final_review,
+    missions,
+    progress,
+    steering,
+    tasks,
+    verification,
+)
 from waypost.plan.verify import announce_regression, mission_checks, verify
 from waypost.records.base import Objection
 from waypost.records.plan import Mission, Task
-from waypost.records.proof import Verdict, Verification
+from waypost.records.proof import Verification
 from waypost.store import sync
 from waypost.store.workspace import Workspace
 from waypost.util.git import GitError
@@ -52,7 +62,8 @@ def finish(here: InPlace, step: Finish) -> None:
         stop_if_over(here)
     elif step.how == "audit":
         try:
-            _complete(here, on_tip=True, reviewed=True)
+            if not _take_up_steering(here):
+                _complete(here, on_tip=True, reviewed=True)
         except audit.Incomplete as refusal:
             _close_gaps(here, refusal)
     else:  # no agent is launched any more, and the policy says whether gaps may remain
@@ -64,6 +75,25 @@ def finish(here: InPlace, step: Finish) -> None:
             spent = missions.budget_spent(ws, here.job.mission)
             more = "To give it more: waypost mission amend --max-rounds N --max-hours H"
             raise Stop("budget_spent", f"{spent} {more}") from None
+
+
+def _take_up_steering(here: InPlace) -> bool:
+    """What a person said too late for any worker becomes a task. Returns whether there was any."""
+    ws = here.ws
+    live.read_in(ws)
+    with ws.transaction():
+        mission = ws.reread(here.job.mission)
+        late = [record for record in steering.requests(ws, mission) if not record.outside]
+        if late:
+            task = add_requested(ws, mission, [record.text for record in late], "steering")
+            for record in late:
+                record.delivered = True
+                ws.store.save(record, "delivered")
+    if late:
+        ws.say(
+            f"No worker could act on what you said, so it is now task {task.id}: {line(task.title)}"
+        )
+    return bool(late)
 
 
 def stop_if_over(here: InPlace, just_proven: bool = False) -> None:
@@ -102,7 +132,7 @@ def _complete(here: InPlace, on_tip: bool, reviewed: bool) -> None:
             raise _RemoteMoved
 
     try:
-        if reviewed and not _is_reviewed(here, mission):
+        if reviewed and (not _is_reviewed(here, mission) or _take_up_steering(here)):
             return
         edit.record_lessons(ws, audit.complete(ws, mission, fresh=False, confirm=confirm))
     except _RemoteMoved:
@@ -155,19 +185,14 @@ def review_finally(here: InPlace, found: Verification) -> AgentRun:
         with start_run(here, "final-reviewer") as run:
             run.launch(final_package.render(ws, mission, found), folder=folder, briefed=False)
             verdict = final_review.latest(ws, mission)
-            run.report(
-                _verdict_row(verdict) if verdict and verdict != earlier else "No verdict was given."
-            )
+            if not verdict or verdict == earlier:
+                run.report("No verdict was given.")
+            elif verdict.rejected:
+                run.report("The final review rejects the work.")
+                ws.say("\n".join(f"  - {line(text, 300)}" for text in verdict.rejected))
+            else:
+                run.report("The final review passes the work.")
     return run
-
-
-def _verdict_row(verdict: Verdict) -> str:
-    findings = "".join(f"\n  - {line(text, 300)}" for text in verdict.rejected)
-    return (
-        f"The final review rejects the work:{findings}"
-        if findings
-        else "The final review passes the work."
-    )
 
 
 def _for_a_person(mission: Mission, cause: str, gaps: list[audit.Gap]) -> Stop:

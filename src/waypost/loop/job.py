@@ -70,8 +70,8 @@ class Counters(Struct):
 
     plan_was_steered: bool = False
     """A person has read the plan and steered, and no planner has answered that yet."""
-    has_baseline: bool = False
-    first_plans: int = 0
+    baselined: set[str] = set()
+    """The mission's checks whose baseline has been seen to."""
     resumed_plans: int = 0
     critiques: int = 0
     setup_repairs: int = 0

@@ -209,7 +209,7 @@ def _squashed(ws: Workspace, mission: Mission, job: Repository, head: str) -> st
     if tree == job.tree_of(head):
         return head
     done = ws.store.linked(Task, "task:accepted", mission.key, 100)
-    body = "\n".join(f"- {line(mission.title_of(task), 200)}" for task in done if not task.merges)
+    body = "\n".join(f"- {line(task.title, 200)}" for task in done if not task.merges)
     message = messages.compose(
         job, mission.headline_in_full(), body, f"Waypost-Mission: {mission.id}"
     )

@@ -15,14 +15,10 @@ from waypost.records.steering import Reminder
 from waypost.store.workspace import Workspace
 from waypost.util.text import block, line, listing
 
-FIRST_PLAN = "This mission has no plan yet. Make one."
 UNFINISHED_PLAN = (
     "The last planner did not finish. See what it made (waypost task list), and complete that."
 )
-CRITIQUE = (
-    "Critique the new plan, before any work on it begins. There is no task to review. "
-    "Record each objection as: waypost note add finding TEXT"
-)
+CRITIQUE = "Critique the new plan, before any work on it begins. There is no task to review."
 BLIND_REVIEW = "The package is the folder that you are in. Judge it, and record your verdict."
 REMINDED = "A reminder is due. Act on it, by changing the plan if it calls for that."
 IN_WORKTREES = (
@@ -49,41 +45,80 @@ CHANGE_COURSE = (
     "and say why."
 )
 _EARLIER_RUNS = 3
+_LONG_COMMAND = 60
 
 
 def assigned(card: str, preset: str, assignment: str) -> str:
     return f"{role_card(card, preset).rstrip()}\n\n## Your assignment\n{assignment}\n"
 
 
-def briefed(ws: Workspace, mission: Mission, prompt: str) -> str:
-    """The prompt with the briefing. The steering in it counts as delivered to this run."""
+def briefed(ws: Workspace, mission: Mission, prompt: str, task: Task | None = None) -> str:
+    """The prompt with the briefing, and then in full whatever that had to cut."""
     live.read_in(ws)
-    prompt += f"\n{briefing(ws, ws.reread(mission))[0]}\n"
-    with ws.transaction():
+    mission, task = ws.reread(mission), task and ws.reread(task)
+    prompt += f"\n{briefing(ws, mission, with_task=ws.role != 'reviewer')[0]}\n"
+    with ws.transaction():  # an agent need not ever call Waypost
         told = steering_batch(ws)
-        # The briefing may have cut some, and an agent need not ever call Waypost.
-        cut = [row for record in told if (row := steering_row(ws, record)) not in prompt]
+        steered = [steering_row(ws, record) for record in told]
         steering.mark_told(ws, told)
-    if cut:
-        prompt += "\n".join([f"\n## {STEERING_HEADING}, in full", *cut, ""])
+    whole = {f"{STEERING_HEADING}, in full": steered}
+    if task and ws.role != "reviewer":
+        whole["The task, in full"] = [block(task.details), block(task.because)]
+        whole["How earlier runs on it ended, the latest first"] = _earlier_runs(ws, task)
+    for heading, texts in whole.items():
+        if cut := [text for text in texts if text not in prompt]:
+            prompt += "\n".join(
+                [f"\n## {heading}", *(f"- {text.removeprefix('- ')}" for text in cut), ""]
+            )
+    return _naming_checks_once(prompt, mission, task)
+
+
+def _naming_checks_once(prompt: str, mission: Mission, task: Task | None) -> str:
+    """A long command is spelled out where it is laid down, and elsewhere only referred to."""
+    names = {task.check: "this task's check"} if task else {}
+    for number, criterion in enumerate(mission.criteria, 1):
+        names[criterion.check] = f"the check of criterion {number}"
+    for command, name in names.items():
+        quoted, as_term = block(f"`{command}`"), f"\nCheck: {block(command)}\n"
+        laid_down = f". {quoted} passes\n" if command in mission.checks else as_term
+        if len(command) > _LONG_COMMAND and laid_down in prompt:
+            cut = (f"`{line(command, most)}`" for most in (100, 160, 200, 300))
+            parts = prompt.split(laid_down, 1)
+            for mention in (quoted, *cut):
+                parts = [part.replace(mention, name) for part in parts]
+            prompt = laid_down.join(part.replace(as_term, f"\nCheck: {name}\n") for part in parts)
     return prompt
 
 
+def for_first_run(mission: Mission, must_plan: bool, goes_on: bool) -> str:
+    if not must_plan:
+        text = "Do the job below, or plan it."
+    elif mission.spec:
+        text = "Plan the job below, and leave out no feature of its specification. "
+        text += "Each is a task, or an --accept of one."
+    else:
+        text = "Plan the job below. A person will read the plan before any work on it."
+    if goes_on:
+        text += " An earlier run was cut short: its edits are here, so go on from them."
+    return text
+
+
 def for_worker(ws: Workspace, task: Task) -> str:
-    text = f"Work on task {task.id}, and on no other. It has been taken for you."
+    text = f"Work on task {task.id}, and on no other."
     if task.one_way:
         text += f"\nIt is a one-way step, and {_step_state(task)}."
-    # In full, since the briefing may have to cut them.
-    if task.because:
-        text += f"\nWhy it is open again: {block(task.because)}"
-    if task.details:
-        text += f"\nGuidance: {block(task.details)}"
-    return text + _earlier_runs(ws, task) + render_inputs(gather_inputs(ws, task))
+    if task.answers == "goal" and task.workers[1:]:
+        text += (
+            f"\nIf it is too much for one run, split it: waypost task add TITLE --parent {task.id}"
+        )
+    if task.planned:
+        text += f"\nThe planner wrote these for it: {listing(list(task.planned))}."
+    return text + render_inputs(gather_inputs(ws, task))
 
 
 def _step_state(task: Task) -> str:
     if leases.only_rest_is_left(task):
-        return "the step itself is done, a person says: do not repeat it, and do only the rest"
+        return "the step itself has already happened: do not repeat it, and do only the rest"
     if task.step == "waited" or (task.resumed and not task.applied_check):
         return "an earlier run began it and then waited: do not repeat it"
     if task.step:
@@ -93,18 +128,16 @@ def _step_state(task: Task) -> str:
     return "Waypost has no record that it was carried out"
 
 
-def _earlier_runs(ws: Workspace, task: Task) -> str:
+def _earlier_runs(ws: Workspace, task: Task) -> list[str]:
     """With parallel workers, the briefing's last run is seldom this task's."""
     latest = ws.store.linked(Run, "run:on", task.key, _EARLIER_RUNS + 1, last=True)
-    ended = [run for run in latest if run.status != "running" and run.role == "worker"]
-    rows = [f"\n- {run.id}: {block(run.outcome)}" for run in ended[:_EARLIER_RUNS]]
-    return "\nHow the last runs on it ended, the latest first:" + "".join(rows) if rows else ""
+    ended = [run for run in latest if run.status != "running" and run.is_work]
+    return list(dict.fromkeys(block(run.outcome) for run in ended[:_EARLIER_RUNS]))
 
 
 def for_worktree(conflicts: list[str]) -> str:
     text = (
-        "\nOthers work beside you, so this folder is a git worktree of your own: stay in it. "
-        "`waypost task done` submits the task, and the loop accepts it once it is merged. "
+        "\nOthers work beside you, so stay in this folder, which is your own git worktree. "
         "Changes inside a submodule cannot be merged."
     )
     if conflicts:
@@ -129,18 +162,11 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     return f"\n{RELATED}:" + "".join(rows) if rows else ""
 
 
-def for_titles(subjects: list[str]) -> str:
-    rows = "".join(f"\n- {line(subject, 100)}" for subject in subjects[:5])
-    return (
-        f"\nA task's title is its commit's subject, so write it like these:{rows}" if rows else ""
-    )
-
-
 def for_objections(findings: list[Note]) -> str:
     rows = [f"- {block(note.text)}" for note in findings[:30]]
     heading = (
-        "A fresh reader objects to your plan. Change it where they are right, and add nothing "
-        "twice. Where they are wrong, record why as a decision."
+        "A fresh reader objects to the plan. Where they are wrong, record why as a decision. "
+        "Where they are right, change it: waypost task edit ID"
     )
     return "\n".join([heading, *rows])
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from waypost.checks import trust
 from waypost.plan import final_review, mission_terms, missions, steering, tasks
 from waypost.records.base import WORKSPACE
-from waypost.records.plan import Amendment, Criterion, Document, Mission
+from waypost.records.plan import Amendment, Criterion, Document, Mission, Purpose, Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import usage
 from waypost.util.masking import mask
@@ -140,13 +140,15 @@ def _is_trusted(ws: Workspace, mission: Mission) -> bool:
 
 
 def _revise(ws: Workspace, mission: Mission, requests: list[str]) -> Mission:
-    """A change to a finished job is one task, and needs no planner."""
-    if not requests:
-        return mission
-    mission = missions.reopen(ws, mission)
-    asked = "\n".join(requests)
-    details = f"The work was finished, and then a person asked for this:\n{asked}"
-    title = line(requests[0].partition("\n")[0], 300)
-    task = tasks.add_for_mission(ws, mission, "goal", title, details)
-    ws.say(f"Reopened for what you asked, as task {task.id}: {line(title)}")
+    if requests:
+        mission = missions.reopen(ws, mission)
+        task = add_requested(ws, mission, requests, "goal")
+        ws.say(f"Reopened for what you asked, as task {task.id}: {line(task.title)}")
     return mission
+
+
+def add_requested(ws: Workspace, mission: Mission, requests: list[str], answers: Purpose) -> Task:
+    """A change to finished work is one task, and needs no planner."""
+    details = "\n".join(["The work was finished, and then a person asked for this:", *requests])
+    title = line(requests[0].partition("\n")[0], 300)
+    return tasks.add_for_mission(ws, mission, answers, title, details)

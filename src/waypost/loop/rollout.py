@@ -109,7 +109,7 @@ def _make_attempts(task: Task, holder: TaskWorktree, ws: Workspace, record: Judg
     due = reminders.fired(ws, job.mission, task.key)
     assignment = for_worker(ws, task) + ATTEMPT + for_reminders(ws, due)
     # One briefing for all. An attempt's own would tell of the others.
-    assignment = briefed(ws, job.mission, f"{assignment}\n")
+    assignment = briefed(ws, job.mission, f"{assignment}\n", task)
     with ThreadPoolExecutor(job.options.attempts_at_once) as pool:
         list(pool.map(partial(_make_attempt, task, holder, record, assignment), left))
     ws.store.refresh()

@@ -19,6 +19,7 @@ from waypost.loop.agent_run import NO_COST
 from waypost.loop.baseline import take_baseline
 from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS, BackingOff, Stop
+from waypost.loop.planned_work import land_plan
 from waypost.loop.state import read_state
 from waypost.loop.steps import (
     Finalize,
@@ -171,6 +172,7 @@ class Runner:
         self._workers.shelve_given_up()
         if not self._workers.busy:
             self._here.put_away()
+            land_plan(self._here)
         reminders.tick(ws, mission)
         if mission.status == "active":
             trust.require_mission(ws, mission)
@@ -191,7 +193,7 @@ class Runner:
             return
         with self._peers.planning_turn() as is_ours:
             if is_ours and (not self._peers.own.loop or next_step(self._read_state()) == step):
-                if not self._here.unfinished():
+                if self._job.remote and not (self._here.unfinished() or self._here.has_changes()):
                     self._job.sync()
                 self._carry_out(step)
 

@@ -40,7 +40,7 @@ def read_state(here: InPlace, workers: Workers, failure: SetupFailed | None = No
         in_checkout=here.unfinished(),
         plan_only=options.plan_only,
         to_commit=here.to_commit(),
-        baseline_due=bool(mission.checks) and not job.counters.has_baseline,
+        baseline_due=not job.counters.baselined.issuperset(mission.checks),
         repaired_in_worktree=job.counters.repaired_in_worktree,
     )
     if (given := steering.latest_directive(ws)) and given.directive != "RESUME":

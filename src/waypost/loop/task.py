@@ -21,7 +21,7 @@ from waypost.store.interface import is_transient, retry
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.git import GitError
-from waypost.util.text import line, plural
+from waypost.util.text import plural
 
 CONTINUATIONS = 10
 """How many runs may stop midway through one task, in one invocation, without costing an attempt."""
@@ -51,9 +51,9 @@ class Attempt(Struct):
     run: AgentRun
     before: Task
     """The task as it was before it was taken."""
-    notes: str
+    notes: str = ""
     """What the worker is told besides its task."""
-    rollout: int
+    rollout: int = 0
     """How many agents try it side by side, if more than one."""
     is_taken: bool = False
     step_applied: bool = False
@@ -75,14 +75,18 @@ class Verdict(Struct, frozen=True):
         return self.result == "passed"
 
 
-def run_task(task: Task, workdir: Workdir) -> None:
+def run_task(task: Task, workdir: Workdir, made: Attempt | None = None) -> None:
     """Take a task as far as it can go, from wherever its record says that it stands.
 
     So recovery is no second path. Work that an earlier call got accepted or sent to review, before
     a kill or a cap, has no attempt here: it is only checked again, and goes on from there.
+    An attempt that is ``made`` already is that of a first run which did the job itself.
     """
     with ExitStack() as held:
-        with _take(task, workdir) if task.status == "open" else nullcontext() as attempt:
+        if made:
+            take(made.run.ws, workdir.job.mission, task)
+        is_new = task.status == "open" and not made
+        with _take(task, workdir) if is_new else nullcontext(made) as attempt:
             if attempt and attempt.is_taken:
                 _work(task, workdir, attempt)
             verdict = check(task, workdir, attempt)
@@ -106,6 +110,7 @@ def _take(task: Task, workdir: Workdir) -> Iterator[Attempt]:
     job.require_room()
     restore_point = workdir.restore_point(task)
     conflicts = workdir.prepare(task)
+    workdir.bring_in_planned(task)
     in_worktree = isinstance(workdir, TaskWorktree)
     rollout = job.attempts_due(ws, task) if in_worktree and not conflicts else 0
     notes = prompts.for_worktree(conflicts) if in_worktree else ""
@@ -260,7 +265,7 @@ def settle(task: Task, workdir: Workdir, attempt: Attempt | None, verdict: Verdi
     if not attempt.outcome and not attempt.step_applied:
         return ws.reread(task)
     if refusal and attempt.step_applied:
-        _block_applied_step(run.ws, task, refusal)
+        _hand_out_the_rest(run, task)
     elif refusal:
         _report_refusal(run, task, refusal)
         if refusal.code in (*_FAULTS, *_MISHAPS):  # its own `task done` may have passed
@@ -312,15 +317,15 @@ def _withdraw(ws: Workspace, task: Task, because: str = "") -> bool:
     return True
 
 
-def _block_applied_step(ws: Workspace, task: Task, refusal: WaypostError) -> None:
-    """No agent may be launched to repeat it, so a person has to look."""
-    reason = f"The one-way step has happened, and yet: {line(refusal.message, 400)}"
+def _hand_out_the_rest(run: AgentRun, task: Task) -> None:
+    """The step is known to have happened, and the task's next worker is told so."""
     with (
         suppress(WaypostError),
-        transitions.changing(ws, task, "blocked", "open", "active") as task,
+        transitions.changing(run.ws, task, "unblocked", "open", "active") as task,
     ):
-        task.blocked, task.step = reason, "applied"  # so that `task done` may finish it
+        task.blocked, task.step, task.resumed = "", "applied", True
         leases.free(task)
+        run.report("Its check still fails, so a worker is to do only the rest.")
 
 
 def review(task: Task, workdir: Workdir) -> Task:

@@ -26,6 +26,7 @@ from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.repo import exclusions, messages
 from waypost.repo.commit import commit_changes
+from waypost.repo.planned import bring_in
 from waypost.repo.repository import Leave, Repository, resolve
 from waypost.repo.safeguard import Safeguard
 from waypost.repo.shelve import bring_back, shelve, snapshot
@@ -52,6 +53,10 @@ class Workdir(ABC):
     @abstractmethod
     def prepare(self, task: Task) -> list[str]:
         """Get ready for a worker. Returns the files in which it has conflicts to settle."""
+
+    @abstractmethod
+    def bring_in_planned(self, task: Task) -> None:
+        """Add the files that a planner wrote for this task."""
 
     @abstractmethod
     def save(self) -> None:
@@ -96,14 +101,25 @@ class InPlace(Workdir):
     def restore_point(self, task: Task) -> str:
         if not self.job.commits:
             return ""
-        if (run := self._untidied_run("worker")) and run.task == task.key:
+        if (run := self.untidied_run("worker")) and run.task == task.key:
             return self._restore_point_of(run)
         return snapshot(self._repo, f"Before {task.id}", exact=True)
+
+    def point_before_plan(self) -> str:
+        """The same for a first run, which may go on from one that was cut short."""
+        if not self.job.commits:
+            return ""
+        if (run := self.untidied_run("planner")) and run.restore_point:
+            return self._restore_point_of(run)
+        return snapshot(self._repo, "Before the first run", exact=True)
 
     def prepare(self, task: Task) -> list[str]:
         if self.ws.paths.is_job_tree:
             self._preflight.require(task, self.setup)
         return []
+
+    def bring_in_planned(self, task: Task) -> None:
+        bring_in(self._repo, task.planned)
 
     def save(self) -> None:
         pass
@@ -120,10 +136,10 @@ class InPlace(Workdir):
     def land(self, task: Task) -> None:
         """The task may also be one that a person handed in, whose files are theirs to commit."""
         ws, commit, message = self.ws, "", ""
-        if (run := self._untidied_run("worker")) and run.task == task.key:
+        if (run := self.untidied_run("worker")) and run.task == task.key:
             if self.job.commits:
                 message = commit_message(self._repo, self.job.mission, task)
-                commit = commit_changes(self._repo, message, self._foreign)
+                commit = commit_changes(self._repo, message, self.foreign)
             self._note_tidied(run)
         if task.uncommitted and (task := self._note_committed(task)).settled:
             ws.say(f"  {progress.describe_status(task)}")
@@ -134,22 +150,24 @@ class InPlace(Workdir):
         self.put_away()
 
     def put_away(self) -> None:
-        """Put away the files of a worker that goes no further, and commit a planner's."""
+        """Put away the files of a worker that goes no further."""
         if self.unfinished() or self.to_commit():
             return
         job = self.job
         with job.holding_checkout():
-            if run := self._untidied_run("worker"):
+            if run := self.untidied_run("worker"):
                 self._note_tidied(run, self._put_away(run) if job.commits else "")
-            if run := self._untidied_run("planner"):
-                if self.has_changes():
-                    self._commit(commit_message(self._repo, job.mission, None))
-                self._note_tidied(run)
             for task in self.ws.store.linked(Task, "task:landing", job.mission.key):
                 last = self.ws.store.last(Run, "run:on", task.key)
                 if task.uncommitted and last and last.tree == self._tree:
                     self._note_committed(task)
             self._publish()
+
+    def commit_plan(self, run: Run) -> None:
+        if self.has_changes():
+            self._commit(commit_message(self._repo, self.job.mission, None))
+        self._note_tidied(run)
+        self._publish()
 
     def _put_away(self, run: Run) -> str:
         """Returns the ref, if the work was shelved."""
@@ -166,9 +184,9 @@ class InPlace(Workdir):
             return ""
         ref = f"refs/waypost/attempts/{run.id}"
         message = f"Set aside an attempt at {task.id}: {line(task.title, 48)}"
-        touched = listing(self._own_changes()) or "the files"
+        touched = listing(self.own_changes()) or "the files"
         run_ids = [earlier.id for earlier in ws.store.linked(Run, "run:on", task.key)]
-        if shelve(self._repo, ref, self._restore_point_of(run), self._foreign, message, run_ids):
+        if shelve(self._repo, ref, self._restore_point_of(run), self.foreign, message, run_ids):
             ws.say(f"  Saved the attempt at {task.id} as {ref}, and restored {touched}.")
         return ref if resolve(ws.root, ref) else ""
 
@@ -182,7 +200,7 @@ class InPlace(Workdir):
         return is_same and task.refusals == failure.refusals and task.status != "dropped"
 
     def _commit(self, message: str) -> None:
-        self._say_committed(commit_changes(self._repo, message, self._foreign), message)
+        self._say_committed(commit_changes(self._repo, message, self.foreign), message)
 
     def _say_committed(self, commit: str, message: str) -> None:
         if commit:
@@ -230,7 +248,9 @@ class InPlace(Workdir):
     def _publish(self) -> None:
         """Push what was committed here. Only then does a task that was reserved count."""
         job, ws = self.job, self.ws
-        if self.unfinished():
+        if self.unfinished() or (
+            job.remote and self.untidied_run("planner") and self.has_changes()
+        ):
             return
         held = ws.store.linked(Task, "task:in-checkout", job.mission.key)
         held = [task for task in held if not task.unmerged and task.checkout == self._tree]
@@ -243,7 +263,7 @@ class InPlace(Workdir):
 
     def untidied_task(self) -> Task | None:
         """The task whose work is in the checkout."""
-        run = self._untidied_run("worker")
+        run = self.untidied_run("worker")
         return self.ws.store.get(Task, run.task) if run and not self._is_superseded(run) else None
 
     def unfinished(self) -> Task | None:
@@ -258,25 +278,29 @@ class InPlace(Workdir):
         return task if task and task.status == "accepted" else None
 
     def has_changes(self) -> bool:
-        return self.job.commits and bool(self._own_changes())
+        return self.job.commits and bool(self.own_changes())
 
     def require_on_branch(self) -> None:
         if self.job.commits and git.branch(self._repo.top) != self._repo.guard.branch:
             self._repo.require_usable()
 
     @property
-    def _foreign(self) -> Leave:
+    def foreign(self) -> Leave:
         return self.safeguard.leave if self.safeguard else {}
 
-    def _own_changes(self) -> list[str]:
+    def own_changes(self) -> list[str]:
         """The names that a commit would hold."""
         repo = self._repo
         status = repo.status()
-        left = repo.left_alone(status, self._foreign) | exclusions.withheld(repo, status).keys()
+        left = repo.left_alone(status, self.foreign) | exclusions.withheld(repo, status).keys()
         return sorted(map(repo.name, status.keys() - left))
 
-    def _untidied_run(self, role: str) -> Run | None:
+    def untidied_run(self, role: str) -> Run | None:
         run = self.job.last_run(role)
+        if run and role == "planner" and (worker := self.job.last_run("worker")):
+            run = (
+                None if worker.did_job and worker.clock > run.clock else run
+            )  # it went on from that
         return run if run and not run.tidied else None
 
     def _is_superseded(self, run: Run) -> bool:
@@ -333,6 +357,9 @@ class TaskWorktree(Workdir):
         self.copy_inputs(task)
         self._preflight.require(task, self.setup)
         return sorted(set(conflicts))
+
+    def bring_in_planned(self, task: Task) -> None:
+        bring_in(self.worktree.repo, task.planned)
 
     def copy_inputs(self, task: Task) -> None:
         needed = [artifact.path for artifact in graph.inputs(self.ws, task)]
@@ -495,9 +522,10 @@ def commit_message(repo: Repository, mission: Mission, task: Task | None, label:
     trailers, goal = f"Waypost-Mission: {mission.id}", mission.headline_in_full()
     if task is None:
         return messages.compose(repo, f"Plan: {goal}", "", trailers)
-    title = mission.title_of(task)
     summary = task.submission.summary if task.submission else ""
-    return messages.compose(repo, label + title, summary, f"{trailers}\nWaypost-Task: {task.id}")
+    return messages.compose(
+        repo, label + task.title, summary, f"{trailers}\nWaypost-Task: {task.id}"
+    )
 
 
 def copy_missing(paths: Iterable[str], source: str, target: str, or_ignored: bool = False) -> None:

@@ -56,7 +56,7 @@ def run_task_check(ws: Workspace, task: Task, merged: Merged | None = None) -> C
     """A parallel worker's files are held to the other checks only once they are ``merged``."""
     guards = task.guards, ws.store.get(Mission, task.mission).guards
     # Before as well as after, or the check itself could put a protected file back.
-    violations = ProtectedFiles(ws).violations(*guards)
+    violations = ProtectedFiles(ws, task).violations(*guards)
     check, gate, receipt = check_of(task), Gate(ws, task, merged), None
     check.compromised = bool(violations)
     if task.check:
@@ -76,7 +76,7 @@ def run_task_check(ws: Workspace, task: Task, merged: Merged | None = None) -> C
         checked.refusal = refusal
     if gate.regressed:
         reopen_regressed(ws, ws.store.get(Mission, task.mission), gate.regressed)
-    checked.violations = violations or ProtectedFiles(ws).violations(*guards)
+    checked.violations = violations or ProtectedFiles(ws, task).violations(*guards)
     return checked
 
 
@@ -255,11 +255,12 @@ def _review_reasons(
     """Every reason why the task cannot be accepted without a review."""
     found = []
     if changed := changed_terms(task):
-        found.append(f"its {' and '.join(changed.values())} changed after work began")
+        how = "; ".join(_change(task, name) for name in changed)
+        found.append(f"its {' and '.join(changed.values())} changed after work began: {how}")
     if violations:
         found.append(violation_reason(violations))
-    # What answers the final verification or review goes before those again.
-    may_idle = task.seen_to_fail or task.answers in ("verification", "review")
+    # What answers a refusal, a finding or a remark is for the final review to judge.
+    may_idle = task.seen_to_fail or task.answers not in ("", "goal")
     if (receipt or task.answers) and not may_idle and _is_untouched(ws, task, receipt):
         found.append(
             "the pass proves nothing: the check was never seen to fail, "
@@ -274,6 +275,26 @@ def _review_reasons(
     if task.scrutiny == "high":
         found.append("it has high scrutiny")
     return found
+
+
+def _change(task: Task, name: str) -> str:
+    then, now = getattr(task.pinned, name), getattr(task, name)
+    if isinstance(then, str):
+        return f"`{line(then, 100)}` became `{line(now, 100)}`"
+    if name == "covers":
+        return f"it named {len(then)} of them, and now {len(now)}"
+    kinds = {
+        "dropped": [item for item in then if item not in now],
+        "added": [item for item in now if item not in then],
+    }
+    return (
+        ", ".join(
+            f"{verb} {listing([f'`{item}`' for item in items], 3)}"
+            for verb, items in kinds.items()
+            if items
+        )
+        or "renewed"
+    )
 
 
 def _is_untouched(ws: Workspace, task: Task, receipt: Receipt | None) -> bool:

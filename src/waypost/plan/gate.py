@@ -1,6 +1,7 @@
 """What a task has to keep: all that passed before it, in the mission's checks and other tasks'."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -58,6 +59,18 @@ def check_of(task: Task) -> Check:
 
 def has_only_old_failures(receipt: Receipt) -> bool:
     return [refusal.code for refusal in receipt.refusals] == [rules.OLD_FAILURES]
+
+
+def last_result(
+    ws: Workspace, mission: Mission, command: str, but_for: str = ""
+) -> CheckRun | None:
+    """Of one of the mission's checks: as the last task left it, or else at the baseline."""
+    for task in ws.store.linked(Task, "task:accepted", mission.key, _FEW, last=True):
+        keys = task.submission.kept if task.submission and task.key != but_for else []
+        for receipt in map(ws.store.lookup, keys):
+            if isinstance(receipt, Receipt) and receipt.command == command and not receipt.outside:
+                return CheckRun.load(ws, receipt)
+    return baseline.stored(ws, mission, command, baseline.start_of(ws, mission))
 
 
 class Gate:
@@ -146,27 +159,26 @@ class Gate:
         return rules.breakage(self._mission, CheckRun.load(self._ws, receipt), before)
 
     def _latest(self, command: str) -> CheckRun | None:
-        """As the last task left it, or else at the baseline."""
-        ws, mission = self._ws, self._mission
-        for other in ws.store.linked(Task, "task:accepted", mission.key, _FEW, last=True):
-            keys = other.submission.kept if other.submission and other.key != self._task.key else []
-            for receipt in map(ws.store.lookup, keys):
-                if (
-                    isinstance(receipt, Receipt)
-                    and receipt.command == command
-                    and not receipt.outside
-                ):
-                    return CheckRun.load(ws, receipt)
-        return baseline.stored(ws, mission, command, baseline.start_of(ws, mission))
+        return last_result(self._ws, self._mission, command, self._task.key)
 
     @cached_property
     def _base(self) -> str:
         """A commit of the files as this task found them, if there is one."""
+        base, planned = self._branch_before(), self._task.planned
+        if not (base and planned):
+            return base
+        from waypost.repo.planned import with_planned
+
+        with suppress(git.GitError):
+            return with_planned(self._ws.root, base, planned)
+        return base
+
+    def _branch_before(self) -> str:
         ws, task = self._ws, self._task
         if self._merged or not ws.paths.top:
             return self._merged.base if self._merged else ""
         runs = ws.store.linked(Run, "run:on", task.key, _FEW, last=True)
-        point = next((run.restore_point for run in runs if run.role == "worker"), "")
+        point = next((run.restore_point for run in runs if run.is_work), "")
         if point and git.ask(ws.root, "cat-file", "-e", point) is not None:
             return point
         then = select(committed_files(ws, task.base_commit), task.paths)

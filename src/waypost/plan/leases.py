@@ -4,6 +4,7 @@ A lease ends by itself, so whether it still holds is worked out when asked.
 """
 
 import os
+from contextlib import suppress
 
 import msgspec
 
@@ -12,6 +13,7 @@ from waypost.plan import graph, missions
 from waypost.records.plan import Lease, Mission, Task
 from waypost.records.runs import Run
 from waypost.store.workspace import Workspace
+from waypost.util import processes
 from waypost.util.errors import WaypostError
 from waypost.util.sessions import HOSTS
 from waypost.util.text import ago, argument, epoch, line, listing
@@ -30,6 +32,8 @@ def why_ended(ws: Workspace, task: Task) -> str:
         return ""
     if task.lease.paused:
         return "its holder paused"
+    if task.lease.process and not task.waiting and _has_ended(task.lease.process):
+        return "its holder's session ended"
     if isinstance(run := ws.store.lookup(task.lease.run), Run):
         state = runs.state_of(ws, run)
         if state != "running":
@@ -40,6 +44,37 @@ def why_ended(ws: Workspace, task: Task) -> str:
         return ""
     beat = ws.store.last_beat(run.loop) if isinstance(run, Run) and run.loop else 0.0
     return EXPIRED if beat + task.lease.seconds <= ws.store.now() else ""
+
+
+def _has_ended(process: str) -> bool:
+    return processes.is_in_sight(process) and processes.is_running(process) is False
+
+
+def _host_process(actor: str) -> str:
+    """The outermost process of the actor's own host above this one. A session ends with it."""
+    host = actor.partition(":")[0]
+    if host not in HOSTS or ":" not in actor:
+        return ""
+    import psutil
+
+    found = ""
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            program, script = (*parent.cmdline(), "", "")[:2]
+            is_script = os.path.basename(program) in ("node", "bun")
+            if os.path.basename(script if is_script else program).removesuffix(".js") == host:
+                found = processes.identify(parent.pid)
+    return found
+
+
+def is_predecessors(ws: Workspace, task: Task) -> bool:
+    """Whether a chat holds it that nothing shows to be alive, and a chat is asking."""
+    lease = task.lease
+    if not lease or is_mine(ws, task) or ws.run_name:
+        return False
+    if not all(actor.partition(":")[0] in HOSTS for actor in (lease.holder, ws.actor)):
+        return False
+    return not lease.process or lease.process == _host_process(ws.actor)
 
 
 def status_of(ws: Workspace, task: Task) -> str:
@@ -81,7 +116,7 @@ def sweep(ws: Workspace, mission: Mission) -> None:
 
 
 def only_rest_is_left(task: Task) -> bool:
-    """A person has said that its one-way step is done, and that a worker may go on from there."""
+    """Its one-way step is known to be done, and a worker may go on from there."""
     return task.step == "applied" and task.resumed
 
 
@@ -103,6 +138,7 @@ def grant(ws: Workspace, task: Task, seconds: float = DEFAULT_SECONDS) -> None:
     running = run.key if run and run.status == "running" else ""
     task.status = "active"
     task.lease = Lease(holder=ws.actor, since=ws.timestamp(), seconds=seconds, run=running)
+    task.lease.process = _host_process(ws.actor)
     task.pinned, task.warned = task.pinned or task.terms(), ws.store.suspect_causes(task)
     if ws.actor not in task.workers:
         task.workers = [*task.workers, ws.actor]

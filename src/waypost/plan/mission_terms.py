@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from waypost.checks.protected import ProtectedFiles
-from waypost.plan import missions
+from waypost.plan import missions, progress
 from waypost.records.plan import Amendment, Criterion, Document, Mission, Task
+from waypost.records.runs import Snapshot
 from waypost.store.workspace import Workspace
 from waypost.util import globs
 from waypost.util.errors import GOAL_BYTES, enforce_limit, usage
@@ -131,3 +132,39 @@ def equip(
         reports = (globs.normalise(text, ws.typed_root, "--junit").lstrip("/") for text in junit)
         mission.junit = list(dict.fromkeys([*mission.junit, *reports]))
         return ws.store.save(mission, "amended")
+
+
+def renew_guards(ws: Workspace, mission: Mission, patterns: dict[str, str]) -> None:
+    """Take the files as they are, for all that were held to these snapshots. In a transaction."""
+    protected = ProtectedFiles(ws)
+    renewed = {key: protected.renew(mission.key, pattern) for key, pattern in patterns.items()}
+
+    def renew(guards: dict[str, str]) -> dict[str, str]:
+        return {pattern: renewed.get(key, key) for pattern, key in guards.items()}
+
+    mission.guards = renew(mission.guards)
+    ws.store.save(mission, "pinned")
+    for key in renewed:
+        for other in ws.store.linked(Task, "guarded-by", key):
+            other.guards = renew(other.guards)
+            if other.pinned:
+                other.pinned.guards = renew(other.pinned.guards)
+            ws.store.save(other, "pinned")
+
+
+def renew_planners_guards(ws: Workspace, mission: Mission) -> None:
+    """Until work begins, a planner may revise the files that it protected itself."""
+    if progress.has_begun(ws, mission):
+        return
+    of_tasks = (task.guards for task in ws.store.linked(Task, "task:guarded", mission.key))
+    guards = {key: pattern for one in (mission.guards, *of_tasks) for pattern, key in one.items()}
+    protected = ProtectedFiles(ws)
+    revised = {
+        key: pattern
+        for key, pattern in guards.items()
+        if ws.store.get(Snapshot, key).created_by.startswith("planner:")
+        if protected.violations({pattern: key})
+    }
+    if revised:
+        with ws.transaction():
+            renew_guards(ws, ws.reread(mission), revised)

@@ -82,7 +82,10 @@ def _assigned(ws: Workspace, mission: Mission) -> Action | None:
         return None
     task = ws.store.get(Task, run.task) if run.task else None
     if run.role == "planner" and task is None:
-        return _plan("Plan the work that your assignment asks for.")
+        look = "task list" if ws.store.count("task", mission.key) else "mission show"
+        return Action(
+            "plan", "Do what your assignment asks, and then end this run.", f"waypost {look}"
+        )
     if run.role == "final-reviewer":
         return _final_review()
     if task is None:
@@ -225,6 +228,12 @@ def _ready(ws: Workspace, mission: Mission) -> Action | None:
 def _waiting(ws: Workspace, mission: Mission) -> Action | None:
     standing = [leases.as_it_stands(ws, task) for task in leases.active(ws, mission)]
     if held := [task for task in standing if task.lease and not task.waiting]:
+        if left := next((task for task in held if leases.is_predecessors(ws, task)), None):
+            text = (
+                f"Take over {_named(left)} from the earlier session {left.last_holder}, unless you "
+                f"know that it is still at work.{_step(left)}"
+            )
+            return Action("take", text, f"{graph.take_command(left)} --takeover", left)
         who = listing([f"{task.id} ({task.lease.holder})" for task in held if task.lease], 3)
         text = f"Wait for {who}. If its holder is gone, or was you before a restart, take it over."
         return Action("wait", text, f"waypost task take {held[0].id} --takeover", held[0])

@@ -35,6 +35,15 @@ def unfinished(ws: Workspace, mission: Mission) -> int:
     return sum(ws.store.count(f"task:{state}", mission.key) for state in states)
 
 
+def has_begun(ws: Workspace, mission: Mission) -> bool:
+    """Whether anyone has worked on a task, or so far only on the plan."""
+    stages = ("active", "needs_review", "rejected", LANDING)
+    links = ("run:worker", "task:unmerged", "accepted:checked", "accepted:reviewed")
+    return any(
+        ws.store.count(name, mission.key) for name in (*links, *(f"task:{s}" for s in stages))
+    )
+
+
 def landing(ws: Workspace, mission: Mission) -> int:
     return ws.store.count(f"task:{LANDING}", mission.key)
 

@@ -3,7 +3,7 @@
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import run_check
 from waypost.memory import evidence, runs
-from waypost.plan import acceptance, leases, missions, transitions
+from waypost.plan import acceptance, leases, mission_terms, missions, transitions
 from waypost.plan.gate import Gate, check_of
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
@@ -74,7 +74,8 @@ def approve(ws: Workspace, task: Task, summary: str) -> Task:
         if (task.terms(), task.submission) != (seen.terms(), seen.submission):
             hint = f"Look at it again: waypost show {task.id}"
             raise WaypostError("task_changed", f"{task.id} changed during the review.", hint)
-        _renew_guards(ws, task)
+        mission = ws.store.get(Mission, task.mission)
+        mission_terms.renew_guards(ws, mission, _guards_to_renew(ws, task))
         task = ws.reread(task)
         task.pinned = task.terms()
         transitions.give_verdict(ws, task, True, summary)
@@ -98,7 +99,7 @@ def _require_violations_shown(ws: Workspace, task: Task) -> None:
     """A pass approves the protected files, so one that changed since submission is named first."""
     if task.status != "needs_review" or not task.submission:
         return
-    violations = ProtectedFiles(ws).violations(
+    violations = ProtectedFiles(ws, task).violations(
         task.guards, ws.store.get(Mission, task.mission).guards
     )
     reason = acceptance.violation_reason(violations)
@@ -128,32 +129,10 @@ def _require_no_stake(ws: Workspace, mission: Mission, snapshot: str) -> None:
 
 def _guards_to_renew(ws: Workspace, task: Task) -> dict[str, str]:
     """The pattern of each snapshot that no longer matches, if this actor may approve that."""
-    protected = ProtectedFiles(ws)
+    protected = ProtectedFiles(ws, task)
     mission = ws.store.get(Mission, task.mission)
     guards = (*task.guards.items(), *mission.guards.items())
     violated = {key: pattern for pattern, key in guards if protected.violations({pattern: key})}
     for key in violated:
         _require_no_stake(ws, mission, key)
     return violated
-
-
-def _renew_guards(ws: Workspace, task: Task) -> None:
-    """The reviewer approved these files, for all that were held to the same snapshot of them."""
-    protected = ProtectedFiles(ws)
-    mission = ws.store.get(Mission, task.mission)
-    renewed = {
-        key: protected.renew(mission.key, pattern)
-        for key, pattern in _guards_to_renew(ws, task).items()
-    }
-
-    def renew(guards: dict[str, str]) -> dict[str, str]:
-        return {pattern: renewed.get(key, key) for pattern, key in guards.items()}
-
-    mission.guards = renew(mission.guards)
-    ws.store.save(mission, "pinned")
-    for key in renewed:
-        for other in ws.store.linked(Task, "guarded-by", key):
-            other.guards = renew(other.guards)
-            if other.pinned:
-                other.pinned.guards = renew(other.pinned.guards)
-            ws.store.save(other, "pinned")

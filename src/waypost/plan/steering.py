@@ -109,7 +109,23 @@ def unread(ws: Workspace, limit: int = 20) -> list[Steering]:
         for record in ws.store.linked(Steering, rel, target, limit + _OTHERS_PASSED)
         if not _is_for_another_job(ws, record)
     }
+    if found and not _can_act(ws):
+        found = {key: record for key, record in found.items() if ws.actor in record.awaited}
     return sorted(found.values(), key=lambda record: record.clock)[:limit]
+
+
+def _can_act(ws: Workspace) -> bool:
+    """A reviewer cannot, nor can a worker whose task is handed in. To them it would be lost."""
+    run = runs.launched(ws)
+    if not run or run.role == "planner":
+        return True
+    task = ws.store.lookup(run.task) if run.role == "worker" else None
+    is_handed_in = isinstance(task, Task) and task.submission and task.submission.by == run.actor
+    return (
+        isinstance(task, Task)
+        and task.status == "active"
+        and not (is_handed_in and not task.failure)
+    )
 
 
 def _is_for_another_job(ws: Workspace, record: Steering) -> bool:
@@ -131,7 +147,9 @@ def requests(ws: Workspace, mission: Mission) -> list[Steering]:
 
 
 def is_unread(ws: Workspace, record: Steering) -> bool:
-    return not record.shown if ws.is_person else not record.delivered or ws.actor in record.awaited
+    if ws.is_person:
+        return not record.shown
+    return ws.actor in record.awaited or (not record.delivered and _can_act(ws))
 
 
 def count_unread(ws: Workspace) -> int:
@@ -146,7 +164,7 @@ def mark_told(ws: Workspace, records: Sequence[Steering]) -> None:
             if ws.is_person:
                 record.shown = True
             else:
-                record.delivered = True
+                record.delivered = record.delivered or bool(record.directive) or _can_act(ws)
                 record.awaited = [actor for actor in record.awaited if actor != ws.actor]
             ws.store.save(record, "shown" if ws.is_person else "delivered")
 

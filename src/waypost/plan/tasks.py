@@ -307,6 +307,7 @@ def _inherit(ws: Workspace, new: Task, old: Task) -> None:
     new.after = [key for key in dict.fromkeys([*old.after, *new.after]) if key != old.key]
     new.parent, new.instructions = new.parent or old.parent, new.instructions or old.instructions
     new.covers = list(dict.fromkeys([*old.covers, *new.covers]))
+    new.planned = old.planned
     new.requires = new.requires or old.requires
     new.guards |= old.guards | (old.pinned.guards if old.pinned else {})
     if old.has_high_scrutiny:

@@ -168,7 +168,8 @@ def _act_on(ws: Workspace, mission: Mission, group: list[Finding], tree: Tree) -
 def _note_result(ws: Workspace, finding: Finding) -> None:
     task = ws.store.get(Task, finding.check.subject.key)
     if finding.receipt and task.check == finding.check.command and not task.settled:
-        task.pinned = task.pinned or task.terms()
+        is_planning = ws.role in ("planner", "reviewer") or ws.is_person
+        task.pinned = task.pinned or (None if is_planning else task.terms())
         if finding.receipt.passed:
             task.failure = ""
         else:

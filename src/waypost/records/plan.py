@@ -18,7 +18,7 @@ from waypost.util.text import digest_of, line
 
 Scrutiny = Literal["low", "standard", "high"]
 Critique = Literal["", "due", "objected"]
-Purpose = Literal["", "goal", "verification", "review"]
+Purpose = Literal["", "goal", "steering", "verification", "review"]
 Policy = Literal["success", "budget-or-success"]
 
 TaskStatus = Literal["open", "active", "needs_review", "accepted", "rejected", "dropped"]
@@ -31,7 +31,6 @@ STATUSES: tuple[TaskStatus, ...] = (
     "dropped",
 )
 LANDING = "landing"
-MEET_THE_GOAL = "Meet the goal, so that "
 JOB_BRANCHES = "waypost/"
 _IN_BRANCH_NAMES = "abcdefghijklmnopqrstuvwxyz0123456789-"
 DEFAULT_PRIORITY = 2
@@ -145,10 +144,6 @@ class Mission(Record, kw_only=True):
     def checks(self) -> list[str]:
         return [criterion.check for criterion in self.criteria if criterion.check]
 
-    def title_of(self, task: "Task") -> str:
-        """A task that Waypost made from one of the checks stands for the whole goal."""
-        return self.headline_in_full() if task.title.startswith(MEET_THE_GOAL) else task.title
-
     def headline_in_full(self) -> str:
         return self.goal.strip().partition("\n")[0].lstrip("# ")
 
@@ -210,6 +205,8 @@ class Lease(Part, kw_only=True):
     since: str
     seconds: float
     run: str = ""
+    process: str = ""
+    """The host in which its holder's session runs, if that could be told."""
     paused: bool = False
     woken: str = ""
     """When its task last stopped waiting, from which it runs anew."""
@@ -316,6 +313,8 @@ class Task(Record, kw_only=True):
     """Why its work was last refused, where a person could waive that."""
     answers: Purpose = ""
     """What Waypost made it for. All of the mission's checks must pass for such a task."""
+    planned: dict[str, str] = {}
+    """A planner's files that land with this task, each with the ref that has it."""
     attempts: int = 0
     """Runs of the loop that ended without finishing it."""
     shelved: list[str] = []
@@ -383,7 +382,7 @@ class Task(Record, kw_only=True):
     def is_sound(self) -> bool:
         last_good = self.regression.last_good_commit if self.regression else ""
         commits = (self.base_commit, last_good, self.landing, self.sent, self.merges)
-        refs_are_ours = are_own_refs(self.unmerged, *self.shelved)
+        refs_are_ours = are_own_refs(self.unmerged, *self.shelved, *self.planned.values())
         return super().is_sound() and refs_are_ours and are_commits(*commits)
 
     def can_be_suspect(self) -> bool:
@@ -430,6 +429,7 @@ class Task(Record, kw_only=True):
             "task:in-checkout": self.checkout,
             "task:abandoned": is_abandoned and not self.origin and not self.answers,
             "task:refused": self.refusals and not self.settled,
+            "task:planned": self.planned,
             "task:answering": self.answers,
             "task:high": self.has_high_scrutiny,
         }

@@ -47,7 +47,7 @@ class Run(Record, kw_only=True):
     VOUCHED = (
         *("id", "mission", "role", "task", "owner", "keeper", "tree", "in_worktree"),
         *("start_commit", "restore_point", "tidied", "foreign", "made", "checked_out"),
-        *("clone", "loop", "branch", "claims", "given_up"),
+        *("clone", "loop", "branch", "claims", "given_up", "did_job"),
     )
 
     status: Literal["running", "closed", "interrupted"] = "running"
@@ -66,6 +66,8 @@ class Run(Record, kw_only=True):
     end_commit: str = ""
     restore_point: str = ""
     """A commit of the files as they were before the attempt that this run belongs to."""
+    did_job: bool = False
+    """It was the first run, and did the job itself rather than plan it."""
     tidied: bool = False
     """Its changes have been committed or shelved."""
     commits: bool = False
@@ -111,6 +113,10 @@ class Run(Record, kw_only=True):
         return self.role not in ("", "loop")
 
     @property
+    def is_work(self) -> bool:
+        return self.role == "worker" or self.did_job
+
+    @property
     def is_accounted(self) -> bool:
         """A host says what a run used only when that ends."""
         return self.is_launched and self.status != "running"
@@ -138,8 +144,9 @@ class Run(Record, kw_only=True):
     def links(self) -> Iterator[Link]:
         # Another clone's run left no files here, and nobody here goes on with it.
         if self.role and not self.in_worktree and not self.outside:
-            yield f"run:{self.role}", self.mission, 0
-            yield f"run:{self.role}", f"{self.mission} {self.tree}", 0
+            role = "worker" if self.is_work else self.role
+            yield f"run:{role}", self.mission, 0
+            yield f"run:{role}", f"{self.mission} {self.tree}", 0
         if self.role != "loop":
             yield "run", self.mission, 0
         if self.task:

@@ -56,9 +56,7 @@ class HandBack:
         done = ws.store.linked(Task, "task:accepted", key, _LISTED)
         yield (
             "What was done",
-            _bounded(
-                [_done(self.mission, task) for task in done], ws.store.count("task:accepted", key)
-            ),
+            _bounded([_done(task) for task in done], ws.store.count("task:accepted", key)),
         )
         whole = Proof(ws, self.mission, Tree(ws.paths)).rows()
         yield "Evidence", [*self._criteria(), *self._task_checks(done), *whole]
@@ -170,9 +168,9 @@ def _bounded(rows: list[str], total: int) -> list[str]:
     return [*rows, f"and {total - len(rows):,} more"] if total > len(rows) else rows
 
 
-def _done(mission: Mission, task: Task) -> str:
+def _done(task: Task) -> str:
     summary = line(task.submission.summary, 400) if task.submission else ""
-    return f"{task.id}: {line(mission.title_of(task), 200)}" + (
+    return f"{task.id}: {line(task.title, 200)}" + (
         f". Its worker says: {summary}" if summary else ""
     )
 

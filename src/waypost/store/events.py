@@ -27,7 +27,7 @@ Folded = tuple[Json, Record]
 ERASED = "[redacted]"
 BodyPath = list[str | int]
 # These map file names to digests. A file may well be called "output", and its digest is no prose.
-_BY_FILE_NAME = frozenset({"evidence", "files", "foreign", "guards", "made", "tests"})
+_BY_FILE_NAME = frozenset({"evidence", "files", "foreign", "guards", "made", "planned", "tests"})
 
 
 class Event(Struct, kw_only=True, omit_defaults=True):
