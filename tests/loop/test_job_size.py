@@ -37,7 +37,7 @@ def loop(project, *flags, code=0, **roles):
 
 def commits(project):
     """The subject of each of the job's commits, the first first, with the files that it changed."""
-    job, base = project.job(), project.git("rev-parse", "HEAD").strip()
+    job, base = project.job, project.git("rev-parse", "HEAD").strip()
     return [
         (
             job.git("log", "-1", "--format=%s", commit).strip(),
@@ -53,20 +53,20 @@ def test_a_small_job_is_two_runs_and_one_commit(project):
     assert "Mission complete (2 runs" in said
     assert (calls(), final_reviews()) == (["planner"], 1)
     assert commits(project) == [("Add the thing", ["a.txt"])]
-    assert "I made it." in project.job().git("log", "-1", "--format=%b")
+    assert "I made it." in project.job.git("log", "-1", "--format=%b")
     assert len(kept("prompt.planner").encode()) < 3_000
 
 
 def test_the_gates_that_the_first_run_records_are_named_and_held_to(project):
     lint = "! grep -rq TODO --include=*.txt ."
-    first = f"waypost mission amend --check '{lint}' --check '{MADE}'; echo TODO > a.txt"
+    first = f"waypost mission amend --check '{MADE}' --check '{lint}'; echo TODO > a.txt"
     said = loop(project, planner=first, worker="echo done > a.txt")
 
-    assert f"The work is held to: `{lint}`, `{MADE}`." in said
+    assert f"The work is held to: `{MADE}`, `{lint}`." in said
     assert [call.split()[0] for call in calls()] == ["planner", "worker"]
-    assert "grep -rq TODO" in kept("prompt.worker").partition("Last failure")[2]
+    assert "grep -rq TODO" in kept("prompt.worker").partition("## Last run")[2]
     assert commits(project) == [("Add the thing", ["a.txt"])]
-    assert (project.job().root / "a.txt").read_text() == "done\n"
+    assert (project.job.root / "a.txt").read_text() == "done\n"
 
 
 def test_a_job_without_any_check_rests_on_the_final_review(project):
@@ -83,7 +83,7 @@ def test_a_first_run_that_is_killed_leaves_its_edits_to_the_next(project):
 
     assert "its edits are here" in kept("prompt.planner")
     assert commits(project) == [("Add the thing", ["a.txt"])]
-    assert (project.job().root / "a.txt").read_text() == "half\nwhole\n"
+    assert (project.job.root / "a.txt").read_text() == "half\nwhole\n"
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
@@ -97,7 +97,7 @@ def test_a_job_that_proves_larger_keeps_its_work_and_no_commit_is_red(project, w
 
     assert calls() == ["planner", "worker a"]
     assert commits(project) == [("Make a", ["a.txt", "begun.txt", "whole.txt"])]
-    assert (project.job().root / "whole.txt").read_text() == "half\nwhole\n"
+    assert (project.job.root / "whole.txt").read_text() == "half\nwhole\n"
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
@@ -143,7 +143,7 @@ def test_a_plan_in_a_file_is_not_committed(project):
 def test_a_worker_is_told_each_thing_once_and_nothing_untrue(project):
     long_check = f"{MADE} # {'very ' * 20}long"
     first = f"""waypost task add "Make a" --id a --details "Mind the gap" > ~/said \\
-        --check "{long_check}"; waypost verify a >> ~/said"""
+        --check "{long_check}"; waypost verify a >> ~/said || :"""
     loop(project, "--check", long_check, planner=first)
 
     prompt = kept("prompt.worker")

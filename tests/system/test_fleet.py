@@ -87,8 +87,8 @@ def test_three_clones_plan_once_share_the_tasks_and_outlast_the_server(
         finally:
             postgres.start()
         outputs = [ends_well(loop) for loop in (a, b, c)]
-    assert calls()[:2] == ["planner", "reviewer"]
-    assert sorted(calls()[2:]) in (
+    assert calls().count("planner") == 1
+    assert sorted(calls()[1:]) in (
         ["worker a", "worker a", "worker b", "worker c", "worker d"],
         ["worker a", "worker b", "worker b", "worker c", "worker d"],
     )

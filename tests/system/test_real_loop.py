@@ -77,19 +77,17 @@ def test_from_a_goal_to_a_completed_mission(folder, host):
     bye = {"tool": {"name": "Write", "arguments": arguments}}
     describe = {"shell": "echo 'Run hello.sh or bye.sh.' > README.md"}
     review = {"shell": "grep hello.sh README.md && waypost task review describe --pass"}
-    critique = {"text": "The plan holds."}
-    script = [plan, END, critique, lie, hello, END, bye, END, describe, END, review, END]
+    script = [plan, END, lie, hello, END, bye, END, describe, END, review, END]
 
     done = host.loop(*script, flags=[GOAL, "--agent", "claude"])
 
-    assert (done["ending"], done["runs"]) == ("completed", 8)
+    assert (done["ending"], done["runs"]) == ("completed", 7)
     assert done["cost"] > 0
     proofs = {task["id"]: task["proof"] for task in folder.json("task", "list")["items"]}
     assert proofs == {"hello": "verified", "bye": "verified", "describe": "reviewed"}
     assert folder.git("show", "HEAD:bye.sh") == "echo bye"
     for turn, texts in [
-        (plan, ["# Role: planner"]),
-        (critique, ["# Role: critic"]),
+        (plan, ["# Role: starter"]),
         (hello, ["# Role: worker", "Only POSIX sh", "waypost task done hello", "No such file"]),
         (bye, ["# Role: worker", "Only POSIX sh", "waypost task done bye"]),
         (review, ["# Role: reviewer", "Names both scripts"]),
