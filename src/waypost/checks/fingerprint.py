@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import Thread
 
 import msgspec
@@ -150,9 +150,17 @@ def _from_listing(
     return {path: entry for path, entry in manifest.items() if keep(path)} if keep else manifest
 
 
+def _list_commit(root: str, commit: str) -> bytes:
+    return git.run(root, "ls-tree", "-r", "-z", "--end-of-options", commit, _EVERYWHERE)
+
+
+_list_by_id = lru_cache(maxsize=4)(_list_commit)
+
+
 def commit_manifest(root: str, commit: str) -> Manifest | None:
+    is_id = re.fullmatch(r"[0-9a-f]{40,}", commit)  # what a name stands for may change
     try:
-        listed = git.run(root, "ls-tree", "-r", "-z", "--end-of-options", commit, _EVERYWHERE)
+        listed = (_list_by_id if is_id else _list_commit)(root, commit)
     except git.GitError:
         return None
     rows = [row.split("\t", 1) for row in git.decode(listed).split("\0")[:-1]]

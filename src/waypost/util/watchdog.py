@@ -41,7 +41,6 @@ class Watch:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: _in_background(self._dismiss))
-        _adopt_orphans()
         began = time.monotonic()
         try:
             child = self._launch()
@@ -239,6 +238,7 @@ def _safe_cut(data: bytes) -> int:
 
 
 if __name__ == "__main__":
+    _adopt_orphans()  # before the job comes, so that a spare has this behind it
     if request := sys.stdin.buffer.readline():
         Watch(json.loads(request), tied=sys.argv[-1] == "tied").run()
     os._exit(0)
