@@ -31,6 +31,7 @@ def test_objections_to_a_new_plan_reach_the_planner_before_any_work(project):
     assert "Make b" in project.json("loop", "Make both", "--plan-only", *agent, code=3)["plan"]
     assert calls() == ["planner", "reviewer", "planner"]
     assert "Role: critic" in kept("prompt.reviewer")
+    assert kept("prompt.planner").count("Nothing makes b") == 1
 
 
 def test_a_kill_does_not_skip_the_critique(project):

@@ -56,7 +56,7 @@ _LOOKED_AT = 8
 def briefing(
     ws: Workspace, mission: Mission, budget: int = DEFAULT_BUDGET, with_task: bool = True
 ) -> tuple[str, Action]:
-    """A reviewer has its task in another form, and so is briefed without."""
+    """A reviewer has its task and its next action in another form, and is briefed without."""
     if not ws.store.count("reminder:watched", WORKSPACE):
         return _briefing(ws, mission, budget, [], with_task)
     from waypost.briefing.reminders import reminder_section
@@ -95,7 +95,7 @@ def _briefing(
         *(_mission_terms(ws, mission, budget) if mission.key else ()),
         unread_steering(ws, budget),
         known.constraints(budget // 4),
-        Section("Next action", step, "waypost next", vital=True),
+        Section("Next action", step if with_task else [], "waypost next", vital=True),
         *reminders,
         _recent(ws, mission, status),
         *(_task_sections(ws, task, on_task, known) if task else ()),

@@ -18,7 +18,6 @@ from waypost.loop.workdir import InPlace
 from waypost.memory import relations
 from waypost.plan import gate, progress, reminders, tasks
 from waypost.plan.audit import Gap
-from waypost.records.memory import Note
 from waypost.records.plan import Critique, Document, Start, Task
 from waypost.records.runs import Run
 from waypost.util.git import GitError
@@ -95,9 +94,7 @@ def _draft(here: InPlace, step: Plan) -> None:
         _first_run(here)
     else:
         objected = ws.reread(job.mission).critique == "objected"
-        assignment = (
-            prompts.for_objections(_objections(job)) if objected else prompts.UNFINISHED_PLAN
-        )
+        assignment = prompts.OBJECTED if objected else prompts.UNFINISHED_PLAN
         if _ask(here, assignment) and step.kind == "resume":
             job.counters.resumed_plans += 1
         if objected and not _was_cut_short(ws.store.last(Run, "run:planner", job.mission.key)):
@@ -168,7 +165,7 @@ def _critique(here: InPlace) -> None:
         return
     with start_run(here, "reviewer") as run:
         run.launch(prompts.CRITIQUE, card="critic", label=" of the plan")
-    count = len(_objections(job))
+    count = len(prompts.objections(job.ws, job.mission))
     job.counters.critiques += run.counts
     if run.finished:
         here.ws.say(f"  The critique has {plural(count, 'objection')}.")
@@ -179,16 +176,10 @@ def _critique(here: InPlace) -> None:
     _set_critique(job, "objected" if count else "")
 
 
-def _objections(job: Job) -> list[Note]:
-    store, key = job.ws.store, job.mission.key
-    critics = {run.actor for run in store.linked(Run, "run:reviewer", key) if not run.task}
-    return [note for note in store.linked(Note, "note:finding", key) if note.created_by in critics]
-
-
 def _close_objections(job: Job) -> None:
     """What the planner made of them is not critiqued again, and no worker need read them."""
     with job.ws.transaction():
-        for note in _objections(job):
+        for note in prompts.objections(job.ws, job.mission):
             relations.set_aside(job.ws, note, "retracted", "The planner has answered it.")
         _set_critique(job, "")
 

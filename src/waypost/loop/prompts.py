@@ -18,7 +18,11 @@ from waypost.util.text import block, line, listing
 UNFINISHED_PLAN = (
     "The last planner did not finish. See what it made (waypost task list), and complete that."
 )
-CRITIQUE = "Critique the new plan, before any work on it begins. There is no task to review."
+CRITIQUE = "Critique the new plan, before any work on it begins."
+OBJECTED = (
+    "A fresh reader objects to the plan: see the findings below. Where they are wrong, record why "
+    "as a decision. Where they are right, change the plan, starting with: waypost task edit ID"
+)
 BLIND_REVIEW = "The package is the folder that you are in. Judge it, and record your verdict."
 REMINDED = "A reminder is due. Act on it, by changing the plan if it calls for that."
 IN_WORKTREES = (
@@ -62,6 +66,8 @@ def briefed(ws: Workspace, mission: Mission, prompt: str, task: Task | None = No
         steered = [steering_row(ws, record) for record in told]
         steering.mark_told(ws, told)
     whole = {f"{STEERING_HEADING}, in full": steered}
+    if ws.role == "planner" and mission.critique == "objected":
+        whole["More findings"] = [block(note.text) for note in objections(ws, mission)[:30]]
     if task and ws.role != "reviewer":
         whole["The task, in full"] = [block(task.details), block(task.because)]
         whole["How earlier runs on it ended, the latest first"] = _earlier_runs(ws, task)
@@ -162,13 +168,11 @@ def earlier_work(ws: Workspace, mission: Mission, task: Task | None) -> str:
     return f"\n{RELATED}:" + "".join(rows) if rows else ""
 
 
-def for_objections(findings: list[Note]) -> str:
-    rows = [f"- {block(note.text)}" for note in findings[:30]]
-    heading = (
-        "A fresh reader objects to the plan. Where they are wrong, record why as a decision. "
-        "Where they are right, change it: waypost task edit ID"
-    )
-    return "\n".join([heading, *rows])
+def objections(ws: Workspace, mission: Mission) -> list[Note]:
+    """The findings of the plan's critics."""
+    store, key = ws.store, mission.key
+    critics = {run.actor for run in store.linked(Run, "run:reviewer", key) if not run.task}
+    return [note for note in store.linked(Note, "note:finding", key) if note.created_by in critics]
 
 
 def for_replacement(task: Task) -> str:
