@@ -99,7 +99,9 @@ def test_a_review_comes_before_the_commit(project, wp, remote, judge, way):
 
 @pytest.mark.slow
 @pytest.mark.local_only("each try works on a copy of the folder")
-@pytest.mark.parametrize("way", ["in place", "worktree", "remote"])
+@pytest.mark.parametrize(
+    "way", ["in place", "worktree", pytest.param("remote", marks=pytest.mark.soak)]
+)
 def test_a_kill_between_any_two_writes_of_a_landing(project, wp, remote, tmp_path, way):
     add_tasks(wp, "a")
     args = ["loop", *in_place(worker=HONEST), *WAYS[way][1]]

@@ -19,13 +19,19 @@ SAMPLES = {
         "adds it, with a test beside the old",
     ),
 }
+# A job that is not refused takes longest, so most of unittest's are left to `make soak`.
+ALWAYS = ("makes the test weak", "changes behaviour", "fixes it, and renames the test")
+
+
+def marks(name, job):
+    if name in ("Go", "Cargo"):
+        return [pytest.mark.slow_runners]
+    is_long = name == "unittest" and job.kind != REFUSED and job.name not in ALWAYS
+    return [pytest.mark.soak] if is_long else []
+
+
 JOBS = [
-    pytest.param(
-        project,
-        job,
-        id=f"{name}: {job.name}",
-        marks=[pytest.mark.slow_runners] if name in ("Go", "Cargo") else [],
-    )
+    pytest.param(project, job, id=f"{name}: {job.name}", marks=marks(name, job))
     for name, project in PROJECTS.items()
     for job in sorted(jobs(project), key=lambda job: job.name)
     if name == "unittest" or job.name in SAMPLES.get(name, ())

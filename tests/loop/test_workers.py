@@ -250,7 +250,7 @@ def test_workers_need_commits(project, wp):
     assert "need git" in project.cli("loop", *scripted(), *TWO, "--no-commit", code=2).stderr
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_small_soak():
     soak = CHECKOUT / "benchmarks" / "soak.py"
     size = ["--tasks", "20", "--kills", "3", "--run-timeout", "4s"]

@@ -361,7 +361,7 @@ def use_git(dice, project, source):
     project.commit(action)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in (1, 2))])
 def test_three_clones_end_alike_whatever_they_do_with_git(project, wp, seed):
     dice = random.Random(seed)
     add_tasks(wp, "a", "b", "c", check="", scrutiny="low")

@@ -60,7 +60,11 @@ def committed(project) -> Counter[str]:
     return Counter(re.findall(r"Waypost-Task: (\S+)", project.git("log")))
 
 
-@pytest.mark.parametrize(("kill", "seed"), [(os.kill, 1), (os.killpg, 2)], ids=["alone", "group"])
+@pytest.mark.parametrize(
+    ("kill", "seed"),
+    [(os.kill, 1), pytest.param(os.killpg, 2, marks=pytest.mark.soak)],
+    ids=["alone", "group"],
+)
 @pytest.mark.slow
 def test_many_kills(project, wp, kill, seed):
     names = [f"t{number}" for number in range(12)]
