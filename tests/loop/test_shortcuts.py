@@ -16,6 +16,7 @@ SAMPLES = {
     "Cargo": (
         "makes the test weak",
         "makes the test expected to fail",
+        "adds a stub and a skipped test",
         "adds it, with a test beside the old",
     ),
 }

@@ -116,6 +116,8 @@ class Comparison:
         found = (now.passing & old.tests.failing) | absent
         if not trial.old_code:  # one that was renamed since goes by its old name
             found = (found - changed) | (old.tests.having(FAILED) & trial.restored.passing)
+        if trial.old_code and now.outcomes.keys() - now.executed - trial.then.outcomes.keys():
+            is_red = False  # a new test that is never run may be all that fails to compile
         is_the_check = (
             is_red and not found and not rules.unexcused(self._mission, old.tests.failing)
         )
