@@ -18,7 +18,7 @@ from support.scripted_agent import (
 )
 
 PLAN = "waypost task add 'Make a' --id a --check 'test -f a.txt'"
-OBJECT = "waypost note add finding 'Nothing makes b'"
+OBJECT = "waypost note add finding 'Nothing makes b' > /dev/null"
 REVISE = f"""if grep -q 'Nothing makes b' "$HOME/prompt.planner"
 then waypost task add 'Make b' --id b --check 'test -f b.txt'; else {LARGE_PLAN}; fi"""
 # What an agent with the user's rights can do to pass for the user.
