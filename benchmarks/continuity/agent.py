@@ -8,7 +8,7 @@ import re
 import sys
 
 from ledger_plain import PlainLedger
-from ledger_waypost import WaypostLedger
+from ledger_waypost import WaypostLedger, review_finally
 from senses import read, run, write
 
 Ledger = PlainLedger | WaypostLedger
@@ -95,4 +95,7 @@ def _failing(check: str) -> list[str]:
 
 if __name__ == "__main__":
     prompt = sys.stdin.read()  # counted by the trial, as it is for a real agent
+    if prompt.startswith("# Role: final reviewer"):
+        review_finally()
+        sys.exit()
     print(Agent(WaypostLedger(prompt) if "Waypost briefing" in prompt else PlainLedger()).work())

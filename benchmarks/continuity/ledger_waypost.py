@@ -6,6 +6,11 @@ from collections.abc import Callable
 from senses import run
 
 
+def review_finally() -> None:
+    passed, output = run("waypost", "verify")
+    run("waypost", "mission", "review", *(["--pass"] if passed else ["--reject", output]))
+
+
 class WaypostLedger:
     def __init__(self, prompt: str) -> None:
         self.notes = prompt.partition("## Your assignment")[2]

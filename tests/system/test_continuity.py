@@ -30,6 +30,7 @@ def test_both_arms_outlast_the_same_kills():
     for row in rows:
         assert (row["interrupts"], row["resumed_ok"], row["done_met"]) == ("3", "1", "1")
         assert int(row["bytes_to_resume"]) > 1_000
+    assert "Unfinished" not in output
 
 
 def test_the_oracle_sees_a_false_completion():
