@@ -48,6 +48,7 @@ def isolated(tmp_path_factory, monkeypatch, tools):
     environment = {"HOME": home, "PATH": tools, "USER": "person", "GIT_CONFIG_NOSYSTEM": 1}
     for name, value in {**environment, "LANG": "C.UTF-8", "TMPDIR": home}.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("WAYPOST_ALLOW_WRITE", str(home))  # where scripted agents keep their notes
     monkeypatch.chdir(home)
 
 

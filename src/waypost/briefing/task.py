@@ -15,6 +15,7 @@ from waypost.records.runs import Receipt
 from waypost.store.paths import STATE
 from waypost.store.search import related_advice
 from waypost.store.workspace import Workspace
+from waypost.util import files
 from waypost.util.errors import Json
 from waypost.util.masking import mask
 from waypost.util.text import block, line, listing, output_end, plural
@@ -148,7 +149,7 @@ def recall(ws: Workspace, task: Task, shown: list[Note]) -> list[Recalled]:
     seen = {note.key for note in shown}
     found = ws.store.advice(task.title, more, _MOST + len(seen))
     notes = [record for record in found if isinstance(record, Note) and record.key not in seen]
-    has_wiki = os.path.isdir(os.path.join(ws.paths.lasting_root, STATE, "wiki"))
+    has_wiki = files.names_in(os.path.join(ws.paths.lasting_root, STATE, "wiki"))
     pages = (
         _recalled_pages(ws, task.title, more, max(_MOST_PAGES, _MOST - len(notes)))
         if has_wiki

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from waypost.checks import trust
+from waypost.checks import sandbox, trust
 from waypost.checks.batch import Batch, Check, CheckRun
 from waypost.checks.fingerprint import Tree
 from waypost.checks.results import TestResults
@@ -111,6 +111,8 @@ def clean_checkout(ws: Workspace, mission: Mission, commit: str) -> Iterator[Che
         kept = _equip(paths, mission, top, commit)
         inner = ws.at(paths.counterpart(top))
         held.callback(inner.store.close)
+        if outer := sandbox.of(ws, paths):  # what it borrows is linked from the job's files
+            inner.sandbox = outer.allowing(paths.top)
         checkout = Checkout(inner, mission, kept)
         held.callback(checkout.close)
         yield checkout

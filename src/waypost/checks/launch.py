@@ -14,12 +14,13 @@ from typing import IO
 
 import msgspec
 
-from waypost.checks import trust
+from waypost.checks import sandbox, trust
 from waypost.store import config
 from waypost.store.local import cannot_write
 from waypost.store.paths import WORKTREES, Paths
 from waypost.store.workspace import Workspace
 from waypost.util import files, processes, shell
+from waypost.util.confine import Rules
 from waypost.util.text import digest_of, random_hex
 
 _TRIES = 3
@@ -67,11 +68,6 @@ def own_code(paths: Paths, *commands: str) -> dict[str, str]:
     return editable.variables(paths, *commands)
 
 
-def pin_wrapper(ws: Workspace) -> str:
-    """Hold this process to the settings as they are now, which an agent could edit."""
-    return config.pin(ws.paths).check_wrapper
-
-
 def run_or_join(
     ws: Workspace,
     command: str,
@@ -84,14 +80,15 @@ def run_or_join(
     """With ``fresh``, a result that was already waiting is not taken."""
     # The slot is named after the wrapper too, so a run under another one is never joined.
     whole = wrapped(ws, command)
-    watchdog = None
+    rules, watchdog = sandbox.for_command(ws), None
     try:
         for tries_left in reversed(range(_TRIES)):
             try:
                 with ws.store.lock():
                     path = os.path.join(ws.paths.folder("checks"), digest_of(ws.root, whole))
                     if not _is_joinable(path, fingerprint, fresh):
-                        watchdog = _start(ws, path, whole, timeout, fingerprint, server, equip)
+                        job = _command(ws, whole, timeout, equip, rules)
+                        watchdog = _start(path, job, fingerprint, server)
                     descriptor = os.open(path, os.O_RDONLY)
                 break
             except (FileNotFoundError, FileExistsError):  # someone is deleting the folder just now
@@ -111,7 +108,14 @@ def run_or_join(
                 heartbeat()
             time.sleep(_POLL_SECONDS)
         _vacate(ws, path, file)
-        return slot, shell.parse_result(file.readline())
+        return slot, explained(shell.parse_result(file.readline()), rules, ws.root)
+
+
+def explained(result: shell.Result, rules: Rules | None, cwd: str) -> shell.Result:
+    """A failure's output ends by saying so, if the sandbox has stood in its way."""
+    if not result.passed and (note := sandbox.blocked(rules, cwd, result.output)):
+        result.output = f"{result.output.rstrip()}\n{note}\n"
+    return result
 
 
 def new_log(ws: Workspace, name: str = "") -> str:
@@ -129,25 +133,23 @@ def _is_joinable(path: str, fingerprint: str, fresh: bool) -> bool:
     return bool(processes.is_running(slot.keeper))
 
 
-def _start(
-    ws: Workspace,
-    path: str,
-    command: str,
-    timeout: float,
-    fingerprint: str,
-    server: str,
-    equip: Equip | None,
-) -> shell.Watchdog:
+def _command(
+    ws: Workspace, command: str, timeout: float, equip: Equip | None, rules: Rules | None
+) -> shell.Command:
     from waypost.checks import ports
 
     log = new_log(ws)
     env = shell.environment({ports.VARIABLE: str(ports.of(ws.paths))} | own_code(ws.paths, command))
     env |= equip(log, env) if equip else {}
-    watchdog = _watchdog_for(path)
+    return sandbox.within(rules, shell.Command(command, ws.root, timeout, log, env))
+
+
+def _start(path: str, command: shell.Command, fingerprint: str, server: str) -> shell.Watchdog:
+    watchdog, log = _watchdog_for(path), os.path.basename(command.log)
     with open(path, "ab", buffering=0) as file:
-        slot = Slot(watchdog.identity, fingerprint, os.path.basename(log), server, time.time())
+        slot = Slot(watchdog.identity, fingerprint, log, server, time.time())
         file.write(msgspec.json.encode(slot) + b"\n")
-    watchdog.start(shell.Command(command, ws.root, timeout, log, env))
+    watchdog.start(command)
     _replenish_spare(os.path.dirname(path))
     return watchdog
 

@@ -15,7 +15,7 @@ from typing import IO, Literal, Self
 import msgspec
 from msgspec import Struct
 
-from waypost.checks import launch, ports, trust
+from waypost.checks import launch, ports, sandbox, trust
 from waypost.checks.fingerprint import Tree
 from waypost.records.plan import DEFAULT_TIMEOUT, Mission
 from waypost.store.workspace import Workspace
@@ -134,7 +134,7 @@ class Server:
         if not result.passed:
             late = "did not return in time. Start servers with --serve, or in the background"
             what = f"The set-up command `{line(command)}` {late if result.timed_out else 'failed'}."
-            raise SetupFailed("setup", what, result.output)
+            raise self._failed("setup", what, result.output)
 
     def _serve(self, heartbeat: Heartbeat) -> None:
         if not self._unready(heartbeat, _FIRST_LOOK_SECONDS):
@@ -194,7 +194,7 @@ class Server:
         if watchdog:
             watchdog.__exit__()
         what = f"The server `{line(self._commands.serve)}` {block(how)}."
-        return SetupFailed("server", what, files.read_text(log_of(self._ws, self.port))[-4_000:])
+        return self._failed("server", what, files.read_text(log_of(self._ws, self.port))[-4_000:])
 
     def _keep(self, command: str, timeout: float, log: str) -> shell.Watchdog:
         watchdog = self._running.enter_context(shell.Watchdog())
@@ -208,9 +208,13 @@ class Server:
     def _command_for(self, command: str, timeout: float, log: str, linger: bool) -> shell.Command:
         own_code = launch.own_code(self._ws.paths, command)
         env = shell.environment({ports.VARIABLE: str(self.port)} | own_code)
-        return shell.Command(
-            launch.in_wrapper(self._ws, command), self._ws.root, timeout, log, env, linger=linger
-        )
+        whole = launch.in_wrapper(self._ws, command)
+        job = shell.Command(whole, self._ws.root, timeout, log, env, linger=linger)
+        return sandbox.within(sandbox.for_command(self._ws), job)
+
+    def _failed(self, cause: Cause, what: str, output: str) -> SetupFailed:
+        note = sandbox.blocked(sandbox.for_command(self._ws), self._ws.root, output)
+        return SetupFailed(cause, f"{what} {note}".strip(), output)
 
 
 def log_of(ws: Workspace, port: int) -> str:

@@ -294,6 +294,8 @@ def _carry_out(command: Command, ws: Workspace) -> Reply:
         raise WaypostError("io_error", f"{error.strerror or error}{where}.", hint) from error
 
 
+AllowWrite = Annotated[list[str], doc("One more folder that the sandbox leaves open.", "DIR")]
+NoSandbox = Annotated[bool, doc("Let agents and checks write wherever you may.")]
 RestsOn = Annotated[list[str], doc("A record whose correction would make this suspect.", "ID")]
 RunId = Annotated[str, doc("The run that it belongs to. Default: your open one.", "ID")]
 

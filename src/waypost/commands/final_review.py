@@ -6,7 +6,7 @@ from waypost.briefing.proof import Proof
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc
-from waypost.commands.verify import ReviewAgent, ReviewAgentCmd, lone_reviewer
+from waypost.commands.verify import lone_reviewer
 from waypost.plan import final_review, missions
 from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
@@ -37,8 +37,6 @@ class MissionReview(Command, kw_only=True):
 
     pass_: Annotated[bool, doc("Pass it, and so settle its doubts.")] = False
     reject: Annotated[list[str], doc("A finding, which goes back as work.", "GAP")] = []
-    agent: ReviewAgent = None
-    agent_cmd: ReviewAgentCmd = None
     summary: Annotated[str, doc("With --pass: what you tried and saw.", "TEXT")] = ""
     package: Annotated[bool, doc("Only show what a reviewer needs: goal, doubts, diff.")] = False
 
@@ -75,7 +73,7 @@ class MissionReview(Command, kw_only=True):
         from waypost.loop.finish import review_finally
 
         earlier = final_review.latest(ws, mission)
-        with lone_reviewer(ws, self.agent, self.agent_cmd) as here:
+        with lone_reviewer(ws, self) as here:
             review_finally(here, final_review.to_review(ws, mission))
         if final_review.latest(ws, mission) == earlier:
             hint = "See what it did: waypost log --kind run"

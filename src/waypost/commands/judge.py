@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from waypost import hosts
+from waypost.checks import sandbox
 from waypost.commands import views
-from waypost.commands.base import Command, Reply, TaskId, doc
+from waypost.commands.base import AllowWrite, Command, NoSandbox, Reply, TaskId, doc
 from waypost.commands.loop import (
     Agent,
     AgentArg,
@@ -275,6 +276,8 @@ class JudgeRollout(Judged, kw_only=True):
     run_timeout: RunTimeout = "1h"
     allow_dirty: AllowDirty = False
     allow_commit: AllowCommit = []
+    allow_write: AllowWrite = []
+    no_sandbox: NoSandbox = False
 
     def run(self, ws: Workspace) -> Reply:
         task = missions.find_task(ws, self.id)
@@ -283,7 +286,7 @@ class JudgeRollout(Judged, kw_only=True):
         budget = Budget(None, None, seconds, self.max_cost)
         agent = hosts.choose(self.agent, self.agent_cmd, hosts.Tuning(self.model, self.agent_arg))
         mission = ws.store.get(Mission, task.mission)
-        with startup.locked(ws):
+        with startup.locked(ws), sandbox.enforced(ws, self.allow_write, self.no_sandbox):
             job = Job(ws, mission, agent, budget, options, self.verifier)
             stop = Runner(job).run()
             finish.share_records(job, stop)

@@ -13,7 +13,17 @@ from typing import Annotated
 
 from waypost import hosts
 from waypost.briefing.ledger import refresh_status
-from waypost.commands.base import JUNIT, KNOWN_FAILURE, PROTECT, Command, Reply, doc
+from waypost.checks import sandbox
+from waypost.commands.base import (
+    JUNIT,
+    KNOWN_FAILURE,
+    PROTECT,
+    AllowWrite,
+    Command,
+    NoSandbox,
+    Reply,
+    doc,
+)
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
 from waypost.hosts.cards import Preset
@@ -132,6 +142,8 @@ class Loop(Command, kw_only=True):
     can: Annotated[list[str] | None, doc("A capability of the agent. Default: all.", "CAP")] = None
     allow_dirty: AllowDirty = False
     allow_commit: AllowCommit = []
+    allow_write: AllowWrite = []
+    no_sandbox: NoSandbox = False
     no_commit: Annotated[bool, doc("Never commit or restore files.")] = False
     preset: Annotated[Preset, doc("How much the role cards say.")] = "full"
     notify: Annotated[str | None, doc("Run this when the loop ends or needs you.", "CMD")] = None
@@ -142,7 +154,10 @@ class Loop(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         usual, ws.store.retry_seconds = ws.store.retry_seconds, _DATABASE_RETRY_SECONDS
         try:
-            with Notifier(ws, self.notify, self.webhook) as notifier:
+            with (
+                Notifier(ws, self.notify, self.webhook) as notifier,
+                sandbox.enforced(ws, self.allow_write, self.no_sandbox),
+            ):
                 return self._drive(ws, notifier)
         finally:
             ws.store.retry_seconds = usual
@@ -254,6 +269,8 @@ class Loop(Command, kw_only=True):
         ws, mission, budget = job.ws, job.mission, job.budget
         job.counters.plan_was_steered = plan_file.take_up(ws, mission)
         stop = Runner(job).run()
+        if job.blocked and stop.ending not in ("completed", "interrupted"):
+            stop.reason += f"\n{job.blocked}"
         if ws.paths.is_job_tree:  # an agent may have deleted it
             with ws.rooted_at(checkout):
                 job_tree.open_tree(ws, mission)
@@ -302,6 +319,8 @@ class Loop(Command, kw_only=True):
             value = getattr(self, name)
             if name == "remote" and value:
                 value = without_credentials(value)
+            if name == "allow_write":
+                value = [os.path.abspath(os.path.expanduser(path)) for path in value]
             if name not in _NOT_REPEATED and value != getattr(Loop(), name):
                 for item in value if isinstance(value, list) else [value]:
                     words += _flag(f"--{name.replace('_', '-')}", item)

@@ -10,7 +10,18 @@ from waypost.briefing.untrusted import find_untrusted, grant_trust
 from waypost.checks.fingerprint import Tree
 from waypost.checks.trust import UntrustedItem
 from waypost.commands import views
-from waypost.commands.base import NEXT, Command, Reply, TaskId, doc, find_any, refuse_agents, scopes
+from waypost.commands.base import (
+    NEXT,
+    AllowWrite,
+    Command,
+    NoSandbox,
+    Reply,
+    TaskId,
+    doc,
+    find_any,
+    refuse_agents,
+    scopes,
+)
 from waypost.commands.work import Can, settled_reply
 from waypost.memory import checkpoints
 from waypost.memory.artifacts import Freshness
@@ -20,6 +31,7 @@ from waypost.plan.verify import Finding, evidence_checks, mission_checks, requir
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verification
+from waypost.store import config
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import exact, fenced, line, listing, plural, tail
@@ -240,7 +252,16 @@ def _accepted(ws: Workspace, task: Task) -> Reply:
     )
 
 
-class TaskReview(Command, kw_only=True):
+class ByAgent(Command, kw_only=True):
+    """A review that a fresh agent can be asked for."""
+
+    agent: ReviewAgent = None
+    agent_cmd: ReviewAgentCmd = None
+    allow_write: AllowWrite = []
+    no_sandbox: NoSandbox = False
+
+
+class TaskReview(ByAgent, kw_only=True):
     """Pass or reject a task that you did not work on, or have a fresh agent do it."""
 
     POSITIONAL = ("id",)
@@ -251,8 +272,6 @@ class TaskReview(Command, kw_only=True):
         False
     )
     reject: Annotated[str | None, doc("Reject it, naming what is missing.", "GAP")] = None
-    agent: ReviewAgent = None
-    agent_cmd: ReviewAgentCmd = None
     summary: Annotated[str, doc("With --pass: what you checked.", "TEXT")] = ""
     package: Annotated[bool, doc("Only show what a reviewer needs: terms, receipts, diff.")] = False
 
@@ -289,7 +308,7 @@ class TaskReview(Command, kw_only=True):
     def _by_agent(self, ws: Workspace, task: Task) -> Task:
         from waypost.loop import task as loop_task
 
-        with lone_reviewer(ws, self.agent, self.agent_cmd) as here:
+        with lone_reviewer(ws, self) as here:
             after = loop_task.review(task, here)
         if (after.status, after.acceptance) == (task.status, task.acceptance):
             hint = "See what it did: waypost log --kind run"
@@ -298,10 +317,10 @@ class TaskReview(Command, kw_only=True):
 
 
 @contextmanager
-def lone_reviewer(ws: Workspace, name: str | None, command: str | None) -> Iterator["InPlace"]:
+def lone_reviewer(ws: Workspace, asked: ByAgent) -> Iterator["InPlace"]:
     """Where to launch one reviewer, with no loop around it."""
     from waypost import hosts
-    from waypost.checks import launch
+    from waypost.checks import sandbox
     from waypost.loop.agent_run import DEFAULT_RUN_SECONDS
     from waypost.loop.job import Job, Options
     from waypost.loop.limits import Budget
@@ -309,12 +328,13 @@ def lone_reviewer(ws: Workspace, name: str | None, command: str | None) -> Itera
 
     if ws.run_name:
         raise WaypostError("not_your_role", "You are the reviewer.", "Use --pass or --reject.")
-    agent = hosts.choose(name, command)
-    launch.pin_wrapper(ws)
+    agent = hosts.choose(asked.agent, asked.agent_cmd)
+    config.pin(ws.paths)
     budget = Budget(1, None, DEFAULT_RUN_SECONDS)
     job = Job(ws, missions.current(ws), agent, budget, Options(commits=False))
     job.safeguard = None  # a loop may be at work here, and the safeguard's notes are its own
-    yield InPlace(job)
+    with sandbox.enforced(ws, asked.allow_write, asked.no_sandbox):
+        yield InPlace(job)
     if stop := job.backoff.ending:
         hint = "Once that is mended, run the same command again."
         raise WaypostError("agent_unusable", stop.reason, hint)

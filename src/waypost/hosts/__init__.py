@@ -11,7 +11,7 @@ from waypost.hosts.opencode import OpenCode
 from waypost.util.errors import usage
 from waypost.util.text import line
 
-__all__ = ["Agent", "AgentUnusable", "Launch", "Outcome", "Tuning", "boundary", "choose"]
+__all__ = ["Agent", "AgentUnusable", "Launch", "Outcome", "Tuning", "choose"]
 
 _NAMED: dict[str, Callable[[ByRole], Agent]] = {
     "claude": Claude,
@@ -21,11 +21,6 @@ _NAMED: dict[str, Callable[[ByRole], Agent]] = {
 }
 _ANY_COMMAND = "or --agent-cmd CMD for any command that reads its prompt on stdin."
 _CHOICES = f"Pass --agent {'|'.join(_NAMED)}, {_ANY_COMMAND}"
-
-NEEDS_NETWORK = (
-    "The workspace is in a database, so the agent's `waypost` commands fail unless its sandbox has "
-    "a network. For Codex: --agent-arg=-c --agent-arg sandbox_workspace_write.network_access=true"
-)
 
 
 def choose(name: str | None, command: str | None, tuning: Tuning | None = None) -> Agent:
@@ -42,27 +37,6 @@ def choose(name: str | None, command: str | None, tuning: Tuning | None = None) 
     if name not in _NAMED:
         raise usage(f"There is no agent named '{line(name)}'.", _CHOICES)
     return _NAMED[name](by_role)
-
-
-def boundary(agent: Agent, wrapper: str) -> str:
-    """What does and does not run inside a sandbox, for the user to read at the start."""
-    commands = "Checks, set-up, the server and waits"
-    if not wrapper and not agent.sandboxed:
-        return (
-            "Waypost sandboxes nothing here: the agent, checks, set-up, the server, waits and git "
-            "hooks run with all your rights."
-        )
-    if not wrapper:
-        return (
-            f"The agent's commands run in its sandbox. {commands} do NOT, nor do git hooks and MCP "
-            "servers such as the browser: they run with all your rights, on files that the agent "
-            "can edit. To confine the first four, set check_wrapper in .waypost/config.toml."
-        )
-    inside = f"{commands} run inside `{line(wrapper, 400)}`."
-    outside = "hooks and MCP servers such as the browser run with all your rights."
-    if agent.sandboxed:
-        return f"The agent's commands run in its sandbox. {inside} Git {outside}"
-    return f"{inside} The agent itself, git {outside}"
 
 
 def _detect() -> str:

@@ -4,7 +4,8 @@ import os
 import shlex
 import shutil
 import sys
-from typing import Literal, Protocol, get_args
+from abc import ABC, abstractmethod
+from typing import Literal, get_args
 
 import msgspec
 
@@ -55,26 +56,40 @@ class Launch(msgspec.Struct):
     cwd: str
     state: str
     """The folder that Waypost writes to, which may lie outside ``cwd``."""
+    is_wrapped: bool = False
+    """It runs in Waypost's sandbox, inside which the host's own cannot start."""
+    writable: list[str] | None = None
+    """Instead, all the folders that the host's own sandbox is to leave open."""
+    max_cost: float | None = None
+    """What this run may spend, in US dollars."""
 
 
-class Agent(Protocol):
+class Agent(ABC):
     """It holds nothing about a run, so threads can share one."""
 
+    name = ""
+    """The host, if it is known which."""
     description: str
     """What is run, and with which permissions."""
-    reports_cost: bool
-    sandboxed: bool
-    """Whether the host confines the commands that the model runs."""
-    quiet_seconds: float
+    reports_cost = False
+    reports_tokens = True
+    quiet_seconds = 45.0
     """How long it may be silent once it has done its part. Last words can take a while."""
-    keep: str
+    keep = ""
     """For ``Job.keep``: marks the events that ``outcome`` needs from the whole of a long run."""
 
+    @abstractmethod
     def command(self, launch: Launch) -> str | list[str]: ...
 
-    def environment(self, launch: Launch) -> dict[str, str]: ...
-
+    @abstractmethod
     def outcome(self, result: Result) -> Outcome: ...
+
+    def environment(self, launch: Launch) -> dict[str, str]:
+        return {}
+
+    def own_sandbox(self, launch: Launch) -> list[str]:
+        """The start of a command that runs another as the host would run the model's."""
+        return []
 
 
 class AgentUnusable(WaypostError):
@@ -215,11 +230,9 @@ def browser_server(launch: Launch) -> list[str]:
     )
 
 
-class ShellAgent:
-    reports_cost = False
-    sandboxed = False
+class ShellAgent(Agent):
+    reports_tokens = False
     quiet_seconds = 20.0
-    keep = ""
 
     def __init__(self, command: str, by_role: ByRole) -> None:
         if by_role.tuning.browser:
@@ -229,9 +242,7 @@ class ShellAgent:
             )
         self._command = command
         self._by_role = by_role
-        self.description = by_role.describe(
-            line(mask(command), 400), "a shell command, with all your rights"
-        )
+        self.description = by_role.describe(line(mask(command), 400), "a shell command")
 
     def command(self, launch: Launch) -> str:
         arguments = self._by_role.arguments(launch.role)
@@ -239,7 +250,7 @@ class ShellAgent:
 
     def environment(self, launch: Launch) -> dict[str, str]:
         model = self._by_role.model(launch.role)
-        return config.handed_down(launch.state) | ({"WAYPOST_MODEL": model} if model else {})
+        return {"WAYPOST_MODEL": model} if model else {}
 
     def outcome(self, result: Result) -> Outcome:
         # The output has no known shape, and "rate limit" in it may be the subject of the task.

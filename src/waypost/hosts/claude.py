@@ -9,6 +9,7 @@ from waypost.hosts import events
 from waypost.hosts.agent import (
     BROWSER,
     SUMMARY_BYTES,
+    Agent,
     ByRole,
     Launch,
     Outcome,
@@ -16,7 +17,6 @@ from waypost.hosts.agent import (
     by_exit,
     find_program,
 )
-from waypost.store import config
 from waypost.util.shell import Result
 from waypost.util.text import line
 
@@ -84,10 +84,9 @@ class _Event(msgspec.Struct):
     model_usage: dict[str, _ModelUsage] = msgspec.field(name="modelUsage", default={})
 
 
-class Claude:
+class Claude(Agent):
+    name = "claude"
     reports_cost = True
-    quiet_seconds = 45.0
-    sandboxed = False
     keep = '"assistant"'
 
     def __init__(self, by_role: ByRole) -> None:
@@ -104,10 +103,9 @@ class Claude:
             server = {"command": program, "args": arguments, "alwaysLoad": True}
             words[-1] += f",mcp__{BROWSER}"
             words += ["--mcp-config", json.dumps({"mcpServers": {BROWSER: server}})]
+        if launch.is_wrapped:
+            words += ["--settings", json.dumps({"sandbox": {"enabled": False}})]
         return words + self._by_role.flags(launch.role)
-
-    def environment(self, launch: Launch) -> dict[str, str]:
-        return config.handed_down(launch.state)
 
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)

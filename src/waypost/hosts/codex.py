@@ -1,9 +1,8 @@
-"""Codex, run headless in its own sandbox."""
+"""Codex, run headless, and in its own sandbox wherever that works."""
 
 import json
 import re
 from datetime import date, datetime
-from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from waypost.hosts.agent import (
     BROWSER,
     BROWSER_START_SECONDS,
     SUMMARY_BYTES,
+    Agent,
     ByRole,
     Launch,
     Outcome,
@@ -28,7 +28,11 @@ from waypost.util.text import line
 _TITLE = "Codex"
 _LOG_IN = "Run codex login, or correct its API key."
 _ARGUMENTS = "exec --json -c approval_policy=never"
-_SANDBOX = "--sandbox workspace-write"
+# With these its sandbox is like Waypost's: an open network, and only the folders that it is given.
+_AS_OURS = [
+    f"sandbox_workspace_write.{name}=true"
+    for name in ("network_access", "exclude_slash_tmp", "exclude_tmpdir_env_var")
+]
 _NO_SANDBOX = r"--yolo|--dangerously-bypass-approvals-and-sandbox|.*danger-full-access"
 _SETTINGS = (
     # A login shell would replace the PATH that leads to this Waypost.
@@ -73,23 +77,25 @@ class _Event(msgspec.Struct):
     usage: _Usage | None = None
 
 
-class Codex:
-    reports_cost = False
-    quiet_seconds = 45.0
-    keep = ""
+class Codex(Agent):
+    name = "codex"
 
     def __init__(self, by_role: ByRole) -> None:
         self._program = find_program("codex", _TITLE)
         self._by_role = by_role
-        self.sandboxed = all(map(self._confines, get_args(Role)))
         self.description = by_role.describe(
-            f"codex {_ARGUMENTS} {_SANDBOX}",
-            "its commands may write to the project, Waypost's state and temporary folders, but "
-            "not to .git, and have no network unless your Codex settings allow it",
+            f"codex {_ARGUMENTS}", "it may edit files and run any shell command without asking"
         )
 
     def _confines(self, role: Role) -> bool:
         return not any(re.fullmatch(_NO_SANDBOX, word) for word in self._by_role.arguments(role))
+
+    def own_sandbox(self, launch: Launch) -> list[str]:
+        if not self._confines(launch.role):
+            return []
+        roots = f"sandbox_workspace_write.writable_roots=[{_toml(launch.state)}]"
+        settings = _flags(["sandbox_mode=workspace-write", roots, *_AS_OURS])
+        return [self._program, "sandbox", *settings, "--"]
 
     def command(self, launch: Launch) -> list[str]:
         flags = self._by_role.flags(launch.role)
@@ -97,23 +103,25 @@ class Codex:
         if self._confines(launch.role) and not any(
             f.startswith(("-s", "--sandbox")) for f in flags
         ):
-            flags = [*_SANDBOX.split(), *flags]
-        settings = list(_SETTINGS)
+            mode = "danger-full-access" if launch.is_wrapped else "workspace-write"
+            flags = ["--sandbox", mode, *flags]
+        settings = [*_SETTINGS, *(_AS_OURS if launch.writable else ())]
         if self._by_role.browses(launch.role):
             settings.append(_browser_setting(launch))
+        folders = launch.writable or [launch.state]
         return [
             self._program,
             *_ARGUMENTS.split(),
-            *(word for setting in settings for word in ("-c", setting)),
-            *("--add-dir", launch.state, "--skip-git-repo-check"),
+            *_flags(settings),
+            *(word for folder in folders for word in ("--add-dir", folder)),
+            "--skip-git-repo-check",
             *flags,
         ]
 
     def environment(self, launch: Launch) -> dict[str, str]:
-        if not self._confines(launch.role):
-            return config.handed_down(launch.state)
         # The checks that it runs are in its sandbox already, and no second one can start in there.
-        return {config.WRAPPER_VARIABLE: ""}
+        is_in_own = self._confines(launch.role) and not launch.is_wrapped
+        return {config.WRAPPER_VARIABLE: ""} if is_in_own else {}
 
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)
@@ -143,9 +151,17 @@ class Codex:
         )
 
 
+def _flags(settings: list[str]) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def _toml(text: str) -> str:
+    """A JSON string is TOML too, as long as it has no escaped surrogates."""
+    return json.dumps(text, ensure_ascii=False)
+
+
 def _browser_setting(launch: Launch) -> str:
-    # A JSON string or list is TOML too, as long as it has no escaped surrogates.
-    program, *arguments = (json.dumps(word, ensure_ascii=False) for word in browser_server(launch))
+    program, *arguments = map(_toml, browser_server(launch))
     return (
         f"mcp_servers.{BROWSER}={{command={program},args=[{','.join(arguments)}],"
         f"required=true,startup_timeout_sec={BROWSER_START_SECONDS},"

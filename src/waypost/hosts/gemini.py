@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from waypost.hosts import events
-from waypost.hosts.agent import SUMMARY_BYTES, ByRole, Launch, Outcome, by_exit, find_program
-from waypost.store import config
+from waypost.hosts.agent import SUMMARY_BYTES, Agent, ByRole, Launch, Outcome, by_exit, find_program
 from waypost.util.errors import usage
 from waypost.util.shell import Result
 from waypost.util.text import line
@@ -45,11 +44,8 @@ class _Event(msgspec.Struct):
     stats: _Stats | None = None
 
 
-class Gemini:
-    reports_cost = False
-    quiet_seconds = 45.0
-    sandboxed = False
-    keep = ""
+class Gemini(Agent):
+    name = "gemini"
 
     def __init__(self, by_role: ByRole) -> None:
         if by_role.tuning.browser:
@@ -69,7 +65,8 @@ class Gemini:
 
     def environment(self, launch: Launch) -> dict[str, str]:
         # It refuses to work in a folder that it was not told to trust, such as a new temporary one.
-        return {"GEMINI_CLI_TRUST_WORKSPACE": "true", **config.handed_down(launch.state)}
+        trusting = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return trusting | ({"GEMINI_SANDBOX": "false"} if launch.is_wrapped else {})
 
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)

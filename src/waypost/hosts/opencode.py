@@ -12,6 +12,7 @@ from waypost.hosts.agent import (
     BROWSER,
     BROWSER_START_SECONDS,
     SUMMARY_BYTES,
+    Agent,
     ByRole,
     Launch,
     Outcome,
@@ -19,7 +20,6 @@ from waypost.hosts.agent import (
     by_exit,
     find_program,
 )
-from waypost.store import config
 from waypost.util.errors import Json, usage
 from waypost.util.shell import Result
 from waypost.util.text import line
@@ -75,10 +75,9 @@ class _Event(msgspec.Struct):
     error: _Error | None = None
 
 
-class OpenCode:
+class OpenCode(Agent):
+    name = "opencode"
     reports_cost = True
-    quiet_seconds = 45.0
-    sandboxed = False
     keep = '"step_finish"'
 
     def __init__(self, by_role: ByRole) -> None:
@@ -104,7 +103,6 @@ class OpenCode:
         return {
             _INLINE_SETTINGS: json.dumps(self._settings | merged),
             "PWD": launch.cwd,  # it works there, wherever it was started
-            **config.handed_down(launch.state),
         }
 
     def outcome(self, result: Result) -> Outcome:

@@ -11,10 +11,10 @@ from functools import partial
 from typing import cast
 
 from waypost.briefing.ledger import refresh_status
-from waypost.checks import trust
+from waypost.checks import sandbox, trust
 from waypost.checks.fingerprint import Tree
 from waypost.checks.launch import new_log, own_code
-from waypost.hosts import Launch, Outcome
+from waypost.hosts import Launch, Outcome, confinement
 from waypost.loop import prompts
 from waypost.loop.workdir import Workdir
 from waypost.memory import runs
@@ -22,8 +22,9 @@ from waypost.plan import progress, reminders
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verdict
 from waypost.records.runs import Role, Run
+from waypost.store import config
 from waypost.store.interface import retry
-from waypost.store.paths import DATABASE_URL, Paths, checkout_id, signature
+from waypost.store.paths import DATABASE_URL, Paths, checkout_id, is_writable, signature
 from waypost.store.workspace import Workspace
 from waypost.util import files, process_trees, processes, shell
 from waypost.util.errors import WaypostError
@@ -93,6 +94,7 @@ class AgentRun:
         self.record = record
         self.ws = Workspace(workdir.ws.store, record.actor, self._job.mission.id, record.id)
         self.ws.say, self.ws.heartbeat = workdir.ws.say, workdir.ws.heartbeat
+        self.ws.sandbox = workdir.ws.sandbox
         self.outcome: Outcome | None = None
         self.result = ""
         """What came of the run, where that is more than how its process ended."""
@@ -161,21 +163,27 @@ class AgentRun:
         variables = self._variables(task)
         if safeguard:
             variables |= safeguard.begin(record.id, read_only=role.endswith("reviewer"))
-        launch = Launch(role, folder or ws.root, ws.paths.local)
+        launch, rules = Launch(role, folder or ws.root, ws.paths.local), None
+        if ws.sandbox:
+            rules = confinement.prepare(agent, launch, ws.sandbox, ws.paths)
+            variables |= sandbox.variables(rules)
         command = shell.Command(
             agent.command(launch),
             launch.cwd,
             seconds,
             log=os.path.join(ws.paths.folder("logs"), record.log),
-            env=shell.environment(agent.environment(launch) | variables),
+            env=shell.environment(variables | agent.environment(launch)),
             input=prompt,
             tail_bytes=_TRANSCRIPT_TAIL,
             keep=agent.keep,
+            sandbox=rules if launch.is_wrapped else None,
         )
         self._watchdog.start(command)
         try:
             idle = _IdleWatch(self, command.log, agent.quiet_seconds)
-            self.outcome = agent.outcome(self._watchdog.result(idle.look))
+            result = self._watchdog.result(idle.look)
+            self.outcome = agent.outcome(result)
+            self._job.note_blocked(sandbox.blocked(rules, launch.cwd, result.output))
         except _Lingers:
             self._watchdog.__exit__()
             said = files.read_text(command.log)[-_TRANSCRIPT_TAIL:]
@@ -196,6 +204,7 @@ class AgentRun:
         ws, mission = self.ws, self._job.mission
         checks = [task.check if task else "", *mission.checks]
         variables = {
+            **config.handed_down(ws.paths.local),
             **own_code(ws.paths, *checks),
             **self._workdir.setup.variables(),
             "WAYPOST_ROOT": ws.root,
@@ -205,6 +214,8 @@ class AgentRun:
             "WAYPOST_TASK": task.id if task else "",
             "WAYPOST_ACTOR": ws.actor,
         }
+        if ws.sandbox and ws.sandbox.yields_to_wrapper:  # the agent's checks are confined with it
+            variables[config.WRAPPER_VARIABLE] = ""
         search = variables.get("PATH") or os.environ.get("PATH", os.defpath)
         variables["PATH"] = _launcher_folder(ws.paths) + os.pathsep + search
         if url := os.environ.get(DATABASE_URL):
@@ -309,7 +320,7 @@ def end_leftovers(run: Run) -> int:
 
 def _launcher_folder(paths: Paths) -> str:
     """It holds only ``waypost``: the installation's own would shadow the project's ``python``."""
-    is_usable = os.access(paths.git_state, os.W_OK)
+    is_usable = is_writable(paths.git_state)
     folder = os.path.join(paths.git_state, "bin") if is_usable else paths.folder("bin")
     # An agent's PYTHONPATH leads to the code that it is changing, which Waypost must not import.
     ours = os.environ.get("PYTHONPATH", "")

@@ -124,6 +124,7 @@ class Job:
         """Tells the parallel workers to stop at once."""
         self._thread = threading.get_ident()
         self._said: set[str] = set()
+        self.blocked = ""
 
         policy = Policy(options.allow_commit, say=ws.say, hook_seconds=budget.hook_seconds)
         policy.heartbeat = self.stop_if_halted
@@ -195,6 +196,12 @@ class Job:
         """In this checkout. Other clones' runs are on record too, and left no files here."""
         target = f"{self.mission.key} {checkout_id(self.ws.paths)}"
         return self.ws.store.last(Run, f"run:{role}", target)
+
+    def note_blocked(self, text: str) -> None:
+        """What the sandbox has refused is said at once, and again if the job does not finish."""
+        if text:
+            self.blocked = text
+            self.say_once(f"  {text}")
 
     def say_once(self, text: str) -> None:
         if text not in self._said:

@@ -10,9 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from waypost import hosts
 from waypost.briefing import live, live_file
-from waypost.checks import launch, trust
+from waypost.checks import launch, sandbox, trust
 from waypost.checks.server import SetupFailed
 from waypost.loop import finish, peers, planner, preflight, startup
 from waypost.loop.agent_run import NO_COST
@@ -38,6 +37,7 @@ from waypost.loop.workdir import InPlace
 from waypost.loop.workers import Workers
 from waypost.plan import leases, progress, reminders, steering
 from waypost.records.plan import Task
+from waypost.store import config
 from waypost.store.interface import is_transient, retry
 from waypost.util.errors import WaypostError, usage
 from waypost.util.git import GitError
@@ -47,6 +47,7 @@ _TASKS_LOOKED_AT = 50
 """At the start. Each of the others is looked at when its turn comes."""
 _LONGEST_NAP = 2.0
 _NAP_SHARE = 0.1
+_NO_SANDBOX = "No sandbox: what the agent writes and runs has all your rights."
 _INTERRUPTED = "Finishing what is under way, and starting nothing new. Ctrl-C again stops at once."
 
 
@@ -79,7 +80,7 @@ class Runner:
                     self._serve()
         except Stop as stop:
             return stop
-        except (GitError, SetupFailed, trust.Untrusted) as error:
+        except (GitError, SetupFailed, trust.Untrusted, sandbox.NoSandbox) as error:
             gap = "\n" if "\n" in error.message else " "  # it may end in a command's output
             return Stop("waiting", f"{error.message}{gap}{error.hint}".strip())
         except KeyboardInterrupt:
@@ -111,9 +112,9 @@ class Runner:
         ws.say(f"Agent: {job.agent.description}")
         if job.reviewer is not job.agent:
             ws.say(f"Reviewer: {job.reviewer.description}")
-        ws.say(hosts.boundary(job.agent, launch.pin_wrapper(ws)))
-        if job.agent.sandboxed and ws.paths.is_connected():
-            ws.say(hosts.NEEDS_NETWORK)
+        config.pin(ws.paths)
+        sandbox.remember(ws)
+        ws.say(ws.sandbox.describe(ws.paths) if ws.sandbox else _NO_SANDBOX)
         if not job.agent.reports_cost:
             ws.say(NO_COST)
         if job.options.uses_worktrees or ws.paths.is_job_tree:

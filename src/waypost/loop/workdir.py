@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
-from waypost.checks import receipts
+from waypost.checks import receipts, sandbox
 from waypost.checks.fingerprint import Tree
 from waypost.checks.run import extend_receipt
 from waypost.checks.server import ProjectSetup, SetupFailed
@@ -327,6 +327,7 @@ class TaskWorktree(Workdir):
         self.main, self._task = main, task
         self.worktree = worktree = job.worktrees.for_task(task)
         super().__init__(job, main.at(worktree.root), worktree.safeguard(main.say))
+        sandbox.remember(self.ws)
         self._base = self._commit = ""
         """After ``integrate``: the branch's commit, and one on top of it that adds the work."""
 

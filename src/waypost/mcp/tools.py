@@ -48,8 +48,8 @@ EFFECTS = {name: _LISTED[name] for name in commands.TABLE if name in _LISTED}
 WITHHELD = {
     "init": ("force",),
     "validate": ("repair",),
-    "task review": ("agent", "agent_cmd"),
-    "mission review": ("agent", "agent_cmd"),
+    "task review": ("agent", "agent_cmd", "allow_write", "no_sandbox"),
+    "mission review": ("agent", "agent_cmd", "allow_write", "no_sandbox"),
     "mission start": ("known_failure",),
     "mission amend": ("known_failure",),
     "export": ("output",),

@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from waypost.checks import launch
+from waypost.checks import launch, sandbox
 from waypost.records.steering import BackgroundCommand, Reminder
-from waypost.store.paths import Paths
+from waypost.store.paths import Paths, is_writable
 from waypost.store.workspace import Workspace
 from waypost.util import files, processes, shell
 from waypost.util.text import epoch, iso
@@ -30,7 +30,7 @@ def start(ws: Workspace, reminder: Reminder) -> None:
     """Start a recorded command. Its watchdog is on record first, so it never runs twice."""
     if not (job := reminder.unfinished_job) or job.keeper or not ws.is_here(reminder):
         return
-    command = launch.wrapped(ws, job.command)
+    command, rules = launch.wrapped(ws, job.command), sandbox.for_command(ws, job.folder)
     watchdog = None
     try:
         with ws.transaction():
@@ -46,7 +46,7 @@ def start(ws: Workspace, reminder: Reminder) -> None:
             job.log = os.path.basename(log)
             ws.store.save(reminder, "job started")
         env = shell.environment({_MARK: reminder.key} | launch.own_code(Paths(job.folder), command))
-        watchdog.start(shell.Command(command, job.folder, None, log, env))
+        watchdog.start(sandbox.within(rules, shell.Command(command, job.folder, None, log, env)))
     finally:
         if watchdog:
             watchdog.let_go()
@@ -65,6 +65,8 @@ def take_result(ws: Workspace, reminder: Reminder, job: BackgroundCommand) -> No
         with open(path, "rb") as file:
             result = shell.parse_result(file.readline())
             job.ended_at = iso(max(os.fstat(file.fileno()).st_mtime, epoch(job.started_at)))
+        if not result.passed:
+            launch.explained(result, sandbox.for_command(ws, job.folder), job.folder)
         job.exit_code, job.seconds, job.output = result.exit_code, result.seconds, result.output
     except (OSError, shell.ResultLost):
         job.ended_at, job.output = ws.timestamp(), _end_of(log_path(ws, job))
@@ -131,7 +133,7 @@ def _lock(descriptor: int, probing: bool = False) -> bool:
 
 def _new_answer(ws: Workspace, reminder: Reminder) -> str:
     """Out of reach of ``git clean`` where that can be, since hours may pass before it is read."""
-    if os.access(ws.paths.git_state, os.W_OK):
+    if is_writable(ws.paths.git_state):
         os.makedirs(folder := os.path.join(ws.paths.git_state, "jobs"), exist_ok=True)
         return os.path.join(folder, reminder.key)
     return os.path.join(ws.paths.folder("jobs"), reminder.key)
@@ -207,7 +209,8 @@ def _try(ws: Workspace, reminder: Reminder) -> str:
     """Start a try if it is time for one, and return its watchdog."""
     if not _has_its_turn(ws, reminder):
         return ""
-    command = launch.wrapped(ws, reminder.until)
+    folder = reminder.folder if os.path.isdir(reminder.folder) else ws.root
+    command, rules = launch.wrapped(ws, reminder.until), sandbox.for_command(ws, folder)
     with ws.store.lock():
         if not _has_its_turn(ws, reminder):
             return ""
@@ -215,9 +218,9 @@ def _try(ws: Workspace, reminder: Reminder) -> str:
         with open(_slot(ws, reminder), "ab", buffering=0) as file:
             watchdog = shell.Watchdog(answer_in=file)
             file.write(f"{watchdog.identity}\n".encode())
-    folder = reminder.folder if os.path.isdir(reminder.folder) else ws.root
     env = shell.environment(launch.own_code(Paths(folder), command))
-    watchdog.start(shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env))
+    condition = shell.Command(command, folder, _CONDITION_TIMEOUT, os.devnull, env)
+    watchdog.start(sandbox.within(rules, condition))
     watchdog.let_go()
     return watchdog.identity
 

@@ -103,11 +103,11 @@ class Paths:
         return [folder for folder in (self.git_state, self.local) if folder]
 
     def writable_folders(self) -> list[str]:
-        return [folder for folder in self.private_folders if os.access(folder, os.W_OK)]
+        return [folder for folder in self.private_folders if is_writable(folder)]
 
     def loop_folder(self) -> str:
         """For what a loop keeps about this working tree, whichever workspace in it it serves."""
-        is_usable = os.access(self.git_dir, os.W_OK)
+        is_usable = is_writable(self.git_dir)
         path = join(self.git_dir, "waypost-loop") if is_usable else self.folder("loop")
         os.makedirs(path, exist_ok=True)
         return path
@@ -181,6 +181,17 @@ def signature(path: str) -> str:
     except OSError:
         return ""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+
+
+def is_writable(folder: str) -> bool:
+    """By trying, since ``os.access`` knows nothing of a sandbox."""
+    if not hasattr(os, "O_TMPFILE"):
+        return os.access(folder, os.W_OK)
+    try:
+        os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY))
+    except OSError as error:
+        return error.errno in (errno.EOPNOTSUPP, errno.ENOSPC) and os.access(folder, os.W_OK)
+    return True
 
 
 def locate(start: str, exact: bool) -> Paths:

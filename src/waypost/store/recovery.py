@@ -9,7 +9,7 @@ from os.path import basename, dirname, exists, getsize, join
 from waypost.store import erasures, journal
 from waypost.store.events import Event
 from waypost.store.journal import Entry, Transaction, first_line, whole
-from waypost.store.paths import JOURNAL, STATE, Paths
+from waypost.store.paths import JOURNAL, STATE, Paths, is_writable
 from waypost.util import files
 from waypost.util.errors import WaypostError
 from waypost.util.text import random_hex
@@ -86,7 +86,7 @@ def rewrite(paths: Paths, live: str, lines: Iterable[bytes]) -> None:
 
 
 def mirror_is_read_only(paths: Paths) -> bool:
-    return exists(paths.mirror) and not os.access(paths.git_state, os.W_OK)
+    return exists(paths.mirror) and not is_writable(paths.git_state)
 
 
 def update_mirror(paths: Paths, live: str, anew: bool = False) -> bool:

@@ -14,6 +14,7 @@ from waypost.util.errors import WaypostError
 from waypost.util.text import iso, line, listing
 
 if TYPE_CHECKING:
+    from waypost.checks.sandbox import Sandbox
     from waypost.records.runs import Run
     from waypost.records.steering import Reminder
 
@@ -43,6 +44,8 @@ class Workspace:
         self._left = ""
         self.loop_key = ""
         """The run of the loop that this process is, while it is one."""
+        self.sandbox: Sandbox | None = None
+        """What confines the agents and commands that this process starts, while it is a loop."""
         self.say: Callable[[str], None] = lambda _: None
         """Where a long command reports its progress."""
         self.show_progress: Callable[[int, int], None] = lambda done, total: None
@@ -68,6 +71,7 @@ class Workspace:
         other = Workspace(open_store(Paths(root)), self.actor, self.mission_name, self.run_name)
         other.store.retry_seconds = self.store.retry_seconds
         other.say, other.heartbeat, other.loop_key = self.say, self.heartbeat, self.loop_key
+        other.sandbox = self.sandbox
         return other
 
     @contextmanager

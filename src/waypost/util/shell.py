@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import msgspec
 
@@ -42,6 +42,8 @@ class Command(msgspec.Struct):
     """After a success, let what the command started run on, until the watchdog is dismissed."""
     keep: str = ""
     """Lines that hold this text stay in the result's output, even from before its tail."""
+    sandbox: Mapping[str, Any] | None = None
+    """The ``confine.Rules`` that it is held to."""
 
 
 class Result(msgspec.Struct):

@@ -71,6 +71,11 @@ class Watch:
 
     def _launch(self) -> "subprocess.Popen[bytes]":
         command = self._job["command"]
+        if rules := self._job["sandbox"]:
+            from waypost.util import confine
+
+            words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+            command = confine.enter(rules, words)
         return subprocess.Popen(
             native(command) if isinstance(command, str) else list(map(native, command)),
             shell=isinstance(command, str),

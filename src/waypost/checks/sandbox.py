@@ -1,0 +1,345 @@
+"""The sandbox of a loop's agents and commands: where they may write, and the proof that it holds.
+
+It prevents accidents. Reading and the network stay open.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from os.path import dirname, expanduser, join, realpath
+
+from waypost.repo.provision import folder_of_jobs
+from waypost.store import config
+from waypost.store.paths import STATE, Paths
+from waypost.store.workspace import Workspace
+from waypost.util import confine, files, shell
+from waypost.util.confine import Method, Rules
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import digest_of, line, listing, random_hex
+
+ALLOW_VARIABLE = "WAYPOST_ALLOW_WRITE"
+
+_TEMPORARY = "/tmp /var/tmp /var/folders /dev/shm $TMPDIR $XDG_RUNTIME_DIR"
+# A folder that is missing could not be made from inside, so it is made if its program is there.
+_CACHES = {
+    "sh": "$XDG_CACHE_HOME $XDG_STATE_HOME/waypost/sessions",
+    "npm": "~/.npm",
+    "pnpm": "$XDG_DATA_HOME/pnpm/store $XDG_STATE_HOME/pnpm",
+    "yarn": "~/.yarn/berry",
+    "bun": "~/.bun/install/cache",
+    "uv": "$XDG_DATA_HOME/uv/python",
+    "pipenv": "$XDG_DATA_HOME/virtualenvs",
+    "hatch": "$XDG_DATA_HOME/hatch",
+    "cargo": "$CARGO_HOME",
+    "go": "$GOPATH/pkg",
+    "mvn": "~/.m2",
+    "gradle": "$GRADLE_USER_HOME",
+    "dotnet": "~/.nuget ~/.dotnet",
+    "": "~/.cache ~/.rustup ~/.pnpm-store ~/.ivy2 ~/.sbt ~/.gem ~/.bundle/cache ~/.hex ~/.mix "
+    "~/.pub-cache ~/.cabal ~/.stack ~/.ccache ~/.conan2 ~/.composer/cache ~/.node-gyp "
+    "~/Library/Caches ~/Library/pnpm/store ~/Library/Developer/Xcode/DerivedData "
+    "$PIP_CACHE_DIR $UV_CACHE_DIR $npm_config_cache $NPM_CONFIG_CACHE $YARN_CACHE_FOLDER "
+    "$PNPM_HOME/store $RUSTUP_HOME $CARGO_TARGET_DIR $GOCACHE $GOMODCACHE $CCACHE_DIR $HF_HOME",
+}
+_USUALLY = {
+    "XDG_CACHE_HOME": "~/.cache",
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state",
+    "CARGO_HOME": "~/.cargo",
+    "GOPATH": "~/go",
+    "GRADLE_USER_HOME": "~/.gradle",
+    "CLAUDE_CONFIG_DIR": "~/.claude",
+    "CODEX_HOME": "~/.codex",
+    "GEMINI_CLI_HOME": "~",
+}
+
+_PROBE = '(: > "$1") || exit 1; (: > "$2") 2> /dev/null; exit 0'
+_PROBE_SECONDS = 60.0
+_FIXES = {
+    "linux": "Use Linux 5.19 or later with Landlock turned on, or install bubblewrap.",
+    "darwin": "Start Waypost outside any other sandbox.",
+}
+
+_DENIED = re.compile(r"(?i)permission denied|read-only file system|operation not permitted")
+_IN_PATH = r"""[^'"\u2018\u2019`:\\\n]"""
+_PATH = re.compile(rf"(?<![\w/.])(?:\.\.|\.git)?/(?![\s/])(?:(?! \(){_IN_PATH})+")
+_NESTED = re.compile(r"\bbwrap: |sandbox_apply: ")
+_MOST_DENIALS = 50
+
+
+class NoSandbox(WaypostError):
+    exit_code = 3
+
+
+class Sandbox:
+    """``allowed`` are the real paths that the person has added."""
+
+    def __init__(self, allowed: Sequence[str] = ()) -> None:
+        self.allowed = list(allowed)
+        self.method: Method | None = None
+        self.yields_to_wrapper = False
+        """The project's ``check_wrapper`` is a sandbox too, and cannot start inside this one."""
+        self._caches: list[str] = []
+        self._proven: dict[tuple[str, ...], bool] = {}
+
+    def establish(self, paths: Paths) -> Method:
+        """Find a way that is proven to work here, or refuse."""
+        if self.method:
+            return self.method
+        self._caches = [
+            path
+            for program, names in _CACHES.items()
+            for path in expand(names, make=bool(program and shutil.which(program)))
+        ]
+        faults = []
+        for method in _methods(bool(confine.holes(self._paths(paths)))):
+            rules = self._rules(method, paths)
+            if fault := _fault(paths, rules, [], rules):
+                faults.append(f"{method}: {fault}")
+                continue
+            if wrapper := config.of(paths).check_wrapper:
+                start = ["/bin/sh", "-c", f'{wrapper} "$@"', "sh"]
+                nests = not _fault(paths, rules, start, rules)
+                self.yields_to_wrapper = not nests and not _fault(paths, rules, start, None)
+            self.method = method
+            return method
+        fix = _FIXES.get(sys.platform, "On Windows, work in WSL 2.")
+        raise NoSandbox(
+            "no_sandbox",
+            "\n".join(["There is no sandbox to be had here, so nothing was started.", *faults]),
+            f"{fix} Or let the agent write anywhere that you may: waypost loop --no-sandbox",
+        )
+
+    def allowing(self, folder: str) -> "Sandbox":
+        wider = Sandbox()
+        vars(wider).update(vars(self), allowed=[*self.allowed, folder])
+        return wider
+
+    def around(self, paths: Paths, *more: str) -> Rules:
+        """For a command in this tree. ``more`` are opened too, unless they are the person's."""
+        return self._rules(self.establish(paths), paths, more)
+
+    def as_folders(self, paths: Paths, *more: str) -> Rules:
+        """The same with as few holes as can be, for a sandbox that takes only a list."""
+        self.establish(paths)
+        return self._rules("Landlock", paths, more)
+
+    def is_matched_by(self, start: list[str], paths: Paths) -> bool:
+        """Whether another sandbox, which this command starts, passes the same proof."""
+        if (key := tuple(start)) not in self._proven:
+            self._proven[key] = not _fault(paths, self.as_folders(paths), start, None)
+        return self._proven[key]
+
+    def describe(self, paths: Paths) -> str:
+        rules = self.around(paths)
+        more = (
+            f", and {listing([line(path, 300) for path in self.allowed])}" if self.allowed else ""
+        )
+        text = f"Sandbox: writes are kept to the job's files, caches and temporary folders{more}."
+        if rules["method"] == "Landlock" and (exposed := confine.holes(rules["paths"])):
+            names = listing([line(path, 300) for path in exposed])
+            text += f" Without user namespaces or bubblewrap, it cannot close {names}."
+        return text
+
+    def _rules(self, method: Method, paths: Paths, more: Sequence[str] = ()) -> Rules:
+        found = self._paths(paths, more)
+        if method == "Landlock":  # which would open a project that lies in a temporary folder
+            closed = [path for path in found if not found[path]]
+            for folder in set(expand(_TEMPORARY)) - {*self.allowed, paths.top or paths.root}:
+                if found.get(folder) and any(confine.contains(folder, path) for path in closed):
+                    del found[folder]
+        return Rules(method=method, paths=found)
+
+    def _paths(self, paths: Paths, more: Sequence[str] = ()) -> dict[str, bool]:
+        usual = [*expand(_TEMPORARY), *self._caches, *map(realpath, more)]
+        own = [paths.top or paths.root, paths.folder(), _wiki(paths), *self.allowed]
+        if paths.git_dir != paths.common:  # its index, so that `git restore` and `git mv` work
+            own.append(paths.git_dir)
+        return (
+            dict.fromkeys(usual, True)
+            | dict.fromkeys(map(realpath, _persons_own(paths)), False)
+            | dict.fromkeys(map(realpath, filter(None, own)), True)
+        )
+
+
+@contextmanager
+def enforced(ws: Workspace, allow_write: list[str], no_sandbox: bool) -> Iterator[None]:
+    """For a command that launches agents."""
+    ws.sandbox = None if no_sandbox else Sandbox(_allowed_paths(allow_write))
+    try:
+        yield
+    finally:
+        ws.sandbox = None
+
+
+def _allowed_paths(given: list[str]) -> list[str]:
+    """The values of ``--allow-write`` and its variable. A folder that is missing is made."""
+    found = []
+    for name in [*given, *filter(None, os.environ.get(ALLOW_VARIABLE, "").split(os.pathsep))]:
+        if not name.strip() or "\0" in name:
+            raise usage("--allow-write names no folder.", "Write --allow-write DIR.")
+        found.append(path := realpath(expanduser(name)))
+        try:
+            if not os.path.exists(path):
+                os.makedirs(path)
+        except OSError as error:
+            message = f"--allow-write {line(name, 300)} cannot be made: {error.strerror}."
+            raise usage(message, "Name a folder that you may write to.") from None
+    return list(dict.fromkeys(found))
+
+
+def expand(names: str, make: bool = False) -> list[str]:
+    """Real paths. One that begins with a variable is left out if that names no place."""
+    found = []
+    for name in names.split():
+        first, slash, rest = name.partition("/")
+        if first.startswith("$"):
+            given = os.environ.get(first[1:], "").partition(os.pathsep)[0]
+            first = given if os.path.isabs(given) else _USUALLY.get(first[1:], ".")
+        if os.path.isabs(path := expanduser(first + slash + rest)):
+            found.append(realpath(path))
+    for path in found if make else ():
+        with suppress(OSError):
+            os.makedirs(path, 0o700, exist_ok=True)
+    return found
+
+
+def _persons_own(paths: Paths) -> Iterator[str]:
+    yield expanduser("~")
+    if paths.top:
+        yield from (paths.common, paths.origin or paths.top, folder_of_jobs(paths))
+        if os.path.basename(paths.common) == ".git":
+            yield dirname(paths.common)
+        for name in files.names_in(worktrees := join(paths.common, "worktrees")):
+            link = files.read_path(join(worktrees, name, "gitdir")).removesuffix("\n")
+            if link and not Paths(top := dirname(join(worktrees, name, link))).origin:
+                yield top
+
+
+def _wiki(paths: Paths) -> str:
+    folder = join(realpath(paths.lasting_root), STATE, "wiki")
+    if realpath(folder) != folder:  # a link that git tracks may lead anywhere
+        return ""
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def _methods(has_holes: bool) -> list[Method]:
+    if sys.platform != "linux":
+        return ["Seatbelt"] if sys.platform == "darwin" else []
+    if has_holes:
+        return ["Landlock and mounts", "bubblewrap", "Landlock"]
+    return ["Landlock", "bubblewrap"]
+
+
+def _fault(paths: Paths, wanted: Rules, start: list[str], rules: Rules | None) -> str:
+    """Try a write inside and one outside. Gives what went wrong, or nothing."""
+    exposed = confine.holes(wanted["paths"]) if wanted["method"] == "Landlock" else []
+    closed = (
+        path
+        for path, is_open in wanted["paths"].items()
+        if not is_open and os.access(path, os.W_OK)
+        if not any(confine.contains(hole, path) for hole in exposed)
+    )
+    name = f".waypost-probe-{random_hex(4)}"
+    inside = join(paths.folder(), name)
+    # With all that the person owns thrown open, there is nothing left to close.
+    place = min(closed, key=lambda path: path != paths.common, default="")
+    outside = join(place, name) if place else ""
+    words = [*start, "/bin/sh", "-c", _PROBE, "sh", inside, outside]
+    command = shell.Command(words, paths.root, _PROBE_SECONDS, os.devnull, shell.environment())
+    try:
+        with shell.Watchdog() as watchdog:
+            watchdog.start(within(rules, command))
+            result = watchdog.result()
+        if not result.passed or not os.path.exists(inside):
+            return line(result.output, 300) or "a write that is allowed failed"
+        return f"a write to {line(place, 300)} was let through" if os.path.exists(outside) else ""
+    finally:
+        files.remove(inside, outside)
+
+
+def within(rules: Rules | None, command: shell.Command) -> shell.Command:
+    command.sandbox = rules
+    command.env |= variables(rules)
+    return command
+
+
+def variables(rules: Rules | None) -> dict[str, str]:
+    """Another temporary folder, if the usual one is closed."""
+    if not rules or confine.allows(rules["paths"], realpath(os.environ.get("TMPDIR") or "/tmp")):
+        return {}
+    return {"TMPDIR": expand("$XDG_CACHE_HOME/waypost/tmp", make=True)[0]}
+
+
+def of(ws: Workspace, paths: Paths) -> Sandbox | None:
+    """A loop's own; or else the one in which a loop last worked on this worktree of Waypost's."""
+    if ws.sandbox or ws.run_name or not paths.origin:
+        return ws.sandbox
+    allowed = files.read_text(_note(paths))
+    return Sandbox(json.loads(allowed)) if allowed else None
+
+
+def for_command(ws: Workspace, folder: str = "") -> Rules | None:
+    """For a check, a set-up, a server or a background command."""
+    paths = Paths(folder) if folder else ws.paths
+    if not (sandbox := of(ws, paths)):
+        return None
+    rules = sandbox.around(paths)
+    return None if sandbox.yields_to_wrapper else rules
+
+
+def remember(ws: Workspace) -> None:
+    """So that `merge` and `verify` do not run the agent's code with more rights than the loop."""
+    if not ws.paths.origin:
+        return
+    note, text = _note(ws.paths), json.dumps(ws.sandbox.allowed) if ws.sandbox else ""
+    if files.read_text(note) != text:
+        os.makedirs(dirname(note), exist_ok=True)
+        files.replace(note, [text.encode()])
+
+
+def _note(paths: Paths) -> str:
+    return join(paths.git_state, "sandboxes", digest_of(paths.top))
+
+
+def blocked(rules: Rules | None, cwd: str, output: str) -> str:
+    """What to tell of the writes that this output shows the sandbox to have refused, if any."""
+    if not rules:
+        return ""
+    if _NESTED.search(output):
+        return (
+            "Something tried to start a sandbox of its own, which cannot be done inside Waypost's. "
+            "Turn that one off, or add --no-sandbox."
+        )
+    named = (realpath(join(cwd, name)) for name in _denied_names(output))
+    refused = [p for p in named if not confine.allows(rules["paths"], p) and _is_the_persons(p)]
+    if not refused:
+        return ""
+    names = listing([line(path, 300) for path in dict.fromkeys(refused)])
+    return (
+        f"The sandbox blocked a write to {names}. "
+        "If the job needs that, a person can run the loop with: --allow-write DIR"
+    )
+
+
+def _denied_names(output: str) -> Iterable[str]:
+    """Programs name the path last on the line, or else on one of the lines just before."""
+    text = output.replace("\\n", "\n")  # as it stands in a host's JSON
+    for denial in list(_DENIED.finditer(text))[-_MOST_DENIALS:]:
+        rest = re.split(r'\n|",', text[denial.end() : denial.end() + 500])[0]
+        before = text[max(0, denial.start() - 500) : denial.start()].split("\n")[-4:]
+        yield from _PATH.findall("\n".join(before) + "\n" + rest)[-1:]
+
+
+def _is_the_persons(path: str) -> bool:
+    """Whether the write would have worked without the sandbox."""
+    while not os.path.exists(path):
+        path = dirname(path)
+    return os.access(path, os.W_OK)
