@@ -6,7 +6,7 @@ from waypost.briefing.proof import Proof
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc
-from waypost.commands.verify import lone_reviewer
+from waypost.commands.verify import ByAgent, lone_reviewer
 from waypost.plan import final_review, missions
 from waypost.records.plan import Mission
 from waypost.store.workspace import Workspace
@@ -30,7 +30,7 @@ def _go_on(ws: Workspace, mission: Mission, in_a_chat: str) -> str:
     return f"Next: waypost {f'loop --mission {mission.id}' if is_job else in_a_chat}"
 
 
-class MissionReview(Command, kw_only=True):
+class MissionReview(ByAgent, kw_only=True):
     """Pass or reject the whole change against the goal, or have a fresh agent do it."""
 
     ROLES = ("final-reviewer",)
