@@ -7,8 +7,8 @@ result. Callers keep the file open, so a check that cleans the tree does not los
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -26,10 +26,6 @@ from waypost.util.text import digest_of, random_hex
 _TRIES = 3
 _DELETION_SECONDS = 0.2
 _POLL_SECONDS = 0.05
-
-_SPARE = "spare-"
-_spares: dict[str, tuple[str, shell.Watchdog] | None] = {}
-"""For each folder of slots that is to have one ready: the file it answers in, and the watchdog."""
 
 
 class Slot(msgspec.Struct):
@@ -103,7 +99,7 @@ def run_or_join(
         if watchdog:
             with watchdog:
                 watchdog.wait(heartbeat)
-        while processes.is_running(slot.keeper):
+        while not watchdog and processes.is_running(slot.keeper):
             if heartbeat:
                 heartbeat()
             time.sleep(_POLL_SECONDS)
@@ -145,12 +141,12 @@ def _command(
 
 
 def _start(path: str, command: shell.Command, fingerprint: str, server: str) -> shell.Watchdog:
-    watchdog, log = _watchdog_for(path), os.path.basename(command.log)
+    files.remove(path)
     with open(path, "ab", buffering=0) as file:
+        watchdog, log = shell.Watchdog(answer_in=file), os.path.basename(command.log)
         slot = Slot(watchdog.identity, fingerprint, log, server, time.time())
         file.write(msgspec.json.encode(slot) + b"\n")
     watchdog.start(command)
-    _replenish_spare(os.path.dirname(path))
     return watchdog
 
 
@@ -158,45 +154,3 @@ def _vacate(ws: Workspace, path: str, file: IO[bytes]) -> None:
     with ws.store.lock(), suppress(OSError):
         if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             os.unlink(path)
-
-
-@contextmanager
-def spare_watchdog(folder: str) -> Iterator[None]:
-    """For a process that runs many checks."""
-    files.remove(*(f"{folder}/{name}" for name in files.names_in(folder) if _SPARE in name))
-    _spares[folder] = None
-    try:
-        yield
-    finally:
-        if spare := _spares.pop(folder, None):
-            _dismiss(*spare)
-
-
-def _watchdog_for(slot: str) -> shell.Watchdog:
-    """A detached watchdog that answers in a new file at this path. Hold the store's lock."""
-    folder = os.path.dirname(slot)
-    if spare := _spares.get(folder):
-        _spares[folder] = None
-        with suppress(OSError):  # the folder may have been cleaned
-            if spare[1].is_running:
-                os.replace(spare[0], slot)
-                return spare[1]
-        _dismiss(*spare)
-    return _start_watchdog(slot)
-
-
-def _replenish_spare(folder: str) -> None:
-    if folder in _spares and not _spares[folder]:
-        path = os.path.join(folder, _SPARE + random_hex(6))
-        _spares[folder] = (path, _start_watchdog(path))
-
-
-def _start_watchdog(path: str) -> shell.Watchdog:
-    files.remove(path)
-    with open(path, "ab", buffering=0) as file:
-        return shell.Watchdog(answer_in=file)
-
-
-def _dismiss(path: str, watchdog: shell.Watchdog) -> None:
-    with watchdog:
-        files.remove(path)

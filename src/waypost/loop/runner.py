@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from waypost.briefing import live, live_file
-from waypost.checks import launch, sandbox, trust
+from waypost.checks import sandbox, trust
 from waypost.checks.server import SetupFailed
 from waypost.loop import finish, peers, planner, preflight, startup
 from waypost.loop.agent_run import NO_COST
@@ -39,6 +39,7 @@ from waypost.plan import leases, progress, reminders, steering
 from waypost.records.plan import Task
 from waypost.store import config
 from waypost.store.interface import is_transient, retry
+from waypost.util import shell
 from waypost.util.errors import WaypostError, usage
 from waypost.util.git import GitError
 from waypost.util.text import line
@@ -75,7 +76,7 @@ class Runner:
         try:
             finish.stop_if_over(self._here)
             trust.require_mission(ws, job.mission)
-            with _heeding_ctrl_c(job), launch.spare_watchdog(ws.paths.folder("checks")):
+            with _heeding_ctrl_c(job), shell.quick_watchdogs():
                 while True:
                     self._serve()
         except Stop as stop:

@@ -6,15 +6,18 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from typing import IO, Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from waypost.util import processes
 from waypost.util.errors import WaypostError
 from waypost.util.processes import GIT_REDIRECTS
+
+if TYPE_CHECKING:
+    from waypost.util.nursery import Nursery
 
 # What a loop tells its agent about itself. A check must not depend on who asked for it.
 _RUN_VARIABLES = {
@@ -27,6 +30,7 @@ _WITHHELD = {*_RUN_VARIABLES, *_CREDENTIALS, *GIT_REDIRECTS}
 _MOST_LINGERING = 8
 
 _lingering: deque[ExitStack] = deque()
+_nurseries: list["Nursery"] = []
 
 
 class Command(msgspec.Struct):
@@ -73,19 +77,21 @@ class Watchdog:
     """
 
     def __init__(self, answer_in: IO[bytes] | None = None) -> None:
-        mode = "detached" if answer_in else "tied"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "waypost.util.watchdog", mode],
+        forked = _nurseries[-1].fork(answer_in) if _nurseries else None
+        self._process = forked or subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "waypost.util.watchdog",
+                "detached" if answer_in else "tied",
+            ],
             stdin=subprocess.PIPE,
             stdout=answer_in or subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
         self.identity = processes.identify(self._process.pid)
-
-    @property
-    def is_running(self) -> bool:
-        return self._process.poll() is None
 
     def start(self, job: Command) -> None:
         assert self._process.stdin
@@ -127,6 +133,18 @@ class Watchdog:
                 with suppress(OSError):
                     stream.close()
         self._process.wait()
+
+
+@contextmanager
+def quick_watchdogs() -> Iterator[None]:
+    """For a process that runs many commands. Only on Linux is a fork with no exec safe."""
+    with ExitStack() as stack:
+        if sys.platform == "linux":
+            from waypost.util.nursery import Nursery
+
+            _nurseries.append(nursery := stack.enter_context(closing(Nursery())))
+            stack.callback(_nurseries.remove, nursery)
+        yield
 
 
 def run_and_linger(job: Command, heartbeat: Callable[[], None] | None = None) -> Result:

@@ -242,8 +242,12 @@ def _safe_cut(data: bytes) -> int:
     return key if key >= 0 and data.find(b"-----END ", key, cut) < 0 else cut
 
 
-if __name__ == "__main__":
-    _adopt_orphans()  # before the job comes, so that a spare has this behind it
+def main(tied: bool) -> None:
+    _adopt_orphans()
     if request := sys.stdin.buffer.readline():
-        Watch(json.loads(request), tied=sys.argv[-1] == "tied").run()
+        Watch(json.loads(request), tied).run()
     os._exit(0)
+
+
+if __name__ == "__main__":
+    main(tied=sys.argv[-1] == "tied")
