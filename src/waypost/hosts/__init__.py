@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 
+from waypost.hosts.acp import PREFIX, SHORT_NAMES, Acp
 from waypost.hosts.agent import Agent, AgentUnusable, ByRole, Launch, Outcome, ShellAgent, Tuning
 from waypost.hosts.claude import Claude
 from waypost.hosts.codex import Codex
@@ -20,7 +21,7 @@ _NAMED: dict[str, Callable[[ByRole], Agent]] = {
     "opencode": OpenCode,
 }
 _ANY_COMMAND = "or --agent-cmd CMD for any command that reads its prompt on stdin."
-_CHOICES = f"Pass --agent {'|'.join(_NAMED)}, {_ANY_COMMAND}"
+_CHOICES = f"Pass --agent {'|'.join([*_NAMED, *SHORT_NAMES])}|acp:COMMAND, {_ANY_COMMAND}"
 
 
 def choose(name: str | None, command: str | None, tuning: Tuning | None = None) -> Agent:
@@ -34,6 +35,8 @@ def choose(name: str | None, command: str | None, tuning: Tuning | None = None) 
         return ShellAgent(command, by_role)
     if name is None:
         name = _detect()
+    if name.startswith(PREFIX) or name in SHORT_NAMES:
+        return Acp(SHORT_NAMES.get(name) or name.removeprefix(PREFIX), by_role)
     if name not in _NAMED:
         raise usage(f"There is no agent named '{line(name)}'.", _CHOICES)
     return _NAMED[name](by_role)

@@ -48,4 +48,8 @@ def _own_files(host: str) -> list[str]:
         found = expand(_FOLDERS[host], make=True)
     else:
         found = expand(" ".join(_FOLDERS.values()))
-    return found + expand(_ALSO) + (expand(_CLAUDE_SETTINGS) if host in ("claude", "") else [])
+    return (
+        found
+        + expand(_ALSO)
+        + (expand(_CLAUDE_SETTINGS) if host == "claude" or host not in _FOLDERS else [])
+    )
