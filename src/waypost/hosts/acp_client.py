@@ -19,6 +19,7 @@ from waypost import __version__
 from waypost.util.errors import Json
 
 _SHOWN = ("tool_call", "tool_call_update", "plan", "agent_thought_chunk")
+_WRITTEN = ("outputTokens", "thoughtTokens")
 _START_SECONDS = 180
 _LAST_OUTPUT_SECONDS = 1
 
@@ -100,9 +101,8 @@ class _Client:
         match usage:
             case {"quota": {"token_count": {"input_tokens": int(read), "output_tokens": int(out)}}}:
                 self._spent |= {"tokens_in": read, "tokens_out": out}  # Gemini CLI's own
-            case {"totalTokens": int(total), **rest}:
-                written = (rest.get(key) or 0 for key in ("outputTokens", "thoughtTokens"))
-                out = min(total, sum(written))
+            case {"totalTokens": int(total)} if usage:
+                out = min(total, sum(usage.get(key) or 0 for key in _WRITTEN))
                 self._spent |= {"tokens_in": total - out, "tokens_out": out}
         if self._spent:
             _emit("spent", **self._spent)

@@ -123,6 +123,8 @@ class AgentRun:
         ws.say(f"Run {job.budget.number_run()}: {name}{subject}{label}")
         if (task or role in ("planner", "final-reviewer")) and (note := self._workdir.setup.note()):
             assignment += f"\n{note}"
+        if ws.sandbox and role in ("planner", "worker"):
+            assignment += prompts.SANDBOXED
         before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
         prompt = prompts.assigned(card or role, job.options.preset, assignment)
         prompt = prompts.briefed(ws, job.mission, prompt, task) if briefed else prompt

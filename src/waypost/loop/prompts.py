@@ -30,6 +30,9 @@ IN_WORKTREES = (
     "get copies of only the installed dependencies and .env. The mission's set-up command runs in "
     "each, and must install nothing outside that folder. Checks must use relative paths."
 )
+SANDBOXED = (
+    "\nA sandbox lets you write only here, in caches and in temporary folders. Git is read-only."
+)
 STEERED = (
     "A person has read the plan, and steered. Change the plan to do as they say, and keep what "
     "they did not object to."
