@@ -329,7 +329,7 @@ def _write(change: Change) -> None:
                 _copy_permissions(path, draft)
             file.write(change.after)
             file.flush()
-            os.fsync(file.fileno())
+            files.sync(file.fileno())
         os.replace(draft, path)
     finally:
         files.remove(draft)

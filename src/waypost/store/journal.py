@@ -140,7 +140,7 @@ def append(path: str, line: bytes, unflushed: list[int] | None = None) -> bool:
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
             if unflushed is None:
-                os.fsync(descriptor)
+                files.sync(descriptor)
             else:
                 unflushed.append(os.dup(descriptor))
         except OSError as error:
@@ -160,7 +160,7 @@ def flush(unflushed: list[int]) -> None:
     """Others may have written after the line by now, so a failure cannot take it back."""
     try:
         for descriptor in unflushed:
-            os.fsync(descriptor)
+            files.sync(descriptor)
     except OSError as error:
         raise NotUndone(*error.args) from None
     finally:

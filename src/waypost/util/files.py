@@ -1,5 +1,6 @@
 """Reading people's text files, writing files durably, and locks."""
 
+import errno
 import os
 import stat
 import sys
@@ -25,18 +26,34 @@ def replace(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None
                 os.chmod(draft, mode)
             file.writelines(chunks)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         os.replace(draft, path)
     finally:
         remove(draft)
     sync_directory(os.path.dirname(path))
 
 
+def sync(descriptor: int) -> None:
+    """Wait until a power cut cannot undo what was written.
+
+    On macOS, fsync leaves it in the drive's cache. Only F_FULLFSYNC empties that.
+    """
+    if sys.platform != "win32" and (request := getattr(fcntl, "F_FULLFSYNC", None)):
+        try:
+            fcntl.fcntl(descriptor, request)
+            return
+        except OSError as error:
+            # Otherwise the file system lacks the request, as SMB does.
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise
+    os.fsync(descriptor)
+
+
 def sync_directory(path: str) -> None:
     with suppress(OSError):  # Windows and some network file systems cannot
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 

@@ -44,6 +44,24 @@ def _is_this_system(where: str) -> bool:
     return where.partition(" ")[2] == boot if boot else where == ours
 
 
+def _start_by_psutil(pid: int) -> str:
+    """The start time as the kernel noted it, which is the same for every process that asks.
+
+    On macOS, ``create_time`` adds any step of the clock since the asker imported psutil (7.1 and
+    later). The kernel's own value is what psutil tells processes apart by. It has no public name.
+    """
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return ""
+        _, noted = getattr(process, "_ident", (pid, None))
+        return str(noted or process.create_time())
+    except psutil.Error:
+        return ""
+
+
 if sys.platform == "linux":
 
     def _where() -> str:
@@ -65,11 +83,4 @@ else:
 
         return platform.node().replace(" ", "-")
 
-    def _start(pid: int) -> str:
-        import psutil
-
-        try:
-            process = psutil.Process(pid)
-            return "" if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
-        except psutil.Error:
-            return ""
+    _start = _start_by_psutil

@@ -274,10 +274,10 @@ def _copy(source: str, draft: str) -> tuple[str, int]:
                 content.update(chunk)
                 copy.write(chunk)
                 if copy.tell() % (32 * _CHUNK) == 0:  # so that the last sync is a short one
-                    os.fsync(copy.fileno())
+                    files.sync(copy.fileno())
                 _say({})
             copy.flush()
-            os.fsync(copy.fileno())
+            files.sync(copy.fileno())
             size = copy.tell()
         if size != before.st_size or os.fstat(original.fileno()).st_mtime_ns != before.st_mtime_ns:
             raise OSError("it changed while it was being copied")
