@@ -35,8 +35,10 @@ from waypost.integrations.install import (
     plan_install,
 )
 from waypost.store import maintenance
+from waypost.store.index import require_sqlite
 from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
+from waypost.util import git
 from waypost.util.errors import Json, WaypostError
 from waypost.util.text import listing, plural
 
@@ -62,9 +64,7 @@ def examine(ws: Workspace, named: list[str]) -> tuple[dict[str, list[Scope]], li
     places = {h: [s for s in scopes if is_installed(s, h)] for h in named or HOSTS}
     installed = {host: found for host, found in places.items() if found}
     problems = [*_missing(here, named, installed), *_guarded("", _workspace_problems(ws))]
-    if not shutil.which("git"):
-        cause = "git is not on PATH, so no check can be tied to a commit."
-        problems.append(Problem("no_git", "", cause, "Install git."))
+    problems += _tool_problems()
     calls: dict[tuple[str, ...], bool] = {}
     for host, found in installed.items():
         for scope in found:
@@ -86,6 +86,17 @@ def _guarded(host: str, problems: Iterator[Problem]) -> Iterator[Problem]:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}."
         yield Problem("io_error", host, cause, "Check its permissions.")
+
+
+def _tool_problems() -> Iterator[Problem]:
+    if not shutil.which("git"):
+        cause = "git is not on PATH, so no check can be tied to a commit."
+        yield Problem("no_git", "", cause, "Install git.")
+    for require in (git.require_recent, require_sqlite):
+        try:
+            require()
+        except WaypostError as error:
+            yield Problem(error.code, "", error.message, error.hint)
 
 
 def _missing(here: Scope, named: list[str], installed: dict[str, list[Scope]]) -> Iterator[Problem]:

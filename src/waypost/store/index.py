@@ -12,6 +12,8 @@ never on the order in which their events arrived.
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -22,9 +24,13 @@ from waypost.records import shape_of
 from waypost.records.base import READY, RESTS_ON, SUSPECT, Record
 from waypost.store.events import Event
 from waypost.store.search import SEARCH_SCHEMA, Tier, related_advice, search_rows
+from waypost.util.errors import WaypostError
 
 VERSION = 18
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
+
+OLDEST_SQLITE = (3, 35)
+"""It brought RETURNING, and ON CONFLICT with no target."""
 
 _USUAL_CACHE_KB, _LARGE_CACHE_KB = 2_000, 128_000
 _MOST_PARAMETERS = 500
@@ -103,13 +109,42 @@ class Seen(msgspec.Struct):
     incomplete: bool = False
 
 
+def require_sqlite() -> None:
+    """An unfit SQLite would be taken for a damaged index, which no rebuilding mends."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        fault = "is too old"
+    elif not _has_fts5():
+        fault = "was built without FTS5"
+    else:
+        return
+    raise WaypostError(
+        "sqlite_unfit",
+        f"This Python's SQLite, {sqlite3.sqlite_version}, {fault}. "
+        f"Waypost needs SQLite {OLDEST_SQLITE[0]}.{OLDEST_SQLITE[1]} or later, with FTS5.",
+        "Install Waypost with a Python that brings its own SQLite, such as uv's or conda-forge's.",
+    )
+
+
+@cache
+def _has_fts5() -> bool:
+    with closing(sqlite3.connect(":memory:")) as db:
+        try:
+            db.execute("SELECT fts5_source_id()")
+        except sqlite3.OperationalError:
+            return False
+    return True
+
+
 class Index:
     def __init__(self, target: str, create: bool = False) -> None:
+        require_sqlite()
         self.db = sqlite3.connect(target, uri=True, isolation_level=None, timeout=30)
         self._has_room = False
         try:
             # The journal is what is durable, so a commit here need not wait for the disk.
             self.db.execute("PRAGMA synchronous = NORMAL")
+            # A checkpoint must, on macOS too, or a power cut could leave old pages among new ones.
+            self.db.execute("PRAGMA fullfsync = ON")
             if create:  # SQLite's log would have each page written twice
                 self.db.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {_SCHEMA}")
         except sqlite3.Error:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from waypost.records.base import Record
 from waypost.store import journal, recovery
 from waypost.store.events import Event
-from waypost.store.index import Index, Seen, inherited_invalidations
+from waypost.store.index import Index, Seen, inherited_invalidations, require_sqlite
 from waypost.store.indexer import BROKEN_INDEX, Indexer
 from waypost.store.interface import Draft, Store
 from waypost.store.paths import DATABASE_URL, Paths, signature
@@ -47,6 +47,7 @@ class LocalStore(Store):
         if self._locked:
             yield False
             return
+        require_sqlite()  # before anything is written
         with ExitStack() as stack:
             waited = False
             # The home folder too, so that a process from before `git init` is still kept out.

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from waypost.util.processes import GIT_REDIRECTS
 from waypost.util.text import duration, fenced, line, tail
 
 OWN_REFS = "refs/waypost/"
+OLDEST = (2, 29)
+"""It brought ``fetch --no-write-fetch-head``."""
 
 # These only read, or add objects.
 _HARMLESS = {
@@ -26,6 +29,7 @@ _HARMLESS = {
 _GIT = ("git", "--no-optional-locks")
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _LONGEST_CALL = 3_600.0
+_BAD_USAGE = 129
 
 Env = Mapping[str, str]
 
@@ -36,6 +40,25 @@ class GitError(WaypostError):
     status = 0
     """Git's exit code."""
     said = ""
+
+
+class TooOld(GitError):
+    """Git did not understand, so its failure is no answer."""
+
+
+def require_recent() -> None:
+    """It costs a process, so everyday commands ask only once git has rejected an option."""
+    try:
+        done = subprocess.run(["git", "--version"], input=b"", capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return  # a command that needs git says so
+    found = re.search(r"git version ((\d+)\.(\d+)\S*)", decode(done.stdout))
+    if found and (int(found[2]), int(found[3])) < OLDEST:
+        raise TooOld(
+            "git_too_old",
+            f"git {found[1]} is too old. Waypost needs git {OLDEST[0]}.{OLDEST[1]} or later.",
+            "Install a later git, and put it first on PATH.",
+        )
 
 
 def run(cwd: str, *args: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
@@ -49,6 +72,8 @@ def ask(cwd: str, *args: str) -> str | None:
     """Git's answer, or None where it says no."""
     try:
         return decode(run(cwd, *args)).rstrip("\n")
+    except TooOld:
+        raise
     except GitError:
         return None
 
@@ -191,6 +216,9 @@ def _environment(extra: Env | None) -> dict[str, str]:
 
 
 def _failure(cwd: str, args: Sequence[str], status: int, said: str) -> GitError:
+    # In any language, git answers an unknown option with its usage, or by quoting the option.
+    if status == _BAD_USAGE or any(re.match(r"--\w", arg) and arg in said for arg in args):
+        require_recent()
     message = f"git {_command(args)[0]} failed in {cwd}: {said}"
     error = GitError("git_failed", message, "Fix that and try again.")
     error.status, error.said = status, said

@@ -110,7 +110,8 @@ def ask_index(ws: Workspace, question: Callable[[sqlite3.Connection], T]) -> T:
     pages, troubles = read_all(ws.paths)
     _report(ws, troubles)
     with closing(_build(pages, signature)) as db:
-        if settled and pages and len(pages) == len(found):
+        # SQLite 3.35 cannot serialize, so there the index is built for each question.
+        if settled and pages and len(pages) == len(found) and hasattr(db, "serialize"):
             with suppress(OSError):
                 files.replace(saved, [db.serialize()])
         return question(db)
