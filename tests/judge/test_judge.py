@@ -15,10 +15,11 @@ from pytest import approx
 from support.scripted_judge import KEY, ScriptedJudge, completion, error, token
 
 from waypost import WaypostError
-from waypost.judge.apis import retry_after
+from waypost.judge.apis import fewest_tokens
 from waypost.judge.grader import preference
 from waypost.judge.prompts import LETTERS, lead_in
 from waypost.mcp.tools import ToolCaller, offered_tools
+from waypost.util.retry_after import retry_after
 
 
 def drafts(folder, *qualities):
@@ -60,7 +61,7 @@ def test_the_command_needs_no_workspace_and_makes_none(folder, judge):
     drafts(folder, 0.3, 0.8)
     done = folder.cli("judge", "compare", "0.txt", "1.txt", "--question", "Why?")
     assert "2 calls" in done.stdout.split("\n")[0] and "prefers 1.txt" in done.stdout
-    assert "2 with log-probabilities), 200 tokens in, 20 out" in done.stdout
+    assert "2 with log-probabilities), 20,000 tokens in, 20 out" in done.stdout
     assert done.stderr == "" and not (folder.root / ".waypost").exists()
 
 
@@ -174,6 +175,74 @@ def test_retry_after_is_waited_out(compare, judge):
     assert [retry_after(httpx2.Headers({"Retry-After": x})) for x in ("nan", "-1")] == [None, None]
 
 
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [
+        ({"details": [{"retryDelay": "17s"}]}, 17),
+        ({"message": "Please retry in 57.8s.", "details": [{"retryDelay": "57s"}]}, 57.8),
+        ({"message": json.dumps({"retryDelay": "9s"})}, 9),  # as a gateway passes it on
+        ({"message": "Limit 7000, Used 0. Please try again in 1m2.5s. Visit us."}, 62.5),
+        ({"message": "Please try again in 120ms."}, 0.12),
+        ({"message": "Please retry after 45 seconds."}, 45),
+        ({"message": "Try again in 1 hour 2 minutes"}, 3_720),
+        ({"retry_after": 0.5, "global": False}, 0.5),
+        ({"message": "Try again in 3 months, or retry after 2 more steps."}, None),
+    ],
+)
+def test_a_delay_is_read_from_the_body_unless_a_header_has_one(body, seconds):
+    assert retry_after({}, json.dumps(body).encode()) == approx(seconds)
+    assert retry_after({"retry-after": "3"}, json.dumps(body).encode()) == 3
+
+
+def test_the_delay_in_geminis_answer_is_obeyed(compare, judge):
+    def exhausted(delay):
+        details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+        return 429, [{"error": {"message": "Quota exceeded.", "details": details}}], {}
+
+    judge.script = [exhausted("3600s")]
+    refusal = failure(compare)
+    assert refusal.message.endswith("429: Quota exceeded.") and "pause of 1h" in refusal.hint
+    judge.script, began = [exhausted("0.1s")], time.monotonic()
+    assert compare()["calls"] == 2 and time.monotonic() - began >= 0.1
+
+
+@pytest.mark.parametrize(
+    ("api", "used", "is_cut"),
+    [
+        ("openai", {"prompt_tokens": 2_050}, True),
+        (
+            "openai",
+            {"prompt_tokens": 2_050, "prompt_tokens_details": {"cached_tokens": 2_000}},
+            True,
+        ),
+        ("openai", {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4_400}}, False),
+        ("openai", {"prompt_tokens": 4_400}, False),
+        ("openai", {"prompt_tokens": 0}, False),
+        ("openai", None, False),
+        ("anthropic", {"input_tokens": 2_050}, True),
+        ("anthropic", {"input_tokens": 9, "cache_creation_input_tokens": 4_400}, False),
+    ],
+)
+def test_a_grade_for_a_prompt_that_was_cut_is_refused(folder, compare, judge, api, used, is_cut):
+    files = [str(folder.write(f"{n}.txt", f"{n} " + "word " * 2_000)) for n in "ab"]
+    text = "<grade_1>A</grade_1><grade_2>T</grade_2>"
+    reply = completion(text, False) | {"content": [{"type": "text", "text": text}], "usage": used}
+    judge.override = lambda body: reply
+    if not is_cut:
+        assert grades(compare(files=files, judge=api)) == [0.5, 0.5]
+        return
+    refusal = failure(compare, files=files, judge=api)
+    assert (refusal.code, len(judge.requests)) == ("judge_refused", 1)
+    assert "read 2,050 tokens" in refusal.message and "longer context" in refusal.hint
+    assert list(Path.home().glob(".cache/waypost/judge/*")) == []
+
+
+def test_text_that_packs_into_few_tokens_is_not_taken_for_cut():
+    assert fewest_tokens(" " * 9_000 + "-" * 9_000 + "a" * 9_000) <= 3
+    assert fewest_tokens("漢字" * 798) == fewest_tokens("word " * 400) == 300
+    assert fewest_tokens("परीक्षणों " * 400) == 300  # its vowel signs do not end a word
+
+
 def test_the_key_follows_no_redirect(compare, judge):
     other = ScriptedJudge()
     judge.script = [error(307, headers={"Location": f"{other.url}/chat/completions"})]
@@ -212,7 +281,7 @@ def test_an_openai_request_and_its_fallback_to_sampling(compare, judge):
 
 def test_an_anthropic_request(compare, judge):
     reply = compare(judge="anthropic")
-    assert (reply["best"][-5:], reply["calls"], reply["tokens_in"]) == ("1.txt", 4, 400)
+    assert (reply["best"][-5:], reply["calls"], reply["tokens_in"]) == ("1.txt", 4, 40_000)
     path, headers, body = judge.requests[0].values()
     assert (path, set(body)) == ("/v1/messages", {"model", "max_tokens", "messages"})
     assert headers["anthropic-version"] and headers["Authorization"] == f"Bearer {KEY}"

@@ -43,7 +43,7 @@ def completion(tokens, logprobs=True, finish="stop"):
         "finish_reason": finish,
         "logprobs": {"content": tokens} if logprobs else None,
     }
-    return {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+    return {"choices": [choice], "usage": {"prompt_tokens": 10_000, "completion_tokens": 10}}
 
 
 def error(status, message="No.", headers=None, **fields):
@@ -84,7 +84,7 @@ class ScriptedJudge(ThreadingHTTPServer):
         if not path.endswith("/messages"):
             return reply
         text = {"type": "text", "text": reply["choices"][0]["message"]["content"]}
-        usage = {"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 10}
+        usage = {"input_tokens": 60, "cache_read_input_tokens": 9_940, "output_tokens": 10}
         blocks = [{"type": "thinking", "thinking": "<grade_1>T</grade_1>"}, text]
         return {"type": "message", "content": blocks, "stop_reason": "end_turn", "usage": usage}
 

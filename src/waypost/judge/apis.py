@@ -4,12 +4,10 @@ OpenAI's Chat Completions are spoken by many servers. Anthropic's Messages API g
 log-probabilities, so its grades are sampled.
 """
 
-import math
 import re
 import threading
 import time
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Annotated, TypeVar
 
 import httpx2
@@ -21,6 +19,7 @@ from waypost.judge.client import ALLOW_MORE_TIME, OUTPUT_TOKENS, JudgeFailed, Tr
 from waypost.judge.prompts import Answer, Token
 from waypost.util.errors import Json, usage
 from waypost.util.masking import MASK, mask
+from waypost.util.retry_after import retry_after
 from waypost.util.text import duration, line
 
 _LARGEST_REPLY = 64_000_000
@@ -29,6 +28,10 @@ _CONNECT_SECONDS = 10
 _OUT_OF_MONEY = re.compile(
     rb"insufficient_quota|credit.balance|spend_limit|usage_limit_exceeded|reached your specified"
 )
+# What a token seldom reaches beyond: a word of any script with the sign before it, six digits, or
+# a run of signs. Chinese has no spaces, so there it is four characters.
+_PIECE = re.compile(r"\W?[A-Za-z\x80-\U0010ffff]+|\d{1,6}| ?[^\w\s]+", re.ASCII)
+_CHINESE = re.compile(r"[\u4e00-\u9fff]{4}")
 _CHECK_KEY = "Check WAYPOST_JUDGE_KEY, and that it may use this model."
 _ADD_CREDIT = "Add credit to the account, or raise its spending limit."
 _HINTS = {
@@ -94,6 +97,16 @@ class Endpoint:
             hint = "Check WAYPOST_JUDGE_URL and WAYPOST_JUDGE."
             raise JudgeFailed("judge_unreadable", message, hint) from None
 
+    def require_whole(self, prompt: str, tokens_read: int) -> None:
+        """Ollama, for one, cuts a prompt to fit its context, and only the count gives that away."""
+        if 0 < tokens_read < (fewest := fewest_tokens(prompt)):
+            raise refused(
+                f"{self.host} cut the prompt: it read {tokens_read:,} tokens of at least "
+                f"{fewest:,}, so its grade is not used.",
+                "Give the model a longer context (for Ollama, set OLLAMA_CONTEXT_LENGTH where it "
+                "is served), or give it shorter texts.",
+            )
+
     def _exchange(self, body: Json, stop: threading.Event) -> tuple[httpx2.Response, bytes]:
         late = Transient(f"{self.host} did not answer within {duration(self._seconds)}.")
         late.hint = ALLOW_MORE_TIME
@@ -126,7 +139,7 @@ class Endpoint:
             return refused(message, _ADD_CREDIT)
         transient = status in (408, 409, 429) or status >= 500
         if transient and response.headers.get("x-should-retry") != "false":
-            return Transient(message, retry_after(response.headers))
+            return Transient(message, retry_after(response.headers, data))
         if status in (400, 422) or (status == 403 and b"logprobs" in data):
             hint = "Check WAYPOST_JUDGE_MODEL, and that the texts fit the model's context."
             return Rejected("judge_refused", message, hint)
@@ -134,21 +147,16 @@ class Endpoint:
 
     def _said(self, data: bytes) -> str:
         text = data.decode(errors="replace")
-        with suppress(msgspec.DecodeError, RecursionError, KeyError, TypeError):
-            text = str(msgspec.json.decode(text)["error"]["message"])
+        with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
+            said = msgspec.json.decode(text)
+            # Gemini puts its error in a list.
+            text = str((said[0] if isinstance(said, list) else said)["error"]["message"])
         return line(mask(self.without_key(text)[:2_000]), 400) or "(nothing)"
 
 
-def retry_after(headers: httpx2.Headers) -> float | None:
-    """In seconds. The standard header may also give a date."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(ValueError):
-            if 0 <= (seconds := float(headers.get(name, "")) * unit) < math.inf:
-                return seconds
-    with suppress(ValueError, OverflowError):
-        due = parsedate_to_datetime(headers.get("retry-after", ""))
-        return max(0.0, float(due.timestamp()) - time.time())
-    return None
+def fewest_tokens(text: str) -> int:
+    """Well under what models make of it. Not by its length: a token can be a line of dashes."""
+    return (len(_PIECE.findall(text)) + len(_CHINESE.findall(text))) * 3 // 4
 
 
 def _address(base: str, path: str) -> httpx2.URL:
@@ -179,9 +187,21 @@ class _Choice(Struct):
     logprobs: _Logprobs | None = None
 
 
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
 class _ChatUsage(Struct):
     prompt_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
     completion_tokens: int | None = None
+
+    @property
+    def tokens_in(self) -> int:
+        """The cached ones are a part of the count. If they are more, this server left them out."""
+        counted = self.prompt_tokens or 0
+        cached = (self.prompt_tokens_details or _PromptDetails()).cached_tokens or 0
+        return counted + cached if cached > counted else counted
 
 
 class _Completion(Struct):
@@ -243,11 +263,12 @@ class OpenAI:
         body = {"model": self._model, "messages": messages, **options}
         reply = self._endpoint.post(body, _Completion, stop)
         choice, used = reply.choices[0], reply.usage or _ChatUsage()
+        self._endpoint.require_whole("\n".join(text for _, text in turns), used.tokens_in)
         return Answer(
             hide(choice.message.content or choice.message.refusal or ""),
             (choice.logprobs and choice.logprobs.content) or [],
             _OPENAI_CUT_SHORT.get(choice.finish_reason or "", ""),
-            used.prompt_tokens or 0,
+            used.tokens_in,
             used.completion_tokens or 0,
         )
 
@@ -303,6 +324,7 @@ class Anthropic:
         reply = self._endpoint.post(body, _Message, stop)
         used = reply.usage or _Usage()
         cached = (used.cache_creation_input_tokens or 0) + (used.cache_read_input_tokens or 0)
+        self._endpoint.require_whole(prompt, used.input_tokens + cached)
         return Answer(
             hide("".join(block.text for block in reply.content if block.type == "text")),
             cut_short=_ANTHROPIC_CUT_SHORT.get(reply.stop_reason or "", ""),

@@ -28,6 +28,8 @@ TRIES = 4
 FIRST_PAUSE = 0.5
 LONGEST_WAIT = 120.0
 _KEPT_BYTES = 1_000
+_CACHE_VERSION = "2"
+"""Raise this when an answer that used to count no longer does."""
 
 A = TypeVar("A", bound=Answer | None)
 Reading = list[float | None]
@@ -96,7 +98,8 @@ class Cache:
                 files.replace(self._path(prompt, sample), [msgspec.json.encode(grades)])
 
     def _path(self, prompt: str, sample: int) -> str:
-        return os.path.join(self._folder, digest_of(self._identity, str(sample), prompt))
+        name = digest_of(_CACHE_VERSION, self._identity, str(sample), prompt)
+        return os.path.join(self._folder, name)
 
 
 class Question(Struct):
