@@ -4,13 +4,16 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from support.scripted_agent import HONEST, add_tasks, kept, scripted
 
 from waypost import WaypostError
+from waypost.plan import missions
 from waypost.reports import notify
-from waypost.reports.notify import _CommandChannel, _Webhook
+from waypost.reports.notify import Observer, _CommandChannel, _Courier, _wants_plain_text, _Webhook
+from waypost.store.workspace import Workspace
 
 SECRET = "T0-very-private-path"
 RECORD = ["--notify", 'cat >> "$HOME/news"; echo "$WAYPOST_EVENT $WAYPOST_MESSAGE" > "$HOME/last"']
@@ -26,17 +29,22 @@ def hook():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            is_json = self.headers["Content-Type"] == "application/json"
+            server.posts.append(json.loads(body) if is_json else body)
             server.login = self.headers["Authorization"]
             self.send_response(server.statuses.pop(0) if server.statuses else 204)
             self.send_header("Location", server.url)
+            for name, value in server.headers.items():
+                self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(server.body)
 
         def log_message(self, *_):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.statuses = [], []
+        server.posts, server.statuses, server.headers, server.body = [], [], {}, b""
         server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -120,6 +128,73 @@ def test_a_webhook_that_is_down_is_not_named(hook):
     hook.server_close()
     failure = _Webhook(hook.url).send({"event": "stalled", "message": ""})
     assert failure == "It could not be reached (ConnectError)."
+
+
+class Clock:
+    """Only sleeping moves it."""
+
+    now = 1_000.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def look(project, wp, hook, monkeypatch):
+    """Has a courier look at a blocked task. Gives the seconds it waited, and until its next try."""
+    monkeypatch.setattr(notify, "time", clock := Clock())
+    add_tasks(wp, "a")
+    wp.task_block(id="a", because="No key")
+    ws = Workspace.open(str(project.root))
+    courier, observer = _Courier(ws, _Webhook(hook.url)), Observer(ws)
+    ws.store.refresh()
+    mission = missions.current(ws)
+
+    def look(after=0):
+        began = clock.now = clock.now + after
+        courier._look(observer, mission)
+        return clock.now - began, courier._again_at and courier._again_at - clock.now
+
+    yield look
+    observer.close()
+    ws.store.close()
+
+
+@pytest.mark.parametrize(
+    ("headers", "body"), [({"Retry-After": "7"}, b""), ({}, b'{"retry_after": 7.0}')]
+)
+def test_a_short_pause_that_the_webhook_asks_for_is_waited_out(hook, look, headers, body):
+    hook.statuses, hook.headers, hook.body = [429], headers, body
+    assert look() == (7, 0) and len(hook.posts) == 2
+
+
+def test_nothing_is_sent_during_a_long_pause_and_the_news_follows_it(hook, look):
+    hook.statuses, hook.headers = [429], {"Retry-After": "90"}
+    assert [look(), look(after=30)] == [(1, 89), (1, 58)] and len(hook.posts) == 1
+    assert look(after=58) == (0, 0) and len(hook.posts) == 2
+
+
+def test_an_ntfy_topic_gets_text_that_is_too_short_to_become_an_attachment(hook):
+    topic = _Webhook(f"ntfy+{hook.url}")
+    for message in ("Café: <done>", "é" * 4_000):
+        assert topic.send({"event": "completed", "message": message}) == ""
+    assert hook.posts[0] == "Café: <done>" and 3_900 < len(hook.posts[1].encode()) < 4_096
+
+
+@pytest.mark.parametrize(
+    ("url", "is_plain"),
+    [
+        ("https://ntfy.sh/topic", True),
+        ("https://NTFY.example.invalid/topic?auth=abc", True),
+        ("https://ntfy.sh/topic?tpl=yes&m={{.event}}", False),
+        ("https://example.invalid/ntfy.sh", False),
+    ],
+)
+def test_ntfy_is_known_by_its_host(url, is_plain):
+    assert _wants_plain_text(urlsplit(url), is_ntfy=False) == is_plain
 
 
 def test_a_command_that_hangs_is_ended(monkeypatch):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Protocol, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 import msgspec
 
@@ -24,7 +24,8 @@ from waypost.store.workspace import Workspace, open_store
 from waypost.util import files, processes, shell
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.masking import mask
-from waypost.util.text import clip, digest_of, inert, line
+from waypost.util.retry_after import retry_after
+from waypost.util.text import clip, digest_of, duration, inert, line
 
 _ENDINGS = ("completed", "waiting", "budget_spent", "stalled", "agent_unusable", "error")
 _POLL_SECONDS = 1.0
@@ -38,6 +39,9 @@ _TIMES = re.compile(r"\b(?:[\d.]+[dhms])+\b|\d\d:\d\d[\d:.]*")
 
 SEND_SECONDS = 10.0
 _CHAT_BYTES = 1_900  # Discord refuses more than 2,000 characters
+_NTFY_BYTES = 4_000  # from 4,096 on, ntfy makes an attachment of it
+_LONGEST_PAUSE = 20.0
+"""A receiver that asks for more is not waited for, since the loop may be closing."""
 
 _ASKING_SECONDS = 1.0
 
@@ -108,6 +112,8 @@ class Notifier:
 
 class Channel(Protocol):
     name: str
+    not_before: float
+    """When the receiver has asked to be tried again, by the monotonic clock."""
 
     def send(self, event: Json) -> str:
         """Returns why it failed, or nothing."""
@@ -195,7 +201,11 @@ class _Courier(threading.Thread):
             sent = not mission or all(map(self._deliver, self._gather(observer.ws, mission)))
         except (WaypostError, OSError) as error:
             sent = self._complain(line(str(error)))
-        self._again_at = 0 if sent else time.monotonic() + _LATER_SECONDS
+        now, asked = time.monotonic(), self.channel.not_before
+        if sent:
+            self._again_at = 0
+        else:
+            self._again_at = asked if asked > now else now + _LATER_SECONDS
 
     def _gather(self, ws: Workspace, mission: Mission) -> Iterator[_News]:
         for kind in ("blocked", "question"):
@@ -280,6 +290,7 @@ def _version(ws: Workspace, need: needs.Need) -> dict[str, str]:
 
 class _CommandChannel:
     name = "notify command"
+    not_before = 0.0
 
     def __init__(self, command: str, cwd: str) -> None:
         self._command, self._cwd = command, cwd
@@ -306,7 +317,8 @@ class _Webhook:
     name = "webhook"
 
     def __init__(self, url: str) -> None:
-        url = url.strip()
+        given = url.strip()
+        url = given.removeprefix("ntfy+")
         try:
             parts = urlsplit(url)
             sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -318,25 +330,47 @@ class _Webhook:
                 "Give all of it, with spaces and letters outside ASCII percent-encoded.",
             )
         self._url = url
+        self._is_plain = _wants_plain_text(parts, is_ntfy=url != given)
+        self._refusal = ""
+        self.not_before = 0.0
 
     def send(self, event: Json) -> str:
         import httpx2  # slow to load, and most loops have no webhook
 
-        body = json.dumps(event | _for_chats(event["message"])).encode()
-        headers = {"Content-Type": "application/json", "User-Agent": f"waypost/{__version__}"}
+        if (rest := self.not_before - time.monotonic()) > _LONGEST_PAUSE:
+            return self._refusal
+        time.sleep(max(0, rest))
+        if self._is_plain:
+            kind, body = "text/plain; charset=utf-8", clip(event["message"], _NTFY_BYTES)
+        else:
+            kind, body = "application/json", json.dumps(event | _for_chats(event["message"]))
         try:
-            # A redirect would drop the body and report a success. The answer's body is not read.
+            # A redirect would drop the body and report a success.
             with httpx2.stream(
                 "POST",
                 self._url,
-                content=body,
-                headers=headers,
+                content=body.encode(errors="replace"),
+                headers={"Content-Type": kind, "User-Agent": f"waypost/{__version__}"},
                 timeout=SEND_SECONDS,
                 follow_redirects=False,
             ) as reply:
-                return "" if reply.is_success else f"It answered {reply.status_code}."
+                if reply.is_success:
+                    return ""
+                # Only its beginning, since an answer may have no end.
+                said = next(reply.iter_bytes(), b"") if reply.status_code == 429 else b""
         except (httpx2.HTTPError, httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             return f"It could not be reached ({type(error).__name__})."
+        self._refusal = f"It answered {reply.status_code}."
+        if pause := retry_after(reply.headers, said):
+            self.not_before = time.monotonic() + pause
+            self._refusal += f" It asks for a pause of {duration(pause)}."
+        return self._refusal
+
+
+def _wants_plain_text(url: SplitResult, is_ntfy: bool) -> bool:
+    """An ntfy topic shows the body as it is, unless its URL has a template to fill from JSON."""
+    has_template = {"tpl", "template", "x-template"} & parse_qs(url.query).keys()
+    return (is_ntfy or (url.hostname or "").startswith("ntfy.")) and not has_template
 
 
 def _for_chats(message: str) -> Json:
