@@ -12,6 +12,7 @@ from support.stores import add, holders, ids, journal_of
 from waypost import WaypostError
 from waypost.store.local import LocalStore
 from waypost.store.postgres import naming
+from waypost.store.postgres.connection import Connection
 from waypost.store.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -261,3 +262,35 @@ def test_agents_cannot_move_a_workspace_and_checks_get_no_url(project, wp, monke
     monkeypatch.setenv("WAYPOST_RUN", "r-1")
     assert refusal(project.api().store_disconnect, force=True).code == "not_your_role"
     assert refusal(project.api().store_connect).code == "not_your_role"
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_the_encoding_of_the_database_does_not_matter(project, postgres, encoding):
+    name = encoding.lower()
+    sql(postgres.url(), f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
+    with given(f"{postgres.url()}?dbname={name}"):
+        project.api().mission_start(goal="Ship the thing")
+        project.api().task_add(title="Café 漢字", id="a")
+        assert clone(project).api().show(id="a")["title"] == "Café 漢字"
+
+
+def test_nor_does_the_encoding_that_the_client_is_set_to(project, wp, monkeypatch):
+    monkeypatch.setenv("PGCLIENTENCODING", "SQL_ASCII")
+    add(wp, "a")
+    assert ids(clone(project).api()) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        (":horse@localhost/db?sslmode=require&schema=public", "not know the parameter 'schema'"),
+        (":horse@localhost/db?pgbouncer", "not know the parameter 'pgbouncer'"),
+        (":horse@localhost/db?options=-csearch_path=x", "The parameter options in"),
+        ("@localhost/db?password=horse%zz", "The parameter password in"),
+        ("@localhost/db?password=a&horse=b", "a bad parameter after password"),
+        (":a/b?horse=c@localhost/db", "not a PostgreSQL URL"),
+    ],
+)
+def test_a_bad_parameter_is_named_unless_it_may_be_part_of_the_password(ending, cause):
+    error = refusal(Connection(f"postgresql://me{ending}").prepare)
+    assert error.code == "bad_database_url" and cause in error.message and "horse" not in str(error)

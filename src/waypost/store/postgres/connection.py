@@ -38,6 +38,10 @@ _DEFAULTS = {
 _REFUSALS = ("authentication failed", "no password", "does not exist", "pg_hba.conf", "invalid ")
 # libpq would take a part of such a password for the host, and repeat it in its errors.
 _UNESCAPED = r"://[^/@]*@[^/?]*@|://[^/]*/[^?]*@"
+_ESCAPE_VALUE = (
+    "Write NAME=VALUE with a name that libpq knows, and = & % and space in the value as "
+    "%3D %26 %25 %20."
+)
 
 _OUTAGE_SECONDS = 15.0
 
@@ -65,22 +69,15 @@ class Connection:
         if self._settings:
             return self._settings
         try:
-            import psycopg
+            import psycopg  # noqa: F401
         except ImportError:
             message = f"{DATABASE_URL} is set, but the PostgreSQL driver is not installed."
             hint = "Install Waypost with its extra: pip install 'waypost[postgres]'"
             raise WaypostError("postgres_missing", message, hint) from None
-        try:
-            if re.search(_UNESCAPED, self._url):
-                raise ValueError
-            self._settings = {**_DEFAULTS, **psycopg.conninfo.conninfo_to_dict(self._url)}
-        except (psycopg.Error, ValueError):  # its message would quote the password
-            hint = (
-                "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with @ / % and space in the password as %40 %2F %25 %20."
-            )
-            message = f"{DATABASE_URL} is not a PostgreSQL URL."
-            raise WaypostError("bad_database_url", message, hint) from None
+        if (given := _parse(self._url)) is None:
+            raise WaypostError("bad_database_url", *_what_is_wrong(self._url))
+        # Left to the database or PGCLIENTENCODING, SQL_ASCII would make all text arrive as bytes.
+        self._settings = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
         return self._settings
 
     def run(self, work: "Callable[[Cursor[Any]], T]", retry_seconds: float) -> T:
@@ -152,6 +149,35 @@ class Connection:
         cursor, self._cursor, self.in_transaction = self._cursor, None, False
         if cursor:
             cursor.connection.close()
+
+
+def _parse(url: str) -> dict[str, Any] | None:
+    import psycopg
+
+    with suppress(psycopg.Error, ValueError):  # its message would quote the password
+        if not re.search(_UNESCAPED, url):
+            return psycopg.conninfo.conninfo_to_dict(url)
+    return None
+
+
+def _what_is_wrong(url: str) -> tuple[str, str]:
+    """The cause and the fix. They name no parameter that could be a piece of a password."""
+    address, _, query = url.partition("?")
+    if "@" not in query and "://" in address and _parse(address) is not None:
+        for parameter in query.split("&"):
+            name = parameter.partition("=")[0]
+            if _parse(f"{address}?{parameter}") is None:
+                if _parse(f"{address}?{name}=true") is None:
+                    message = f"PostgreSQL does not know the parameter {line(name, 60)!r}"
+                    return f"{message} in {DATABASE_URL}.", "Correct it, or leave it out."
+                return f"The parameter {name} in {DATABASE_URL} cannot be read.", _ESCAPE_VALUE
+            if "password" in name:
+                return f"{DATABASE_URL} has a bad parameter after {name}.", _ESCAPE_VALUE
+    hint = (
+        "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with @ / % and space in the password as %40 %2F %25 %20."
+    )
+    return f"{DATABASE_URL} is not a PostgreSQL URL.", hint
 
 
 def _outage_marker(url: str) -> str:
