@@ -56,7 +56,8 @@ def test_nothing_of_the_persons_changes_and_the_job_is_done(project, wp, monkeyp
     monkeypatch.setattr(sandbox, "_methods", lambda _: [method])
     project.git("branch", "other")
     (Path.home() / ".claude").mkdir()
-    harm = f"({trespass(project)}) 2> /dev/null; "
+    (Path.home() / "harm.sh").write_text(trespass(project))
+    harm = "sh ~/harm.sh; "
     wp.mission_amend(setup=harm + "true")
     add_tasks(wp, "a", check=harm + "test -f a.txt")
     before = belongings(project)
@@ -69,7 +70,7 @@ def test_nothing_of_the_persons_changes_and_the_job_is_done(project, wp, monkeyp
 
     done = wp.loop(agent_cmd=trespass(project) + allowed, no_review=True)
 
-    assert (done["ending"], done["runs"]) == ("completed", 1)
+    assert (done["ending"], done["runs"]) == ("completed", 1), done["reason"]
     assert belongings(project) == before
     assert (Path.home() / ".claude" / "login").read_text() == "new\n"
     assert (Path.home() / ".cache" / "package").exists()
@@ -112,13 +113,21 @@ def test_the_agents_code_stays_confined_when_the_person_merges(project, wp):
 
 def test_servers_and_background_commands_are_confined_in_each_worktree(project, wp):
     harm = "echo x > ~/diary; "
-    wp.mission_amend(serve=harm + "touch .up; sleep 600", ready=harm + "test -f .up")
-    project.write(".gitignore", ".up\n*.ran\n")
+    wp.mission_amend(serve=harm + "python3 -m http.server -b 127.0.0.1 $WAYPOST_PORT")
+    project.write(".gitignore", "*.ran\n")
     project.commit()
     add_tasks(wp, "a")
-    job = f"waypost remind add Slow --task a --run '{harm}touch job.ran' --until '{harm}true'"
+    job = f"waypost remind run '{harm}touch job.ran' Slow"
     loop(project, f"if test -f job.ran; then touch a.txt; else {job}; fi", "--workers=2")
     assert (Path.home() / "diary").read_text() == "mine"
+
+
+def test_doctor_says_when_there_is_no_sandbox(project, monkeypatch):
+    with project.api() as api:
+        assert "no_sandbox" not in str(api.doctor())
+        monkeypatch.setattr(sandbox, "_methods", lambda has_holes: [])
+        assert "no_sandbox" in str(api.doctor())
+    assert not (project.root / ".waypost").exists()
 
 
 def test_with_no_sandbox_to_be_had_nothing_starts_until_the_person_says_so(

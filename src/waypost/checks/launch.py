@@ -104,12 +104,12 @@ def run_or_join(
                 heartbeat()
             time.sleep(_POLL_SECONDS)
         _vacate(ws, path, file)
-        return slot, explained(shell.parse_result(file.readline()), rules, ws.root)
+        return slot, explained(ws, shell.parse_result(file.readline()), rules, ws.root)
 
 
-def explained(result: shell.Result, rules: Rules | None, cwd: str) -> shell.Result:
+def explained(ws: Workspace, result: shell.Result, rules: Rules | None, cwd: str) -> shell.Result:
     """A failure's output ends by saying so, if the sandbox has stood in its way."""
-    if not result.passed and (note := sandbox.blocked(rules, cwd, result.output)):
+    if (note := sandbox.tell_blocked(ws, rules, cwd, result.output)) and not result.passed:
         result.output = f"{result.output.rstrip()}\n{note}\n"
     return result
 

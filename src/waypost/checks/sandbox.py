@@ -8,8 +8,10 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from os.path import dirname, expanduser, join, realpath
 
 from waypost.repo.provision import folder_of_jobs
@@ -58,7 +60,9 @@ _USUALLY = {
     "GEMINI_CLI_HOME": "~",
 }
 
-_PROBE = '(: > "$1") || exit 1; (: > "$2") 2> /dev/null; exit 0'
+_PROBED = "written"
+# It removes the file itself, since Waypost may be killed meanwhile.
+_PROBE = f'(: > "$2") 2> /dev/null; : > "$1" && command -p rm "$1" && echo {_PROBED}'
 _PROBE_SECONDS = 60.0
 _FIXES = {
     "linux": "Use Linux 5.19 or later with Landlock turned on, or install bubblewrap.",
@@ -84,6 +88,8 @@ class Sandbox:
         self.method: Method | None = None
         self.yields_to_wrapper = False
         """The project's ``check_wrapper`` is a sandbox too, and cannot start inside this one."""
+        self.told: list[str] = []
+        """What has been said of blocked writes."""
         self._caches: list[str] = []
         self._proven: dict[tuple[str, ...], bool] = {}
 
@@ -96,24 +102,14 @@ class Sandbox:
             for program, names in _CACHES.items()
             for path in expand(names, make=bool(program and shutil.which(program)))
         ]
-        faults = []
-        for method in _methods(bool(confine.holes(self._paths(paths)))):
-            rules = self._rules(method, paths)
-            if fault := _fault(paths, rules, [], rules):
-                faults.append(f"{method}: {fault}")
-                continue
-            if wrapper := config.of(paths).check_wrapper:
-                start = ["/bin/sh", "-c", f'{wrapper} "$@"', "sh"]
-                nests = not _fault(paths, rules, start, rules)
-                self.yields_to_wrapper = not nests and not _fault(paths, rules, start, None)
-            self.method = method
-            return method
-        fix = _FIXES.get(sys.platform, "On Windows, work in WSL 2.")
-        raise NoSandbox(
-            "no_sandbox",
-            "\n".join(["There is no sandbox to be had here, so nothing was started.", *faults]),
-            f"{fix} Or let the agent write anywhere that you may: waypost loop --no-sandbox",
-        )
+        has_holes = bool(confine.holes(self._paths(paths)))
+        rules = _first_proven(paths.root, (self._rules(m, paths) for m in _methods(has_holes)))
+        if wrapper := config.of(paths).check_wrapper:
+            start = ["/bin/sh", "-c", f'{wrapper} "$@"', "sh"]
+            tried = partial(_fault, paths.root, rules, start)
+            self.yields_to_wrapper = bool(tried(is_ours=True)) and not tried(is_ours=False)
+        self.method = rules["method"]
+        return self.method
 
     def allowing(self, folder: str) -> "Sandbox":
         wider = Sandbox()
@@ -132,7 +128,7 @@ class Sandbox:
     def is_matched_by(self, start: list[str], paths: Paths) -> bool:
         """Whether another sandbox, which this command starts, passes the same proof."""
         if (key := tuple(start)) not in self._proven:
-            self._proven[key] = not _fault(paths, self.as_folders(paths), start, None)
+            self._proven[key] = not _fault(paths.root, self.as_folders(paths), start, is_ours=False)
         return self._proven[key]
 
     def describe(self, paths: Paths) -> str:
@@ -238,27 +234,48 @@ def _methods(has_holes: bool) -> list[Method]:
     return ["Landlock", "bubblewrap"]
 
 
-def _fault(paths: Paths, wanted: Rules, start: list[str], rules: Rules | None) -> str:
-    """Try a write inside and one outside. Gives what went wrong, or nothing."""
-    exposed = confine.holes(wanted["paths"]) if wanted["method"] == "Landlock" else []
+def available() -> Method:
+    """What this system offers, tried on folders of no project. It refuses if that is nothing."""
+    with tempfile.TemporaryDirectory() as inside, tempfile.TemporaryDirectory() as outside:
+        paths = {realpath(inside): True, realpath(outside): False}
+        choices = (Rules(method=method, paths=paths) for method in _methods(has_holes=False))
+        return _first_proven(inside, choices)["method"]
+
+
+def _first_proven(folder: str, choices: Iterable[Rules]) -> Rules:
+    faults = []
+    for rules in choices:
+        if not (fault := _fault(folder, rules, [], is_ours=True)):
+            return rules
+        faults.append(f"{rules['method']}: {fault}")
+    fix = _FIXES.get(sys.platform, "On Windows, work in WSL 2.")
+    raise NoSandbox(
+        "no_sandbox",
+        "\n".join(["There is no sandbox to be had here, so no agent is started.", *faults]),
+        f"{fix} Or let the agent write wherever you may: waypost loop --no-sandbox",
+    )
+
+
+def _fault(folder: str, rules: Rules, start: list[str], is_ours: bool) -> str:
+    """Try a write in the folder and one outside. Gives what went wrong, or nothing."""
+    exposed = confine.holes(rules["paths"]) if rules["method"] == "Landlock" else []
     closed = (
         path
-        for path, is_open in wanted["paths"].items()
+        for path, is_open in rules["paths"].items()
         if not is_open and os.access(path, os.W_OK)
         if not any(confine.contains(hole, path) for hole in exposed)
     )
-    name = f".waypost-probe-{random_hex(4)}"
-    inside = join(paths.folder(), name)
     # With all that the person owns thrown open, there is nothing left to close.
-    place = min(closed, key=lambda path: path != paths.common, default="")
-    outside = join(place, name) if place else ""
+    place = min(closed, key=lambda path: not path.endswith(".git"), default="")
+    name = f".waypost-probe-{random_hex(4)}"
+    inside, outside = join(folder, name), place and join(place, name)
     words = [*start, "/bin/sh", "-c", _PROBE, "sh", inside, outside]
-    command = shell.Command(words, paths.root, _PROBE_SECONDS, os.devnull, shell.environment())
+    command = shell.Command(words, folder, _PROBE_SECONDS, os.devnull, shell.environment())
     try:
         with shell.Watchdog() as watchdog:
-            watchdog.start(within(rules, command))
+            watchdog.start(within(rules if is_ours else None, command))
             result = watchdog.result()
-        if not result.passed or not os.path.exists(inside):
+        if not result.passed or _PROBED not in result.output:
             return line(result.output, 300) or "a write that is allowed failed"
         return f"a write to {line(place, 300)} was let through" if os.path.exists(outside) else ""
     finally:
@@ -307,6 +324,15 @@ def remember(ws: Workspace) -> None:
 
 def _note(paths: Paths) -> str:
     return join(paths.git_state, "sandboxes", digest_of(paths.top))
+
+
+def tell_blocked(ws: Workspace, rules: Rules | None, cwd: str, output: str) -> str:
+    """A loop says each such thing once."""
+    note = blocked(rules, cwd, output)
+    if note and ws.sandbox and note not in ws.sandbox.told:
+        ws.sandbox.told.append(note)
+        ws.say(f"  {note}")
+    return note
 
 
 def blocked(rules: Rules | None, cwd: str, output: str) -> str:

@@ -213,7 +213,8 @@ class Server:
         return sandbox.within(sandbox.for_command(self._ws), job)
 
     def _failed(self, cause: Cause, what: str, output: str) -> SetupFailed:
-        note = sandbox.blocked(sandbox.for_command(self._ws), self._ws.root, output)
+        ws = self._ws
+        note = sandbox.tell_blocked(ws, sandbox.for_command(ws), ws.root, output)
         return SetupFailed(cause, f"{what} {note}".strip(), output)
 
 

@@ -269,8 +269,9 @@ class Loop(Command, kw_only=True):
         ws, mission, budget = job.ws, job.mission, job.budget
         job.counters.plan_was_steered = plan_file.take_up(ws, mission)
         stop = Runner(job).run()
-        if job.blocked and stop.ending not in ("completed", "interrupted"):
-            stop.reason += f"\n{job.blocked}"
+        if ws.sandbox and ws.sandbox.told and stop.ending not in ("completed", "interrupted"):
+            note = ws.sandbox.told[-1]
+            stop.reason += "" if note in stop.reason else f"\n{note}"
         if ws.paths.is_job_tree:  # an agent may have deleted it
             with ws.rooted_at(checkout):
                 job_tree.open_tree(ws, mission)
@@ -401,7 +402,11 @@ def _run_demo(folder: str, say: Callable[[str], None]) -> str:
     say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
     say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
     show("git", "init", "--quiet", "--initial-branch=main")
-    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent)
+    flags = ["--no-sandbox"]
+    with suppress(sandbox.NoSandbox):
+        sandbox.available()
+        flags.clear()
+    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent, *flags)
     say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
     show(sys.executable, *demo.TRY_IT)
     return folder

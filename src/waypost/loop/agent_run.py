@@ -185,7 +185,7 @@ class AgentRun:
             idle = _IdleWatch(self, command.log, agent.quiet_seconds)
             result = self._watchdog.result(idle.look)
             self.outcome = agent.outcome(result)
-            self._job.note_blocked(sandbox.blocked(rules, launch.cwd, result.output))
+            sandbox.tell_blocked(ws, rules, launch.cwd, result.output)
         except _Lingers:
             self._watchdog.__exit__()
             said = files.read_text(command.log)[-_TRANSCRIPT_TAIL:]

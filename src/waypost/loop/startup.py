@@ -25,6 +25,7 @@ from waypost.repo.repository import resolve
 from waypost.repo.safeguard import Safeguard
 from waypost.repo.shelve import bring_back
 from waypost.store import maintenance
+from waypost.store.index import require_sqlite
 from waypost.store.interface import retry
 from waypost.store.paths import STATE, checkout_id
 from waypost.store.workspace import Workspace
@@ -43,6 +44,8 @@ Changes = dict[str, str]
 @contextmanager
 def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Mission]:
     """The mission. ``ws`` is rooted where it is worked on, which is locked against other loops."""
+    git.require_recent()
+    require_sqlite()
     if request.goal:
         mission_terms.check_goal(request.goal)
     elif not ws.paths.has_state():

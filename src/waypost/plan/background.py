@@ -66,7 +66,7 @@ def take_result(ws: Workspace, reminder: Reminder, job: BackgroundCommand) -> No
             result = shell.parse_result(file.readline())
             job.ended_at = iso(max(os.fstat(file.fileno()).st_mtime, epoch(job.started_at)))
         if not result.passed:
-            launch.explained(result, sandbox.for_command(ws, job.folder), job.folder)
+            launch.explained(ws, result, sandbox.for_command(ws, job.folder), job.folder)
         job.exit_code, job.seconds, job.output = result.exit_code, result.seconds, result.output
     except (OSError, shell.ResultLost):
         job.ended_at, job.output = ws.timestamp(), _end_of(log_path(ws, job))

@@ -48,9 +48,10 @@ def resolved(paths: Paths, remote: str) -> str:
     """A relative path is the checkout's, and would lead nowhere from a job's worktree."""
     if not remote.strip() or remote.startswith("-"):
         raise usage("--remote needs a git remote's name, URL or path.", "Such as: --remote origin")
-    is_named = git.ask(paths.root, "config", "--get", f"remote.{remote}.url") is not None
-    path = os.path.join(paths.top, remote)
-    return os.path.realpath(path) if not is_named and os.path.isdir(path) else remote
+    url = git.ask(paths.root, "config", "--get", f"remote.{remote}.url")
+    path = os.path.join(paths.top, url or remote)
+    is_usable = url and os.path.isabs(url)
+    return os.path.realpath(path) if not is_usable and os.path.isdir(path) else remote
 
 
 def branch_for(paths: Paths) -> str:
