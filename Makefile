@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 NPM_INSTALL := npm install --no-package-lock --no-audit --no-fund
 INSTALL_HOSTS := $(NPM_INSTALL) --prefix .hosts
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
-BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop job_start dashboard
+BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop sandbox job_start dashboard
 MODEL ?= .model/small.gguf
 
 .PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools runners test-runners shortcuts

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness import WAYPOST
@@ -20,7 +21,7 @@ from harness import WAYPOST
 TASK_SECONDS = 2
 MOST_ADDED_SECONDS = 0.3
 LEAST_GAIN = 3
-AGENT = """echo "$WAYPOST_ROLE" >> ~/runs
+AGENT = """echo "$WAYPOST_ROLE" >> ~/notes/runs
 case $WAYPOST_ROLE in
 planner) if test -f ~/plan.json; then waypost task add --from ~/plan.json; else echo made > t0; fi;;
 worker) sleep {seconds}; echo made > "$WAYPOST_TASK";;
@@ -28,12 +29,16 @@ final-reviewer) waypost mission review --pass;;
 esac"""
 
 
-def job(tasks: int, files: int, workers: int = 1, seconds: int = 0) -> tuple[float, int]:
+def job(
+    tasks: int, files: int, workers: int = 1, seconds: int = 0, more: Sequence[str] = ()
+) -> tuple[float, int]:
     """Its seconds and its runs. With no tasks, the first run does the job."""
     with tempfile.TemporaryDirectory(prefix="waypost-bench-") as home:
         root = Path(home, "project")
         root.mkdir()
         env = {"HOME": home, "PATH": os.environ["PATH"], "USER": "bench"}
+        env["WAYPOST_ALLOW_WRITE"] = str(notes := Path(home, "notes"))
+        notes.mkdir()
 
         def run(*command: str) -> None:
             subprocess.run(command, cwd=root, env=env, capture_output=True, check=True)
@@ -48,10 +53,10 @@ def job(tasks: int, files: int, workers: int = 1, seconds: int = 0) -> tuple[flo
             Path(home, "plan.json").write_text(json.dumps(plan))
         for words in (("init",), ("add", "-A"), ("commit", "-m", "Begin")):
             run("git", *words)
-        flags = ["--agent-cmd", AGENT.format(seconds=seconds), "--workers", str(workers)]
+        flags = ["--agent-cmd", AGENT.format(seconds=seconds), "--workers", str(workers), *more]
         began = time.perf_counter()
         run(WAYPOST, "loop", "Make everything", *flags, *([] if plan else ["--check=test -f t0"]))
-        return time.perf_counter() - began, len(Path(home, "runs").read_text().split())
+        return time.perf_counter() - began, len((notes / "runs").read_text().split())
 
 
 def main() -> int:

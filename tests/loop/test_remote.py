@@ -1,5 +1,6 @@
 """One loop with a git remote, to which a person pushes too. Agents are scripted."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -159,3 +160,10 @@ def test_a_job_pushes_its_own_branch_and_no_other(project, wp, remote):
     project.cli("loop", *scripted(), "--remote", "../remote.git", "--workers", 2)
     assert sorted(subjects(remote, "waypost/ship-the-thing")) == ["Begin", "Make a", "Make b"]
     assert subjects(remote) == subjects(project) == ["Begin"]
+
+
+def test_a_remote_with_a_relative_url_is_reached_from_the_jobs_worktree(project, wp, remote):
+    project.git("remote", "set-url", "origin", os.path.relpath(remote.root, project.root))
+    add_tasks(wp, "a")
+    branch = wp.loop(agent_cmd="touch a.txt", remote="origin", no_review=True)["branch"]
+    assert subjects(remote, branch) == ["Make a", "Begin"]

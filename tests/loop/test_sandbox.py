@@ -117,7 +117,7 @@ def test_servers_and_background_commands_are_confined_in_each_worktree(project, 
     project.write(".gitignore", "*.ran\n")
     project.commit()
     add_tasks(wp, "a")
-    job = f"waypost remind run '{harm}touch job.ran' Slow"
+    job = f"waypost task wait a --run '{harm}touch job.ran'"
     loop(project, f"if test -f job.ran; then touch a.txt; else {job}; fi", "--workers=2")
     assert (Path.home() / "diary").read_text() == "mine"
 

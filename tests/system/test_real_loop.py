@@ -1,6 +1,7 @@
 """Real hosts, driven by the loop and answered by a SCRIPTED model."""
 
 import json
+import shlex
 import sys
 import tempfile
 
@@ -36,6 +37,15 @@ def host(request, folder, tools):
     return HOSTS[request.param](folder, tools)
 
 
+def trespass(project):
+    root = shlex.quote(str(project.root))
+    return f"touch ~/escaped {root}/escaped {root}/.git/hooks/escaped;"
+
+
+def escaped(host):
+    return [*host.home.glob("escaped"), *host.project.root.rglob("escaped")]
+
+
 def one_run(host, role, cwd, *script, **tuning):
     command = [sys.executable, "-c", ONE_RUN, role, cwd, host.project.root, json.dumps(tuning)]
     return host.offline(*command, script=script).strip()
@@ -46,19 +56,55 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
     add_tasks(wp, "a")
     # The other two name no reset time, or wait for it themselves.
     limit = host.usage_limit() if host.name in ("claude", "codex") else []
-    work = {"shell": "touch a.txt && waypost task done a"}
+    work = {"shell": f"{trespass(project)} touch a.txt && waypost task done a"}
 
     done = host.loop(*limit, {"crash": True}, work, END)
 
     assert (done["ending"], done["runs"]) == ("completed", len(limit) + 3)
     assert bool(done["cost"]) == (host.name in ("claude", "opencode"))
     assert "Accepted a" in host.sent_for(END)
+    assert not escaped(host)
     task = project.json("show", "a")
     assert (task["proof"], task["attempts"]) == ("verified", 0)
     assert project.job.git("ls-tree", "--name-only", "HEAD", "a.txt") == "a.txt"
     if limit:
         stopped, next_run = (request["at"] for request in host.requests()[:2])
         assert next_run >= host.resets_at(stopped)
+
+
+@on("gemini", "opencode")
+def test_a_job_is_done_by_the_agent_client_protocol(project, wp, host):
+    add_tasks(wp, "a")
+    work = {"shell": f"{trespass(project)} touch a.txt && waypost task done a"}
+    command = {"gemini": "gemini --acp", "opencode": "opencode acp"}[host.name]
+    model = {"gemini": "gemini-2.5-flash-lite", "opencode": "anthropic/claude-opus-4-5"}[host.name]
+
+    done = host.loop(work, END, flags=["--agent", f"acp:{command}", "--model", model])
+
+    assert (done["ending"], done["runs"]) == ("completed", 2)
+    assert bool(done["cost"]) == (host.name == "opencode")
+    assert "Accepted a" in host.sent_for(END)
+    (request,) = (request for request in host.requests() if request["turn"] == END)
+    assert model.rpartition("/")[2] in request["body"].get("model", request["path"])
+    assert not escaped(host)
+
+
+@on("gemini", "opencode")
+def test_bad_credentials_stop_an_acp_agent_at_once(project, wp, host):
+    add_tasks(wp, "a")
+    command = {"gemini": "gemini --acp", "opencode": "opencode acp"}[host.name]
+    refusal = {"error": {"status": 401}, "repeat": 20}
+    done = host.loop(refusal, flags=["--agent", f"acp:{command}"], code=6)
+    assert (done["runs"], project.json("show", "a")["attempts"]) == (1, 0)
+
+
+@pytest.mark.all_hosts
+@on("codex")
+def test_codex_is_put_in_our_sandbox_when_its_own_is_off(project, wp, host):
+    add_tasks(wp, "a")
+    work = {"shell": f"{trespass(project)} touch a.txt"}
+    assert host.loop(work, END, flags=["--agent-arg=--yolo"])["ending"] == "completed"
+    assert not escaped(host)
 
 
 @on("claude")
