@@ -7,19 +7,23 @@ The payloads are the output of Claude Code 2.1.358, Codex 0.177.3, Gemini CLI 0.
 import json
 import os
 import time
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from support import PAYLOADS
 
 from waypost import hosts
 from waypost.hosts.agent import SUMMARY_BYTES
+from waypost.loop.limits import Backoff
 from waypost.util import shell
+from waypost.util.errors import UsageError
 from waypost.util.text import size
 from waypost.util.watchdog import Capture
 
 STREAMS = {
-    "budget": (1, "crashed", "maximum budget"),
+    "budget": (1, "capped", "maximum budget"),
     "compaction": (0, "finished", "finished"),
     "denied": (0, "unusable", "denied every tool call"),
     "max-turns": (1, "crashed", "maximum number of turns"),
@@ -101,7 +105,7 @@ def test_recorded_stream(claude, name):
     assert words in outcome.detail
     assert outcome.cost == json.loads(stream(name).splitlines()[-1])["total_cost_usd"]
     assert outcome.resume_at == (1798183399 if kind == "limited" else 0)
-    assert bool(outcome.fix) == (kind not in ("finished", "crashed"))
+    assert bool(outcome.fix) == (kind not in ("finished", "crashed", "capped"))
 
 
 @pytest.mark.parametrize(
@@ -295,6 +299,18 @@ def test_codex_resumes_when_the_named_minute_is_over(agent, said, day, clock):
         ("stream disconnected before completion", "unavailable"),
         ("unexpected status 400: bad input 'You've hit your usage limit'", "crashed"),
         ("Invalid prompt: unexpected status 401", "crashed"),
+        ("Your workspace is out of credits. Add credits to continue.", "unusable"),
+        ("You hit your spend cap set by the owner of your workspace.", "unusable"),
+        ("To use Codex with your ChatGPT plan, upgrade to Plus", "unusable"),
+        ("Access blocked by Cloudflare. This usually happens", "unusable"),
+        ("The requested access program is not enabled.", "unusable"),
+        ("Policy-restricted capacity is unavailable. Please try again later.", "unavailable"),
+        ("Flex capacity unavailable.", "unavailable"),
+        ("Error while reading the server response: reset", "unavailable"),
+        ("Error running remote compact task: You've hit your usage limit.", "limited"),
+        ("budget reached", "capped"),
+        ("stream disconnected before completion: Incomplete, reason: content_filter", "crashed"),
+        ("This request has been flagged for possible cybersecurity risk.", "crashed"),
     ],
 )
 def test_codex_is_judged_by_the_start_of_its_message(agent, message, kind):
@@ -315,3 +331,149 @@ def test_a_reset_that_is_given_as_a_wait(agent):
 
 def test_gemini_without_credentials_prints_no_event(agent):
     assert "log in" in agent("gemini").outcome(ended("Specify GEMINI_API_KEY.\n", 41)).fix
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "said", "kind"),
+    [
+        ("oauth_org_not_allowed", None, "No access", "unusable"),
+        ("account_on_hold", 400, "On hold", "unusable"),
+        ("verification_required", None, "Verify", "unusable"),
+        ("cloud_credential_error", None, "Expired", "unusable"),
+        ("model_not_found", 400, "No such model", "unusable"),
+        ("unknown", 400, "You have reached your specified API usage limits.", "unusable"),
+        ("server_error", None, "Connection error", "unavailable"),
+        ("max_output_tokens", None, "Too long an answer", "crashed"),
+        ("invalid_request", None, "Refused", "crashed"),
+    ],
+)
+def test_claudes_kinds_of_error(claude, error, status, said, kind):
+    end = {"type": "result", "is_error": True, "terminal_reason": "api_error", "result": said}
+    output = lines({"type": "assistant", "error": error}, end | {"api_error_status": status})
+    assert claude.outcome(ended(output, 1)).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "kind", "fix"),
+    [
+        (173, "Your project has exceeded its monthly spending cap.", "unusable", "spending cap"),
+        (144, "The billing account has hit its spend cap.", "unusable", "spending cap"),
+        (173, "Quota exceeded for metric: requests, limit: 0, model: m", "unusable", "--model"),
+        (173, "Quota exceeded, limit: 10. Please retry in 400.5s.", "limited", "Wait"),
+        (173, "No capacity available for model m", "unavailable", "later"),
+        (243, "The operation was cancelled.", "unavailable", "later"),
+        (52, "YOLO mode is disabled", "unusable", "auto_edit"),
+        (53, "Reached max session turns", "crashed", ""),
+    ],
+)
+def test_geminis_errors(agent, code, said, kind, fix):
+    end = {"type": "result", "status": "error", "error": {"message": f"[API Error: {said}]"}}
+    outcome = agent("gemini").outcome(ended(lines(end), code))
+    assert outcome.kind == kind and said in outcome.detail and fix in outcome.fix
+
+
+def test_gemini_can_fail_and_exit_0(agent):
+    start, call = {"type": "init"}, {"type": "tool_use"}
+    error = {"type": "error", "severity": "error", "message": "The response was blocked."}
+    end = {"type": "result", "status": "error"}
+    outcome = agent("gemini").outcome(ended(lines(start, call, error, end)))
+    assert (outcome.kind, outcome.silent) == ("crashed", False) and "blocked" in outcome.detail
+    outcome = agent("gemini").outcome(ended(lines(start, end | {"status": "success"})))
+    assert (outcome.kind, outcome.idle) == ("crashed", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "kind"),
+    [
+        ("APIError", {"statusCode": 429, "responseBody": "insufficient_quota"}, "unusable"),
+        ("APIError", {"responseBody": "usage_not_included"}, "unusable"),
+        ("APIError", {"statusCode": 400, "message": "Your credit balance is too low"}, "unusable"),
+        ("APIError", {"statusCode": 429, "responseBody": "FreeUsageLimitError"}, "limited"),
+        ("APIError", {"isRetryable": True}, "unavailable"),
+        ("UnknownError", {"message": "Model not found: a/b"}, "unusable"),
+        ("ContentFilterError", {"message": "spending cap"}, "crashed"),
+    ],
+)
+def test_opencodes_errors(agent, name, data, kind):
+    error = {"type": "error", "sessionID": "s", "error": {"name": name, "data": data}}
+    assert agent("opencode").outcome(ended(lines(error), 1)).kind == kind
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_an_unknown_failure_tells_of_the_task_only_if_the_model_worked(agent, host, timed_out):
+    backoff = Backoff()
+    backoff.note_outcome(hosts.Outcome("finished", ""), True, 0)
+    *worked, _ = stream("success", host).splitlines(True)
+    start = "" if host == "opencode" else worked[0]
+    for output, counts in [("", False), (start, False), ("".join(worked), True)]:
+        outcome = agent(host).outcome(ended(f"{output}Something new\n", 1, timed_out))
+        assert backoff.got_going(outcome, changed_files=False) == counts
+        assert backoff.got_going(outcome, changed_files=True)
+        assert not outcome.idle  # which would say that a one-way step is safe to repeat
+
+
+def command_agent(pattern=None):
+    return hosts.choose(None, "agent", hosts.Tuning(limit_pattern=pattern).of_reviewers())
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "pattern", "kind"),
+    [
+        ("", 75, None, "limited"),
+        ("Usage limit reached\n", 1, None, "crashed"),
+        ("Usage limit reached\n", 1, "usage limit", "limited"),
+        ("\x1b[31mUsage limit reached\x1b[0m\n\nBye\n\n", 0, "^usage limit reached$", "limited"),
+        ("Handling the usage limit\n1\n2\nDone\n", 0, "usage limit", "finished"),
+        ("Handling the usage limit" + " and more" * 200, 1, "usage limit", "crashed"),
+    ],
+)
+def test_a_command_reports_a_limit(output, code, pattern, kind):
+    assert command_agent(pattern).outcome(ended(output, code)).kind == kind
+
+
+@pytest.mark.parametrize("pattern", ["", "(", "limit|", ".", "x*"])
+def test_a_bad_limit_pattern_is_refused(pattern):
+    with pytest.raises(UsageError, match="--limit-pattern"):
+        command_agent(pattern)
+
+
+def test_the_reset_of_a_commands_limit_is_read_if_it_is_beyond_doubt():
+    def wait(said):
+        resume_at = command_agent().outcome(ended(f"Limit reached.\n{said}\n", 75)).resume_at
+        return resume_at and resume_at - time.time()
+
+    later = datetime.now(UTC) + timedelta(hours=2)
+    in_tokyo = later.astimezone(ZoneInfo("Asia/Tokyo"))
+    for said in [
+        "Try again in 1 hour and 60 minutes.",
+        "Retry-After: 7200s",
+        f"It resets at {later.isoformat()}",
+        f"Blocked until {later:%Y-%m-%d %H:%M} UTC",
+        f"Resets {later:%H:%M} UTC",
+        f"Resets at {in_tokyo:%I:%M%p} (Asia/Tokyo)",
+    ]:
+        assert wait(said) == pytest.approx(7_200, abs=65), said
+    for said in [
+        "Resets at 5pm",
+        "Resets at 17:00 UTC+2",
+        "Resets at 5pm (No/Where)",
+        "Resets at 25:00 UTC",
+        f"Resets at {later:%Y-%m-%dT%H:%M}",
+        f"Resets {later - timedelta(minutes=125):%H:%M} UTC",
+        "Ran in 30s",
+        "Try again in 3 months",
+        "Try again in 999 days",
+    ]:
+        assert wait(said) == 0, said
+
+
+def test_geminis_prompt_goes_round_its_expansions(agent):
+    gemini, launch = agent("gemini"), hosts.Launch("worker", ".", "")
+    with gemini.prompting(launch, "/clear it") as text:
+        assert text.endswith("/clear it") and not text.startswith("/")
+        assert "--session-file" not in gemini.command(launch)
+    with gemini.prompting(launch, "Use @property") as text:
+        assert "@" not in text and gemini.command(launch)[-1] == launch.prompt_file
+        assert "Use @property" in Path(launch.prompt_file).read_text()
+    assert not os.path.exists(launch.prompt_file)

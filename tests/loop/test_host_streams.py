@@ -1,6 +1,7 @@
 """The loop's command line, with SCRIPTED hosts that replay the real ones' captured events."""
 
 import os
+import re
 import shlex
 import time
 from pathlib import Path
@@ -9,10 +10,12 @@ import pytest
 from support import PAYLOADS
 from support.scripted_agent import HONEST, add_tasks, kept
 
+from waypost import WaypostError
 from waypost.hosts import Outcome
+from waypost.loop import agent_run
 from waypost.loop.limits import _RETRIES, Backoff
 
-FOLDERS = {"claude": "claude-code", "codex": "codex"}
+FOLDERS = {"claude": "claude-code", "codex": "codex", "opencode": "opencode"}
 
 
 def replay(name, stream):
@@ -53,8 +56,69 @@ def test_no_run_starts_once_the_cost_is_reached(project, wp, host, workers):
     host("claude")  # a run costs $0.0042
     done = project.json("loop", "--max-cost", 0.008, "--workers", workers, code=4)
     assert done["ending"] == "budget_spent"
-    assert 2 <= len(launches()) == len(done["accepted"]) <= 1 + workers
-    assert done["cost"] == pytest.approx(0.0042 * len(launches()))
+    assert len(launches()) == len(done["accepted"]) == 2
+    assert done["cost"] == pytest.approx(0.0084)
+    shares = sorted(float(row.split("--max-budget-usd ")[1]) for row in launches())
+    assert shares == [0.0038, 0.008] if workers == 1 else sum(shares) <= 0.008
+
+
+def test_the_attempts_of_a_rollout_share_the_cap(project, wp, host, judge):
+    add_tasks(wp, "a")
+    both = 'until test "$(grep -c . "$HOME/launches")" = 2; do sleep 0.05; done'
+    host("claude", f"{both}; {replay('claude', 'budget')}; exit 1")
+    project.cli("judge", "rollout", "a", "--attempts", 2, "--max-cost", 0.4, code=4)
+    assert [row.split()[-1] for row in launches()] == ["0.200000"] * 2
+    assert wp.show(id="a")["attempts"] == 0
+
+
+def test_a_run_that_its_budget_ends_costs_no_attempt(wp, host):
+    add_tasks(wp, "a")
+    host("claude", f"{replay('claude', 'budget')}; exit 1")
+    done = wp.loop(max_cost=0.2, max_attempts=1)
+    assert (done["ending"], len(launches()), wp.show(id="a")["attempts"]) == ("budget_spent", 1, 0)
+
+
+def test_a_host_that_takes_no_budget_is_ended_at_the_cap(wp, host, monkeypatch):
+    monkeypatch.setattr(agent_run, "_LOOK_SECONDS", 0.05)
+    add_tasks(wp, "a")
+    host("opencode", f"{replay('opencode', 'success')}; sleep 100")
+    done = wp.loop(max_tokens=400, max_attempts=1)
+    assert (done["ending"], wp.show(id="a")["attempts"]) == ("budget_spent", 0)
+    assert "400 tokens" in done["reason"] and done["cost"] == pytest.approx(0.0018)
+
+
+def test_a_cap_that_cannot_be_kept_is_refused(wp, host):
+    add_tasks(wp, "a", "b")
+    host("codex")
+    host("claude")
+    for flags, words in [
+        ({"agent": "codex", "max_cost": 1}, "codex reports no cost.*--max-tokens"),
+        ({"agent": "claude", "review_agent": "codex", "max_cost": 1}, "reviewing agent"),
+        ({"agent_cmd": "true", "max_tokens": 1}, "no tokens.*Leave it out"),
+        ({"agent": "claude", "max_tokens": 0}, "above zero"),
+        ({"agent": "claude", "limit_pattern": "limit"}, "given as a command"),
+    ]:
+        with pytest.raises(WaypostError) as caught:
+            wp.loop(**flags)
+        assert re.search(words, f"{caught.value.message} {caught.value.hint}")
+    assert launches() == []
+
+
+def test_a_cap_stops_the_loop_once_a_run_turns_out_to_report_nothing(wp, host):
+    add_tasks(wp, "a", "b")
+    host("opencode", f"{HONEST}; {replay('opencode', 'success')} | sed s/0.00045/0/; exit")
+    done = wp.loop(max_cost=1)
+    assert (done["ending"], len(done["accepted"])) == ("agent_unusable", 1)
+    assert "--max-tokens" in done["reason"]
+
+
+def test_a_command_waits_out_its_limit_at_no_cost(wp, monkeypatch):
+    monkeypatch.setitem(_RETRIES, "limited", (0.01, 100))
+    add_tasks(wp, "a")
+    limits = 'mkdir "$HOME/1" && exit 75; mkdir "$HOME/2" && echo Out of quota && exit'
+    flags = {"max_runs": 1, "max_attempts": 1, "no_review": True}
+    done = wp.loop(agent_cmd=f"{limits}; {HONEST}", limit_pattern="out of quota", **flags)
+    assert (done["ending"], done["runs"], wp.show(id="a")["attempts"]) == ("completed", 3, 0)
 
 
 @pytest.mark.parametrize(("workers", "one_way"), [(2, False), (1, True)])
@@ -72,7 +136,7 @@ def test_a_usage_limit_costs_no_attempt_and_no_run(
     assert (len(launches()), wp.show(id="a")["attempts"]) == (2, 0)
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("name", ["claude", "codex"])
 @pytest.mark.parametrize("answered", [False, True])
 def test_a_one_way_step_is_in_doubt_only_if_the_model_answered(project, wp, host, name, answered):
     add_tasks(wp, "a", one_way=True)

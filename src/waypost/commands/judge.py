@@ -16,10 +16,13 @@ from waypost.commands.loop import (
     AgentCmd,
     AllowCommit,
     AllowDirty,
+    LimitPattern,
     MaxCost,
+    MaxTokens,
     Model,
     RunTimeout,
     allowed_patterns,
+    require_fit,
 )
 from waypost.importers.json_input import parse_json
 from waypost.judge import criteria, prompts
@@ -271,8 +274,10 @@ class JudgeRollout(Judged, kw_only=True):
     agent_cmd: AgentCmd = None
     model: Model = []
     agent_arg: AgentArg = []
+    limit_pattern: LimitPattern = None
     workers: Annotated[int | None, doc("So many attempts at once. Default: all.", "N")] = None
     max_cost: MaxCost = None
+    max_tokens: MaxTokens = None
     run_timeout: RunTimeout = "1h"
     allow_dirty: AllowDirty = False
     allow_commit: AllowCommit = []
@@ -283,8 +288,10 @@ class JudgeRollout(Judged, kw_only=True):
         task = missions.find_task(ws, self.id)
         options = self._options(ws, task)
         seconds = parse_duration(self.run_timeout, "--run-timeout")
-        budget = Budget(None, None, seconds, self.max_cost)
-        agent = hosts.choose(self.agent, self.agent_cmd, hosts.Tuning(self.model, self.agent_arg))
+        budget = Budget(None, None, seconds, self.max_cost, self.max_tokens)
+        tuning = hosts.Tuning(self.model, self.agent_arg, limit_pattern=self.limit_pattern)
+        agent = hosts.choose(self.agent, self.agent_cmd, tuning)
+        require_fit(budget, tuning, agent)
         mission = ws.store.get(Mission, task.mission)
         with startup.locked(ws), sandbox.enforced(ws, self.allow_write, self.no_sandbox):
             job = Job(ws, mission, agent, budget, options, self.verifier)

@@ -26,6 +26,7 @@ from waypost.commands.base import (
 )
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
+from waypost.hosts.agent import ShellAgent
 from waypost.hosts.cards import Preset
 from waypost.loop import demo, finish, job_tree, merge, plan_file, startup
 from waypost.loop.forge import Forge, choose, read_issue
@@ -52,7 +53,15 @@ Agent = Annotated[
 AgentCmd = Annotated[str | None, doc("Instead, any command that reads a prompt on stdin.", "CMD")]
 Model = Annotated[list[str], doc("The agent's model, for all roles or for one.", "[ROLE=]NAME")]
 AgentArg = Annotated[list[str], doc("One more argument for the agent.", "[ROLE=]ARG")]
-MaxCost = Annotated[float | None, doc("Start no run once this much is spent.", "USD")]
+MaxCost = Annotated[
+    float | None, doc("Stop once this much is spent, also in the middle of a run.", "USD")
+]
+MaxTokens = Annotated[
+    int | None, doc("The same for tokens, in and out, cached ones included.", "N")
+]
+LimitPattern = Annotated[
+    str | None, doc("The words with which a command agent ends at a usage limit.", "REGEX")
+]
 RunTimeout = Annotated[str, doc("The time limit of each run, and of git's hooks.", "TIME")]
 AllowCommit = Annotated[
     list[str],
@@ -91,6 +100,19 @@ def allowed_patterns(ws: Workspace, patterns: list[str]) -> list[str]:
     return [globs.normalise(text, ws.root, "--allow-commit", in_a_list=True) for text in patterns]
 
 
+def require_fit(
+    budget: Budget, tuning: hosts.Tuning, agent: hosts.Agent, reviewer: hosts.Agent | None = None
+) -> None:
+    """Refuse the flags that would do nothing with these agents."""
+    budget.spending.require_reports(agent, agent.name or "the agent")
+    if reviewer:
+        budget.spending.require_reports(reviewer, "the reviewing agent")
+    has_command = isinstance(agent, ShellAgent) or isinstance(reviewer, ShellAgent)
+    if tuning.limit_pattern is not None and not has_command:
+        fix = "Leave it out: this agent's limits are read from its own events."
+        raise usage("--limit-pattern is for an agent that is given as a command.", fix)
+
+
 class Loop(Command, kw_only=True):
     """Drive an agent until the mission is proven complete. The same command carries on."""
 
@@ -112,6 +134,7 @@ class Loop(Command, kw_only=True):
     agent_cmd: AgentCmd = None
     model: Model = []
     agent_arg: AgentArg = []
+    limit_pattern: LimitPattern = None
     browser: Annotated[bool, doc("Give workers and reviewers a browser tool.")] = False
     workers: Annotated[
         int, doc("Work on so many tasks at once, in git worktrees.", "N", least=1)
@@ -135,6 +158,7 @@ class Loop(Command, kw_only=True):
         float | None, doc("Stop after so long. Default: 12, or 0.5 a task if more.", "H")
     ] = None
     max_cost: MaxCost = None
+    max_tokens: MaxTokens = None
     run_timeout: RunTimeout = "1h"
     max_attempts: Annotated[int, doc("Reject a task after so many failed runs.", "N", least=1)] = (
         DEFAULT_ATTEMPTS
@@ -168,9 +192,9 @@ class Loop(Command, kw_only=True):
             raise usage("With --remote, what is checked must be what is pushed.", fix)
         self._check_ending(ws)
         run_seconds = parse_duration(self.run_timeout, "--run-timeout")
-        budget = Budget(self.max_runs, self.max_hours, run_seconds, self.max_cost)
+        budget = Budget(self.max_runs, self.max_hours, run_seconds, self.max_cost, self.max_tokens)
         try:
-            tuning = hosts.Tuning(self.model, self.agent_arg, self.browser)
+            tuning = hosts.Tuning(self.model, self.agent_arg, self.browser, self.limit_pattern)
             agent = hosts.choose(
                 self.agent, self.agent_cmd and _anchored(ws, self.agent_cmd), tuning
             )
@@ -178,6 +202,7 @@ class Loop(Command, kw_only=True):
             if self.review_agent is not None or self.review_agent_cmd is not None:
                 command = self.review_agent_cmd and _anchored(ws, self.review_agent_cmd)
                 reviewer = hosts.choose(self.review_agent, command, tuning.of_reviewers())
+            require_fit(budget, tuning, agent, reviewer)
             if self.browser:  # find out now that there is none, and not after the planning
                 agent.command(hosts.Launch("worker", ws.root, ws.paths.local))
         except hosts.AgentUnusable as error:

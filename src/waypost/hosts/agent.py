@@ -1,14 +1,19 @@
 """What the loop needs from an agent, what a user can tune in it, and any shell command as one."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, get_args
 
 import msgspec
 
+from waypost.hosts.meter import Meter, Spent
+from waypost.hosts.resets import reset_time
 from waypost.records.runs import Role
 from waypost.store import config
 from waypost.store.paths import Paths
@@ -20,6 +25,11 @@ from waypost.util.text import line
 SUMMARY_BYTES = 600
 # What a shell, and the watchdog, answer for a program that is not executable or not found.
 CANNOT_START = (126, 127)
+# EX_TEMPFAIL, by which a command reports a usage limit.
+_TRY_LATER = 75
+# A limit is the last thing that an agent speaks of. Earlier, it may be the subject of the task.
+_LAST_LINES, _LAST_CHARACTERS = 3, 1_000
+_COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
 
 _ROLES = get_args(Role)
 _EVERY_ROLE = ""
@@ -29,11 +39,15 @@ BROWSER = "browser"
 BROWSER_START_SECONDS = 120
 
 
+Kind = Literal["finished", "crashed", "timed_out", "capped", "limited", "unavailable", "unusable"]
+
+
 class Outcome(msgspec.Struct):
     """How the process ended. It says nothing about whether the work is done."""
 
-    kind: Literal["finished", "crashed", "timed_out", "limited", "unavailable", "unusable"]
-    """``limited`` is a usage limit, ``unavailable`` may pass, ``unusable`` needs a person."""
+    kind: Kind
+    """``capped`` has spent its budget, ``limited`` met a usage limit, ``unavailable`` may pass,
+    and ``unusable`` needs a person."""
     detail: str
     fix: str = ""
     summary: str = ""
@@ -47,6 +61,12 @@ class Outcome(msgspec.Struct):
     """When a usage limit resets, in seconds since the epoch; 0 if the host does not say."""
     idle: bool = False
     """The host's whole stream shows that the model never answered, so nothing was done."""
+    silent: bool = False
+    """Nothing shows that the model answered. Unlike ``idle``, that does not prove it."""
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(self.cost, self.tokens_in, self.tokens_out)
 
 
 class Launch(msgspec.Struct):
@@ -62,6 +82,8 @@ class Launch(msgspec.Struct):
     """Instead, all the folders that the host's own sandbox is to leave open."""
     max_cost: float | None = None
     """What this run may spend, in US dollars."""
+    prompt_file: str = ""
+    """Where ``Agent.prompting`` has put the prompt, if stdin will not do."""
 
 
 class Agent(ABC):
@@ -73,6 +95,8 @@ class Agent(ABC):
     """What is run, and with which permissions."""
     reports_cost = False
     reports_tokens = True
+    takes_budget = False
+    """It keeps to ``Launch.max_cost`` by itself."""
     quiet_seconds = 45.0
     """How long it may be silent once it has done its part. Last words can take a while."""
     keep = ""
@@ -86,6 +110,15 @@ class Agent(ABC):
 
     def environment(self, launch: Launch) -> dict[str, str]:
         return {}
+
+    @contextmanager
+    def prompting(self, launch: Launch, prompt: str) -> Iterator[str]:
+        """Gives the text for stdin. It is entered before ``command``, and lasts for the run."""
+        yield prompt
+
+    def meter(self, log: str) -> Meter:
+        """For a run that is about to start, and to print to this file."""
+        return Meter(log)
 
     def own_sandbox(self, launch: Launch) -> list[str]:
         """The start of a command that runs another as the host would run the model's."""
@@ -120,16 +153,21 @@ def by_exit(result: Result, summary: str) -> Outcome:
     return Outcome("crashed", f"The agent {how}.", summary=summary)
 
 
+def limited(detail: str, resume_at: float) -> Outcome:
+    return Outcome("limited", detail, "Wait for the limit to reset.", resume_at=resume_at)
+
+
 def last_line(output: str) -> str:
     return line(output.rstrip().rpartition("\n")[2], SUMMARY_BYTES)
 
 
 class Tuning(msgspec.Struct):
-    """The values of ``--model``, ``--agent-arg`` and ``--browser``, as they were typed."""
+    """The values of ``--model``, ``--agent-arg``, ``--browser`` and ``--limit-pattern``."""
 
     models: list[str] = []
     arguments: list[str] = []
     browser: bool = False
+    limit_pattern: str | None = None
 
     def of_reviewers(self) -> "Tuning":
         """For another agent than the workers', which what is meant for every role may not suit."""
@@ -137,7 +175,7 @@ class Tuning(msgspec.Struct):
             [value for value in values if value.partition("=")[0].strip() in _ROLES]
             for values in (self.models, self.arguments)
         )
-        return Tuning(models, arguments, self.browser)
+        return Tuning(models, arguments, self.browser, self.limit_pattern)
 
 
 class ByRole:
@@ -241,6 +279,7 @@ class ShellAgent(Agent):
                 "Give the agent a browser in its own settings, or use --agent.",
             )
         self._command = command
+        self._limit = _parse_limit(by_role.tuning.limit_pattern)
         self._by_role = by_role
         self.description = by_role.describe(line(mask(command), 400), "a shell command")
 
@@ -253,9 +292,34 @@ class ShellAgent(Agent):
         return {"WAYPOST_MODEL": model} if model else {}
 
     def outcome(self, result: Result) -> Outcome:
-        # The output has no known shape, and "rate limit" in it may be the subject of the task.
         outcome = by_exit(result, last_line(result.output))
+        if said := self._words_of_limit(result):
+            detail = f"The agent met a usage limit: {line(said, 300)}"
+            return limited(detail, reset_time(said))
         if outcome.kind == "crashed":
             said = line(outcome.summary, 200)
             outcome.detail += f" It last printed: {said}" if said else " It printed nothing."
         return outcome
+
+    def _words_of_limit(self, result: Result) -> str:
+        printed = _COLOURS.sub("", result.output.rstrip()[-_LAST_CHARACTERS:]).splitlines()
+        rows = [text for row in printed if (text := line(row, _LAST_CHARACTERS))][-_LAST_LINES:]
+        for number, row in enumerate(rows):
+            if self._limit and self._limit.search(row):
+                return " ".join(rows[number:])
+        if result.exit_code == _TRY_LATER:
+            return " ".join(rows) or f"it exited with code {_TRY_LATER}."
+        return ""
+
+
+def _parse_limit(pattern: str | None) -> re.Pattern[str] | None:
+    if pattern is None:
+        return None
+    fix = "Give words of the agent's message, as in: --limit-pattern 'usage limit reached'"
+    try:
+        compiled = re.compile(pattern, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise usage(f"--limit-pattern is not a regular expression: {error}.", fix) from None
+    if compiled.search("") or compiled.search(" "):
+        raise usage("--limit-pattern matches a blank line, so any run would be a limit.", fix)
+    return compiled

@@ -1,8 +1,12 @@
 """Codex, run headless, and in its own sandbox wherever that works."""
 
+import glob
 import json
+import os
 import re
-from datetime import date, datetime
+import time
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +23,9 @@ from waypost.hosts.agent import (
     browser_server,
     by_exit,
     find_program,
+    limited,
 )
+from waypost.hosts.meter import Meter, Spent, home
 from waypost.records.runs import Role
 from waypost.store import config
 from waypost.util.shell import Result
@@ -42,15 +48,29 @@ _SETTINGS = (
 )
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _RESET = r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+):(\d\d)\s([AP])M"
+# How its errors begin. The rest come of the task or of a fault in Codex, and count as crashes.
 _TROUBLE = (
     "Reconnecting",
     "Connection failed",
+    "Error while reading the server response",
     "stream disconnected",
     "request timed out",
     "rate limit exceeded",
     "Selected model is at capacity",
     "We're currently experiencing high demand",
 )
+_NO_CAPACITY = r"[\w -]{0,40}capacity (?:is )?unavailable"
+_NO_CREDIT = ("Quota exceeded", "Your workspace is out of credits")
+_OWN_BUDGET = ("budget reached", "shared rollout token budget exhausted")
+_FIXES = {
+    "Missing environment variable": _LOG_IN,
+    "Your access token could not be": _LOG_IN,
+    "Not logged in": _LOG_IN,
+    "To use Codex with your ChatGPT plan": "Change the plan, or run codex login with an API key.",
+    "The requested access program": "Check --model, and Codex's settings.",
+    "Access blocked by Cloudflare": "Check the network or proxy that Codex connects through.",
+    "codex-linux-sandbox was required": "Install Codex again.",
+}
 
 
 class _Error(msgspec.Struct):
@@ -71,10 +91,55 @@ class _Usage(msgspec.Struct):
 
 class _Event(msgspec.Struct):
     type: str
+    thread_id: str = ""
     message: str = ""
     item: _Item | None = None
     error: _Error | None = None
     usage: _Usage | None = None
+
+
+class _Request(msgspec.Struct):
+    session_id: str
+    response_id: str
+    usage: _Usage
+
+
+class _Entry(msgspec.Struct):
+    """A line of a thread's file, if it is about a request."""
+
+    payload: _Request
+
+
+class _Meter(Meter):
+    """A subagent has a file of its own, in which it names the session that it belongs to."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self._began = time.time() - 2  # some file systems round a file's time down
+
+    def read(self) -> Spent:
+        if not self._session:
+            starts = self._news(self._log, _Event, b'"thread.started"')
+            self._session = next((event.thread_id for event in starts), "")
+        for path in self._files() if self._session else ():
+            for entry in self._news(path, _Entry, b'"token_usage_record"'):
+                request, usage = entry.payload, entry.payload.usage
+                if request.session_id == self._session:
+                    spent = Spent(0.0, usage.input_tokens, usage.output_tokens)
+                    self._note(request.response_id, spent)
+        return super().read()
+
+    def _files(self) -> list[str]:
+        """Those written to since the run began. They are filed under the day of their start."""
+        folder = os.path.join(glob.escape(home("CODEX_HOME", "~/.codex")), "sessions")
+        day, found = date.fromtimestamp(self._began), []
+        while day <= date.today():
+            for path in glob.glob(os.path.join(folder, f"{day:%Y/%m/%d}", "*.jsonl")):
+                with suppress(OSError):
+                    if os.path.getmtime(path) >= self._began:
+                        found.append(path)
+            day += timedelta(days=1)
+        return found
 
 
 class Codex(Agent):
@@ -123,6 +188,9 @@ class Codex(Agent):
         is_in_own = self._confines(launch.role) and not launch.is_wrapped
         return {config.WRAPPER_VARIABLE: ""} if is_in_own else {}
 
+    def meter(self, log: str) -> Meter:
+        return _Meter(log)
+
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)
         if not stream:
@@ -130,10 +198,9 @@ class Codex(Agent):
         last = stream[-1]
         items = [event.item for event in stream if event.type == "item.completed" and event.item]
         outcome = by_exit(result, "")
-        if last.type == "turn.failed" and last.error and events.gave_up(result):
-            answered = any(event.item and event.item.type != "error" for event in stream)
-            idle = stream[0].type == "thread.started" and not answered
-            outcome = replace(_failure(last.error.message), idle=idle)
+        has_failed = last.type == "turn.failed" and events.gave_up(result)
+        if has_failed and last.error:
+            outcome = _failure(last.error.message)
         elif last.type == "error" and last.message.startswith("Reconnecting") and result.exit_code:
             # Without a network it tries for ever, until it is stopped.
             said = line(last.message, events.REASON_BYTES)
@@ -141,6 +208,8 @@ class Codex(Agent):
         elif result.passed and stream[0].type == "thread.started" and _all_denied(items):
             fix = "Look at Codex's rules and approval settings, or allow more with --agent-arg."
             outcome = events.all_denied(_TITLE, fix)
+        if not any(event.item and event.item.type != "error" for event in stream):
+            outcome = events.unanswered(outcome, has_failed and stream[0].type == "thread.started")
         texts = [item.text for item in items if item.type == "agent_message"]
         usage = last.usage or _Usage()
         return replace(
@@ -183,13 +252,20 @@ def _failure(message: str) -> Outcome:
     """Only its wording tells the failures apart. A server's words may follow, so read the start."""
     said = message.replace("\u2019", "'")
     detail = f"Codex stopped: {line(said, events.REASON_BYTES)}"
+    said = re.sub(r"^Error running remote compact task: ", "", said)
     if said.startswith("You've hit your usage limit"):
-        return events.limited(detail, _reset_time(said))
-    if said.startswith("Quota exceeded"):
+        return limited(detail, _reset_time(said))
+    if said.startswith(_NO_CREDIT):
         return events.no_credit(detail, _TITLE)
-    if said.startswith(("Missing environment variable", "Your access token could not be")):
-        return Outcome("unusable", detail, _LOG_IN)
-    if said.startswith(_TROUBLE):
+    if said.startswith("You hit your spend cap"):
+        return events.spending_cap(detail, _TITLE)
+    if said.startswith(_OWN_BUDGET):
+        return Outcome("capped", detail)
+    if fix := next((fix for start, fix in _FIXES.items() if said.startswith(start)), ""):
+        return Outcome("unusable", detail, fix)
+    if said.endswith("reason: content_filter"):  # worded as a lost connection
+        return Outcome("crashed", detail)
+    if said.startswith(_TROUBLE) or re.match(_NO_CAPACITY, said):
         return events.unavailable(detail)
     status = re.match(r"(?:unexpected status|exceeded retry limit, last status:) (\d{3})", said)
     return events.by_status(int(status[1]) if status else None, detail, _TITLE, _LOG_IN)

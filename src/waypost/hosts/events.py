@@ -5,6 +5,7 @@ inside those events, so it cannot pose as one. A host may quote such text on std
 in the same stream, so only the last ending counts, and only where the exit code agrees.
 """
 
+import re
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,6 +18,9 @@ from waypost.util.shell import Result
 E = TypeVar("E")
 
 REASON_BYTES = 300
+# Providers answer these with the status of a bad request or a rate limit, but no retry helps.
+_NO_CREDIT = r"(?i)credit balance is too low|credits are depleted"
+_SPENDING_CAP = r"(?i)\bspend(?:ing)? cap\b|reached your specified (?:\w+ )?API usage limits"
 
 
 def read(output: str, shape: type[E]) -> list[E]:
@@ -35,14 +39,17 @@ def gave_up(result: Result) -> bool:
 
 def before_any_event(result: Result) -> Outcome:
     """A host that fails before its first event gives the reason on stderr."""
-    outcome = by_exit(result, "")
+    outcome = replace(by_exit(result, ""), silent=not result.passed)
     if outcome.kind != "crashed":
         return outcome
     return replace(outcome, detail=f"{outcome.detail} {last_line(result.output)}".strip())
 
 
-def limited(detail: str, resume_at: float) -> Outcome:
-    return Outcome("limited", detail, "Wait for the limit to reset.", resume_at=resume_at)
+def unanswered(outcome: Outcome, is_whole: bool) -> Outcome:
+    """For a stream with nothing from the model. It is whole if it has the host's start and end."""
+    if outcome.kind == "finished":
+        return outcome
+    return replace(outcome, silent=True, idle=is_whole)
 
 
 def unavailable(detail: str) -> Outcome:
@@ -57,14 +64,20 @@ def no_credit(detail: str, host: str) -> Outcome:
     return Outcome("unusable", detail, f"Add credit to the account that {host} uses.")
 
 
+def spending_cap(detail: str, host: str) -> Outcome:
+    return Outcome("unusable", detail, f"Raise the spending cap of the account that {host} uses.")
+
+
 def by_status(status: int | None, detail: str, host: str, log_in: str) -> Outcome:
     """What the HTTP status of a failed request to the model means for the next run."""
+    if status in (400, 403, 429, 499) and re.search(_SPENDING_CAP, detail):
+        return spending_cap(detail, host)
+    if status == 402 or (status in (400, 403, 429) and re.search(_NO_CREDIT, detail)):
+        return no_credit(detail, host)
     if status in (401, 403):
         return Outcome("unusable", detail, log_in)
-    if status == 402:
-        return no_credit(detail, host)
     if status == 404:
         return Outcome("unusable", detail, f"Check --model, and the address that {host} calls.")
-    if status and (status in (408, 429) or status >= 500):
+    if status and (status in (408, 429, 499) or status >= 500):
         return unavailable(detail)
     return Outcome("crashed", detail)

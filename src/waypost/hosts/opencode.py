@@ -1,8 +1,12 @@
 """OpenCode, run headless."""
 
+import glob
 import json
 import os
+import sqlite3
 import time
+from contextlib import closing, suppress
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +23,9 @@ from waypost.hosts.agent import (
     browser_server,
     by_exit,
     find_program,
+    limited,
 )
+from waypost.hosts.meter import Meter, Spent, home, total
 from waypost.util.errors import Json, usage
 from waypost.util.shell import Result
 from waypost.util.text import line
@@ -29,6 +35,16 @@ _LOG_IN = "Run opencode auth login, or correct the provider's API key."
 _ARGUMENTS = "run --format json"
 _INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 _REFUSALS = ("The user rejected permission", "The user has specified a rule")
+_USAGE_LIMITS = ("FreeUsageLimitError", "GoUsageLimitError", "usage_limit_reached")
+_SPENT_BY_FAMILY = """
+WITH RECURSIVE family(id) AS (
+    SELECT ? UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
+)
+SELECT total(cost),
+       total(tokens_input + tokens_cache_read + tokens_cache_write),
+       total(tokens_output + tokens_reasoning)
+FROM session JOIN family USING (id)
+"""
 
 
 class _Cache(msgspec.Struct):
@@ -48,6 +64,7 @@ class _State(msgspec.Struct):
 
 
 class _Part(msgspec.Struct):
+    id: str = ""
     text: str = ""
     synthetic: bool = False
     reason: str = ""
@@ -61,6 +78,7 @@ class _Cause(msgspec.Struct, rename="camel"):
     status_code: int | None = None
     is_retryable: bool = False
     response_headers: dict[str, str] = {}
+    response_body: str = ""
 
 
 class _Error(msgspec.Struct):
@@ -73,6 +91,41 @@ class _Event(msgspec.Struct):
     session: str = msgspec.field(name="sessionID")
     part: _Part = msgspec.field(default_factory=_Part)
     error: _Error | None = None
+
+
+class _Meter(Meter):
+    """It prints the steps of the main session. Only its database has those of subagents."""
+
+    _stored = Spent()
+
+    def read(self) -> Spent:
+        for event in self._news(self._log, _Event, b'"step_start"', b'"step_finish"'):
+            self._session = self._session or event.session
+            if event.type == "step_finish" and event.session == self._session:
+                self._note(event.part.id, _counted(event.part))
+        for path in _databases() if self._session else ():
+            address = f"{Path(path).absolute().as_uri()}?mode=ro"
+            with (
+                suppress(sqlite3.Error),  # busy, or laid out as by another version
+                closing(sqlite3.connect(address, timeout=1, uri=True)) as database,
+            ):
+                cost, read, written = database.execute(_SPENT_BY_FAMILY, [self._session]).fetchone()
+                self._stored = self._stored.at_least(Spent(cost, int(read), int(written)))
+        return super().read().at_least(self._stored)
+
+
+def _databases() -> list[str]:
+    """Each channel of its releases has one."""
+    folder = os.path.join(home("XDG_DATA_HOME", "~/.local/share"), "opencode")
+    if named := os.environ.get("OPENCODE_DB"):
+        return [os.path.join(folder, named)]
+    return glob.glob(os.path.join(glob.escape(folder), "opencode*.db"))
+
+
+def _counted(step: _Part) -> Spent:
+    tokens = step.tokens
+    read = tokens.input + tokens.cache.read + tokens.cache.write
+    return Spent(step.cost, read, tokens.output + tokens.reasoning)
 
 
 class OpenCode(Agent):
@@ -105,21 +158,25 @@ class OpenCode(Agent):
             "PWD": launch.cwd,  # it works there, wherever it was started
         }
 
+    def meter(self, log: str) -> Meter:
+        return _Meter(log)
+
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)
         if not stream:
             return events.before_any_event(result)
         stream = [event for event in stream if event.session == stream[0].session]
-        steps = [event.part for event in stream if event.type == "step_finish"]
+        spent = total(_counted(event.part) for event in stream if event.type == "step_finish")
         texts = [e.part.text for e in stream if e.type == "text" and not e.part.synthetic]
+        outcome = _ending(result, stream)
+        if all(event.type == "error" for event in stream):
+            outcome = events.unanswered(outcome, is_whole=False)  # no event marks its start
         return replace(
-            _ending(result, stream),
+            outcome,
             summary=line(texts[-1], SUMMARY_BYTES) if texts else "",
-            cost=sum((step.cost for step in steps), 0.0),
-            tokens_in=sum(
-                s.tokens.input + s.tokens.cache.read + s.tokens.cache.write for s in steps
-            ),
-            tokens_out=sum(step.tokens.output + step.tokens.reasoning for step in steps),
+            cost=spent.cost,
+            tokens_in=spent.tokens_in,
+            tokens_out=spent.tokens_out,
         )
 
 
@@ -158,13 +215,19 @@ def _failure(error: _Error) -> Outcome:
     detail = f"{_TITLE} stopped: {line(cause.message or error.name, events.REASON_BYTES)}"
     if error.name == "ProviderAuthError":
         return Outcome("unusable", detail, _LOG_IN)
-    if error.name != "APIError":
+    if cause.message.startswith("Model not found"):
+        return Outcome("unusable", detail, "Check --model against: opencode models")
+    if error.name != "APIError":  # such as a full context, a filtered answer, or a fault of its own
         return Outcome("crashed", detail)
+    if "insufficient_quota" in cause.response_body:
+        return events.no_credit(detail, _TITLE)
+    if "usage_not_included" in cause.response_body:
+        return Outcome("unusable", detail, "Change the plan, or log in with an API key.")
     wait = cause.response_headers.get("retry-after", "")
     if cause.status_code == 429 and wait.isdecimal():
-        return events.limited(detail, time.time() + int(wait))
-    if cause.status_code == 400 and "credit balance is too low" in cause.message.lower():
-        return events.no_credit(detail, _TITLE)
+        return limited(detail, time.time() + int(wait))
+    if any(name in cause.response_body for name in _USAGE_LIMITS):
+        return limited(detail, 0.0)
     if cause.status_code is None and cause.is_retryable:
         return events.unavailable(detail)
     return events.by_status(cause.status_code, detail, _TITLE, _LOG_IN)

@@ -10,15 +10,20 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
 
+from msgspec.structs import replace
+
 from waypost.briefing.ledger import refresh_status
 from waypost.checks import sandbox, trust
 from waypost.checks.fingerprint import Tree
 from waypost.checks.launch import new_log, own_code
 from waypost.hosts import Launch, Outcome, confinement
+from waypost.hosts.agent import Kind
+from waypost.hosts.meter import Meter, Spent
 from waypost.loop import prompts
+from waypost.loop.limits import POLL_SECONDS, Draw, Spending
 from waypost.loop.workdir import Workdir
 from waypost.memory import runs
-from waypost.plan import progress, reminders
+from waypost.plan import progress, reminders, steering
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verdict
 from waypost.records.runs import Role, Run
@@ -31,11 +36,11 @@ from waypost.util.errors import WaypostError
 from waypost.util.text import line, short_id
 
 DEFAULT_RUN_SECONDS = 3_600.0
-NO_COST = "Warning: this agent reports no cost, so none is shown and --max-cost cannot stop it."
 
 _TRANSCRIPT_TAIL = 1_000_000
 _WATCHDOG_GRACE_SECONDS = 10
 _LOOK_SECONDS = 1.0
+_CUT_SHORT = ("crashed", "timed_out", "capped")
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
 _WRITING_LAUNCHER = threading.Lock()
 
@@ -44,21 +49,29 @@ class _Lingers(Exception):
     pass
 
 
-class _IdleWatch:
-    """Raises when an agent that has done its part neither prints nor writes for a while."""
+class _Overspends(Exception):
+    pass
 
-    def __init__(self, run: "AgentRun", log: str, quiet_seconds: float) -> None:
-        self._run, self._log, self._seconds = run, log, quiet_seconds
+
+class _Watch:
+    """Raises at a cap, and when an agent that has done its part neither prints nor writes."""
+
+    def __init__(self, run: "AgentRun", log: str, quiet_seconds: float, spending: Spending) -> None:
+        self._run, self._log, self._seconds, self._spending = run, log, quiet_seconds, spending
         self._next_look = self._since = time.monotonic() + _LOOK_SECONDS
         self._seen: object = None
 
-    def look(self) -> None:
+    def look(self, meter: Meter, draw: Draw) -> None:
         ws, now = self._run.ws, time.monotonic()
         if ws.heartbeat:
             ws.heartbeat(self._run.record.role)
         if now < self._next_look:
             return
         self._next_look = now + _LOOK_SECONDS
+        if self._spending.is_capped:
+            draw.spent = meter.read()
+            if stop := self._spending.reached():
+                raise _Overspends(stop.reason)
         with suppress(WaypostError):  # the database may be out of reach for a moment
             ws.store.refresh()
             seen = (
@@ -96,6 +109,7 @@ class AgentRun:
         self.ws.say, self.ws.heartbeat = workdir.ws.say, workdir.ws.heartbeat
         self.ws.sandbox = workdir.ws.sandbox
         self.outcome: Outcome | None = None
+        self.spent = Spent()
         self.result = ""
         """What came of the run, where that is more than how its process ended."""
         self.counts = False
@@ -117,20 +131,27 @@ class AgentRun:
     ) -> Outcome:
         """``card`` replaces the role's own, and ``folder`` the one that the agent starts in."""
         job, ws, role = self._job, self.ws, self.record.role
-        task = ws.store.get(Task, self.record.task) if self.record.task else None
-        subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
-        name = "doing or planning the job" if card == "starter" else role
-        ws.say(f"Run {job.budget.number_run()}: {name}{subject}{label}")
-        if (task or role in ("planner", "final-reviewer")) and (note := self._workdir.setup.note()):
-            assignment += f"\n{note}"
-        before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
-        prompt = prompts.assigned(card or role, job.options.preset, assignment)
-        prompt = prompts.briefed(ws, job.mission, prompt, task) if briefed else prompt
+        if not (draw := self._await_draw()):
+            self.report("Its agent was not started, since the loop is stopping.", aloud=False)
+            return Outcome("capped", self.result, idle=True)
         try:
-            outcome = self._execute(prompt, task, folder, seconds)
+            task = ws.store.get(Task, self.record.task) if self.record.task else None
+            subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
+            name = "doing or planning the job" if card == "starter" else role
+            ws.say(f"Run {job.budget.number_run()}: {name}{subject}{label}")
+            needs_note = task or role in ("planner", "final-reviewer")
+            if needs_note and (note := self._workdir.setup.note()):
+                assignment += f"\n{note}"
+            before, seconds = Tree(ws.paths).fingerprint(), job.budget.run_seconds()
+            prompt = prompts.assigned(card or role, job.options.preset, assignment)
+            prompt = prompts.briefed(ws, job.mission, prompt, task) if briefed else prompt
+            outcome = self._execute(prompt, task, folder, seconds, draw)
         finally:
-            job.budget.spend(self.outcome.cost if self.outcome else 0)
+            self.spent = draw.spent
+            job.budget.spending.settle(draw, self.outcome)
         self.changed_files = Tree(ws.paths).fingerprint() != before
+        if self.finished or self.changed_files or self.spent != Spent():
+            job.budget.spending.note_report(self.spent, self.finished)
         cut_by_cap = outcome.kind == "timed_out" and job.budget.is_shortened(seconds)
         self.counts = not cut_by_cap and job.backoff.got_going(outcome, self.changed_files)
         said = line(outcome.summary, 200)
@@ -138,9 +159,25 @@ class AgentRun:
             ws.say(f"  Agent: {said}")
         if outcome.kind != "finished":
             ws.say(f"  {outcome.detail}")
-        elif job.agent_for(role).reports_cost and not job.budget.cost:
-            job.say_once(NO_COST)
         return outcome
+
+    def _await_draw(self) -> Draw | None:
+        """Near the cap on cost, runs take turns. None if the loop is stopping instead."""
+        job, ws, options = self._job, self.ws, self._job.options
+        spending, takes_budget = job.budget.spending, job.agent_for(self.record.role).takes_budget
+        attempts = min(options.attempts_at_once, options.attempts or 1)
+        at_once = options.workers * attempts if self.record.in_worktree else 1
+        while not spending.cap():
+            if draw := spending.draw(takes_budget, at_once):
+                return draw
+            job.say_once("The runs under way hold what is left of --max-cost, so others wait.")
+            time.sleep(POLL_SECONDS)
+            job.stop_if_halted()
+            ws.store.refresh()
+            is_ending = job.budget.interrupted or job.budget.out_of_time() or job.backoff.ending
+            if is_ending or steering.work_state(ws) != "running":
+                break
+        return None
 
     def launch_with_reminders(self, assignment: str, task_key: str = "", card: str = "") -> Outcome:
         """A reminder counts as delivered only after a run that could act on it."""
@@ -157,48 +194,69 @@ class AgentRun:
         if aloud:
             self.ws.say(f"  {result}")
 
-    def _execute(self, prompt: str, task: Task | None, folder: str, seconds: float) -> Outcome:
+    def _execute(
+        self, prompt: str, task: Task | None, folder: str, seconds: float, draw: Draw
+    ) -> Outcome:
         ws, agent, record = self.ws, self._job.agent_for(self.record.role), self.record
         safeguard, role = self._workdir.safeguard, cast(Role, record.role)
         variables = self._variables(task)
         if safeguard:
             variables |= safeguard.begin(record.id, read_only=role.endswith("reviewer"))
-        launch, rules = Launch(role, folder or ws.root, ws.paths.local), None
+        launch, rules = Launch(role, folder or ws.root, ws.paths.local, max_cost=draw.share), None
         if ws.sandbox:
             rules = confinement.prepare(agent, launch, ws.sandbox, ws.paths)
             variables |= sandbox.variables(rules)
-        command = shell.Command(
-            agent.command(launch),
-            launch.cwd,
-            seconds,
-            log=os.path.join(ws.paths.folder("logs"), record.log),
-            env=shell.environment(variables | agent.environment(launch)),
-            input=prompt,
-            tail_bytes=_TRANSCRIPT_TAIL,
-            keep=agent.keep,
-            sandbox=rules if launch.is_wrapped else None,
-        )
-        self._watchdog.start(command)
-        try:
-            idle = _IdleWatch(self, command.log, agent.quiet_seconds)
-            result = self._watchdog.result(idle.look)
-            self.outcome = agent.outcome(result)
-            self._job.note_blocked(sandbox.blocked(rules, launch.cwd, result.output))
-        except _Lingers:
-            self._watchdog.__exit__()
-            said = files.read_text(command.log)[-_TRANSCRIPT_TAIL:]
-            self.outcome = agent.outcome(shell.Result(0, 0.0, False, said, ""))
-            self.outcome.kind, self.outcome.idle = "finished", False
-            ws.say("  The agent had done its part and was idle, so it was ended.")
-        except shell.ResultLost:
-            end_leftovers(record)
-            self.outcome = Outcome("crashed", "The agent was stopped from outside.")
+        with agent.prompting(launch, prompt) as text:
+            command = shell.Command(
+                agent.command(launch),
+                launch.cwd,
+                seconds,
+                log=os.path.join(ws.paths.folder("logs"), record.log),
+                env=shell.environment(variables | agent.environment(launch)),
+                input=text,
+                tail_bytes=_TRANSCRIPT_TAIL,
+                keep=agent.keep,
+                sandbox=rules if launch.is_wrapped else None,
+            )
+            self.outcome, output = self._follow(command, draw)
+        self._job.note_blocked(sandbox.blocked(rules, launch.cwd, output))
         try:
             if safeguard:
                 safeguard.end(self._has_background_commands)
         finally:
             ws.store.refresh()
         return self.outcome
+
+    def _follow(self, command: shell.Command, draw: Draw) -> tuple[Outcome, str]:
+        """Run the agent to its end, and note what it spent. Gives any output that came back."""
+        agent, output = self._job.agent_for(self.record.role), ""
+        meter = agent.meter(command.log)
+        watch = _Watch(self, command.log, agent.quiet_seconds, self._job.budget.spending)
+        self._watchdog.start(command)
+        try:
+            result = self._watchdog.result(partial(watch.look, meter, draw))
+            outcome, output = agent.outcome(result), result.output
+        except _Lingers:
+            outcome = self._cut_off(command.log, "finished", "The agent finished.")
+            self.ws.say("  The agent had done its part and was idle, so it was ended.")
+        except _Overspends as cap:
+            outcome = self._cut_off(command.log, "capped", f"{cap} The agent was ended.")
+        except shell.ResultLost:
+            end_leftovers(self.record)
+            outcome = self._cut_off(command.log, "crashed", "The agent was stopped from outside.")
+        except BaseException:
+            self._watchdog.__exit__()  # a host writes down what it spent as it ends
+            draw.spent = meter.read()
+            raise
+        draw.spent = meter.read().at_least(outcome.spent)
+        return outcome, output
+
+    def _cut_off(self, log: str, kind: Kind, detail: str) -> Outcome:
+        """The outcome of a run that gave no result, with what its agent had said and spent."""
+        self._watchdog.__exit__()
+        said = files.read_text(log)[-_TRANSCRIPT_TAIL:]
+        told = self._job.agent_for(self.record.role).outcome(shell.Result(0, 0.0, False, said, ""))
+        return replace(told, kind=kind, detail=detail, idle=False, silent=False)
 
     def _variables(self, task: Task | None) -> dict[str, str]:
         ws, mission = self.ws, self._job.mission
@@ -295,11 +353,12 @@ def _close(ws: Workspace, run: AgentRun) -> None:
         record = ws.reread(run.record)
         record.end_commit, record.failed = commit, not run.finished
         words = [outcome.detail if outcome and record.failed else "", run.result]
+        record.cost = run.spent.cost
+        record.tokens_in, record.tokens_out = run.spent.tokens_in, run.spent.tokens_out
         if outcome:
-            record.summary, record.cost = record.summary or outcome.summary, outcome.cost
-            record.tokens_in, record.tokens_out = outcome.tokens_in, outcome.tokens_out
+            record.summary = record.summary or outcome.summary
         if record.status == "running":
-            cut_short = outcome.kind in ("crashed", "timed_out") if outcome else not run.result
+            cut_short = outcome.kind in _CUT_SHORT if outcome else not run.result
             text = " ".join(filter(None, words)) or ("finished" if outcome else "stopped")
             runs.close(ws, record, text, interrupted=cut_short)
     refresh_status(ws, ws.store.get(Mission, record.mission))

@@ -3,10 +3,11 @@
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from waypost.hosts import Outcome
+from waypost.hosts import Agent, Outcome
+from waypost.hosts.meter import Spent, total
 from waypost.util.errors import usage
 from waypost.util.text import duration, plural
 
@@ -48,6 +49,110 @@ class Stop(Exception):
     reason: str
 
 
+@dataclass(eq=False)
+class Draw:
+    """What one run that is under way takes of the caps on cost and tokens."""
+
+    share: float | None = None
+    """The dollars that are set aside for it, if its host takes a budget."""
+    is_partial: bool = False
+    """Its share is less than all that was left."""
+    spent: Spent = field(default_factory=Spent)
+
+
+class Spending:
+    """The caps on cost and tokens. They count the runs under way, as far as those have told."""
+
+    def __init__(self, max_cost: float | None, max_tokens: int | None) -> None:
+        if not (max_cost is None or 0 < max_cost < 1e9):
+            raise usage("--max-cost must be above zero.", "Give it in US dollars: --max-cost 20")
+        if not (max_tokens is None or max_tokens > 0):
+            raise usage("--max-tokens must be above zero.", "For example: --max-tokens 20000000")
+        self._max_cost, self._max_tokens = max_cost, max_tokens
+        self._lock = threading.RLock()
+        self._settled = Spent()
+        self._draws: list[Draw] = []
+        self._least_share = 0.0
+        """What a run is known to need. Less would be spent on work that is cut short."""
+        self._unreported = 0
+        self._stop: Stop | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self._max_cost or self._max_tokens)
+
+    def describe(self) -> list[str]:
+        cost = [f"${self._max_cost:,.2f}"] if self._max_cost else []
+        return cost + ([plural(self._max_tokens, "token")] if self._max_tokens else [])
+
+    def require_reports(self, agent: Agent, who: str) -> None:
+        """A cap that cannot be kept is refused, since its owner would rely on it."""
+        if refusal := self._unkept(who, agent.reports_cost, agent.reports_tokens):
+            raise usage(*refusal)
+
+    def _unkept(self, who: str, has_cost: bool, has_tokens: bool) -> tuple[str, str] | None:
+        neither = "Leave it out. The caps on runs and time still hold."
+        if self._max_cost and not has_cost:
+            fix = "Use --max-tokens N instead." if has_tokens else neither
+            return f"--max-cost cannot be kept, since {who} reports no cost.", fix
+        if self._max_tokens and not has_tokens:
+            fix = "Use --max-cost USD instead." if has_cost else neither
+            return f"--max-tokens cannot be kept, since {who} reports no tokens.", fix
+        return None
+
+    def reached(self) -> Stop | None:
+        """Why the runs under way must end, if they must."""
+        with self._lock:
+            spent = total([self._settled, *(draw.spent for draw in self._draws)])
+        if self._max_cost and spent.cost >= self._max_cost:
+            return Stop("budget_spent", f"The cap of ${self._max_cost:,.2f} is reached.")
+        if self._max_tokens and spent.tokens >= self._max_tokens:
+            return Stop("budget_spent", f"The cap of {self.describe()[-1]} is reached.")
+        return None
+
+    def cap(self) -> Stop | None:
+        """Why no further run may start, if none may."""
+        return self.reached() or self._stop
+
+    def draw(self, takes_budget: bool, at_once: int) -> Draw | None:
+        """For one of so many runs side by side. None while the others hold too much of the rest."""
+        with self._lock:
+            draw = Draw()
+            if self._max_cost and takes_budget:
+                left = self._max_cost - self._settled.cost
+                free = left - sum(max(d.share or 0, d.spent.cost) for d in self._draws)
+                if free <= 0 or (self._draws and free < self._least_share):
+                    return None
+                even = free / max(1, at_once - len(self._draws))
+                draw.share = min(free, max(even, self._least_share))
+                draw.is_partial = draw.share < left
+            self._draws.append(draw)
+            return draw
+
+    def settle(self, draw: Draw, outcome: Outcome | None) -> None:
+        with self._lock:
+            self._draws.remove(draw)
+            self.add(draw.spent)
+            self._least_share = max(self._least_share, draw.spent.cost)
+            if outcome and outcome.kind == "capped":
+                if draw.share and draw.is_partial:  # more is left, and the next run gets more
+                    self._least_share = max(self._least_share, 2 * draw.share)
+                else:
+                    self._stop = Stop("budget_spent", outcome.detail)
+
+    def add(self, spent: Spent) -> None:
+        with self._lock:
+            self._settled = total([self._settled, spent])
+
+    def note_report(self, spent: Spent, finished: bool) -> None:
+        """For a run in which the model worked. One that was killed may have had no time to tell."""
+        refusal = self._unkept("the agent", bool(spent.cost), bool(spent.tokens))
+        with self._lock:
+            self._unreported = self._unreported + 1 if refusal else 0
+            if refusal and (finished or self._unreported > 1):
+                self._stop = Stop("agent_unusable", " ".join(refusal))
+
+
 class Budget:
     """All workers draw on one."""
 
@@ -57,11 +162,10 @@ class Budget:
         max_hours: float | None,
         run_seconds: float,
         max_cost: float | None = None,
+        max_tokens: int | None = None,
     ) -> None:
         if (max_runs or 0) < 0 or not (max_hours is None or 0 < max_hours < 1e6):
             raise usage("--max-runs cannot be negative, and --max-hours must be above zero.")
-        if not (max_cost is None or 0 < max_cost < 1e9):
-            raise usage("--max-cost must be above zero.", "Give it in US dollars: --max-cost 20")
         self._given = (max_runs, max_hours)
         self._run_seconds = run_seconds
         self._began = time.monotonic()
@@ -72,12 +176,11 @@ class Budget:
         self._since_acceptance = 0
         self._most_accepted = 0
         self._best_audit = -1
-        self.max_cost = max_cost
+        self.spending = Spending(max_cost, max_tokens)
         self.workers = 1
         self.interrupted = False
         """A person has asked for no further run."""
         self.runs = 0
-        self.cost = 0.0
         self._tasks = 0
         self.scale(0)
 
@@ -89,9 +192,9 @@ class Budget:
         self.max_seconds = 3_600 * (max(12, tasks / 2) if max_hours is None else max_hours)
 
     def describe(self) -> str:
-        cost = f", ${self.max_cost:,.2f}" if self.max_cost else ""
+        caps = ", ".join([plural(self.max_runs, "run"), *self.spending.describe()])
         return (
-            f"At most {plural(self.max_runs, 'run')}{cost} and {duration(self.max_seconds)}, "
+            f"At most {caps} and {duration(self.max_seconds)}, "
             f"with {duration(self._run_seconds)} for each run."
         )
 
@@ -138,8 +241,8 @@ class Budget:
             return self.interruption()
         if self._claimed >= self.max_runs:
             return Stop("budget_spent", f"The cap of {plural(self.max_runs, 'run')} is reached.")
-        if self.max_cost and self.cost >= self.max_cost:
-            return Stop("budget_spent", f"The cap of ${self.max_cost:,.2f} is reached.")
+        if spent := self.spending.cap():
+            return spent
         if late := self.out_of_time(after_sleeping):
             return late
         if self._barren >= _BARREN_RUNS * self.workers:
@@ -163,10 +266,6 @@ class Budget:
         with self._lock:
             self.runs += 1
             return self.runs
-
-    def spend(self, cost: float) -> None:
-        with self._lock:
-            self.cost += cost
 
     def note_progress(self, changed: bool, accepted: bool, total_accepted: int) -> None:
         """Two tasks that break each other in turn are accepted again and again, to no end."""
@@ -207,6 +306,8 @@ class Backoff:
 
     def got_going(self, outcome: Outcome, changed_files: bool) -> bool:
         """Whether a run tells anything about its task. An agent that never got going does not."""
+        if outcome.kind in _ENDED_BADLY and (outcome.idle or outcome.silent):
+            return changed_files
         if outcome.kind == "crashed":
             return changed_files or (self._has_worked and self._in_a_row["crashed"] < 3)
         return outcome.kind in ("finished", "timed_out")
@@ -215,6 +316,8 @@ class Backoff:
         """Decide how long to wait before the next run, or stop. ``began`` is a monotonic time."""
         if outcome.kind == "unusable":
             self.ending = Stop("agent_unusable", f"{outcome.detail} {outcome.fix}".strip())
+            return
+        if outcome.kind == "capped":
             return
         with self._lock:
             if outcome.kind == "finished" or (progressed and outcome.kind in _ENDED_BADLY):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from waypost.checks.run import Unstable
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Outcome
+from waypost.hosts.meter import Spent
 from waypost.judge import criteria, prompts
 from waypost.judge.client import JudgeFailed
 from waypost.judge.grader import (
@@ -64,8 +65,7 @@ def best_of(
         _choose(workdir.job, ws, task, record)
         with ws.transaction():
             record = ws.store.save(record, "ranked")
-    run.counts, run.outcome.cost = True, record.cost
-    run.outcome.tokens_in, run.outcome.tokens_out = record.tokens_in, record.tokens_out
+    run.counts, run.spent = True, Spent(record.cost, record.tokens_in, record.tokens_out)
     winner = _keep_winner(task, workdir, ws, record)
     run.report(record.summary)
     if not winner:
@@ -266,4 +266,5 @@ def _paid_judge(job: Job, ws: Workspace) -> Iterator[Verifier]:
         try:
             yield judge
         finally:
-            job.budget.spend(judge.usage.cost)
+            used = judge.usage
+            job.budget.spending.add(Spent(used.cost, used.tokens_in, used.tokens_out))

@@ -14,7 +14,6 @@ from waypost.briefing import live, live_file
 from waypost.checks import launch, sandbox, trust
 from waypost.checks.server import SetupFailed
 from waypost.loop import finish, peers, planner, preflight, startup
-from waypost.loop.agent_run import NO_COST
 from waypost.loop.baseline import take_baseline
 from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS, BackingOff, Stop
@@ -115,8 +114,6 @@ class Runner:
         config.pin(ws.paths)
         sandbox.remember(ws)
         ws.say(ws.sandbox.describe(ws.paths) if ws.sandbox else _NO_SANDBOX)
-        if not job.agent.reports_cost:
-            ws.say(NO_COST)
         if job.options.uses_worktrees or ws.paths.is_job_tree:
             preflight.announce(
                 job, ws.store.linked(Task, "task:open", mission.key, _TASKS_LOOKED_AT)
