@@ -173,6 +173,7 @@ def main() -> int:
                 os.environ.clear()
                 url = server.new_database()
                 os.environ.update(HOME=folder, PATH=path, USER="bench", WAYPOST_DATABASE_URL=url)
+                os.environ["WAYPOST_ALLOW_WRITE"] = folder
                 done = drain(server, Path(folder), workers, tasks, kills)
             faults += done.faults
             if done.kills < kills:

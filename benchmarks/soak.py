@@ -29,7 +29,7 @@ class Soak:
     def __init__(self, folder: Path, tasks: int, seed: int) -> None:
         self.home, self.root = folder / "home", folder / "project"
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "USER": "soak"}
-        self.env["GIT_CONFIG_NOSYSTEM"] = "1"
+        self.env |= {"GIT_CONFIG_NOSYSTEM": "1", "WAYPOST_ALLOW_WRITE": str(self.home)}
         self.dice = random.Random(seed)
         for path in (self.home / "fates", self.home / "routes", self.root):
             path.mkdir(parents=True)

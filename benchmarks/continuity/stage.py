@@ -71,6 +71,7 @@ class Stage:
     def _environment(self) -> dict[str, str]:
         """A real agent needs its user's login, and so their HOME and variables."""
         path = {"PATH": f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+        path["WAYPOST_ALLOW_WRITE"] = str(self.folder)  # the world that the agent acts on
         if not self.player.command:
             return path | {"HOME": str(self.folder), "USER": "bench", "GIT_CONFIG_NOSYSTEM": "1"}
         ours = ("WAYPOST_", "GIT_")

@@ -39,6 +39,7 @@ class Stage:
     def __init__(self, home, project, job, search):
         self.home, self.root, self._project, self._job = home, home / "project", project, job
         self.env = {"HOME": str(home), "PATH": search, "USER": "person", "LANG": "C.UTF-8"}
+        self.env["WAYPOST_ALLOW_WRITE"] = str(home)  # where runs of the suite are counted
         self.env |= {"GIT_CONFIG_NOSYSTEM": "1", "npm_config_update_notifier": "false"}
         self.env |= {
             name: os.environ[name] for name in ("RUSTUP_HOME", "GOCACHE") if name in os.environ

@@ -56,7 +56,7 @@ def test_how_it_ends_is_read_with_what_it_had_spent(folder, ending, kind, said):
     [
         ({"code": -32000}, "unusable"),
         ({"code": 401}, "unusable"),
-        ({"code": 429}, "limited"),
+        ({"code": 429}, "unavailable"),
         ({"code": -32004}, "unavailable"),
         ({"code": -32603}, "crashed"),
         ({"stop_reason": "max_tokens"}, "crashed"),

@@ -35,16 +35,13 @@ def launched(agent, role):
 
 
 @pytest.mark.parametrize("name", HOSTS)
-def test_the_only_agent_is_found_and_states_its_rights(install, name):
+def test_the_only_agent_is_found(install, name):
     with pytest.raises(hosts.AgentUnusable, match="not on PATH") as caught:
         hosts.choose(name, None)
     assert caught.value.exit_code == 6
     install(name)
     agent = hosts.choose(None, None)
-    stated, _, rights = agent.description.partition(" (")
-    assert stated.split()[0] == name
-    assert set(stated.split()[1:]) <= set(agent.command(launch()))
-    assert ("not to .git" if agent.sandboxed else "any shell command") in rights
+    assert agent.description == name
     assert review_command("a") == f"waypost task review a --agent {name}"
 
 
@@ -150,20 +147,6 @@ def test_opencode_keeps_the_users_inline_settings(install, monkeypatch):
 def test_codex_is_not_called_sandboxed_once_the_user_lifts_that(install, argument):
     install("codex")
     agent = hosts.choose("codex", None, Tuning([], [f"worker={argument}"]))
-    assert not agent.sandboxed
+    assert not agent.own_sandbox(launch()) and agent.own_sandbox(launch("planner"))
     assert "workspace-write" not in agent.command(launch())
     assert "workspace-write" in agent.command(launch("planner"))
-
-
-@pytest.mark.parametrize(
-    ("name", "wrapper", "words"),
-    [
-        ("claude", "", "sandboxes nothing"),
-        ("claude", "jail", "run inside `jail`. The agent itself, git hooks"),
-        ("codex", "", "waits do NOT"),
-        ("codex", "jail", "run inside `jail`. Git hooks"),
-    ],
-)
-def test_the_boundary_is_stated(install, name, wrapper, words):
-    install(name)
-    assert words in hosts.boundary(hosts.choose(name, None), wrapper)

@@ -354,7 +354,9 @@ def test_the_loop_says_what_passes_what_it_made_up_and_what_it_was_told(project,
     wp.mission_amend(check=["true"])
     wp.steer(text="Said before")
     planner = f"echo 'Use tabs' >> '{project.root}/.waypost/live.md'"
-    said = project.cli("loop", *scripted(planner, "exit 1"), "--max-runs", 2, code=4).stdout
+    said = project.cli(
+        "loop", *scripted(planner, "exit 1"), "--max-runs=2", "--no-sandbox", code=4
+    ).stdout
     assert "Before any work, `true` passes" in said and "Warning: all" not in said
     assert "It neither did nor planned the job" in said
     assert "exited with code 1. It printed nothing." in said

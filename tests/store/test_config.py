@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from waypost import hosts
 from waypost.checks import launch
 from waypost.store import config
 from waypost.store.workspace import Workspace
@@ -79,10 +78,10 @@ def test_a_pin_outlasts_edits_in_every_worktree_and_in_the_agent(project, wp, ws
     other = Workspace.open(str(worktree))
     assert launch.in_wrapper(other, "x") == f"{WRAPPER} sh -c x"
 
-    assert launch.pin_wrapper(ws) == WRAPPER
+    assert config.pin(ws.paths).check_wrapper == WRAPPER
     project.write(FILE, "check_wrapper = 'true'")  # this would pass any check
     assert launch.in_wrapper(ws, "x") == launch.wrapped(other, "x") == f"{WRAPPER} sh -c x"
     wp.task_add(title="A", id="a", check='echo "[$WRAPPED$WAYPOST_CHECK_WRAPPER]"; false')
-    variables = hosts.choose(None, "x").environment(hosts.Launch("worker", ws.root, ws.paths.local))
+    variables = config.handed_down(ws.paths.local)
     done = project.cli("task", "done", "a", env=os.environ | variables, code=1)
     assert "[是]" in done.stdout + done.stderr

@@ -1,6 +1,7 @@
 """A scratch project, used through the real command line or the Python API."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -23,6 +24,9 @@ class Project:
             **options,
         )
         assert "Traceback" not in done.stderr, done.stderr
+        # Or a test could pass only because its agent was kept from doing what it was to do.
+        is_expected = "WAYPOST_ALLOW_WRITE" not in os.environ
+        assert is_expected or "sandbox blocked" not in done.stdout + done.stderr, done.stdout
         assert code in (None, done.returncode), f"{done.returncode}\n{done.stdout}{done.stderr}"
         return done
 

@@ -1,6 +1,7 @@
 """Scripted agents for the loop: a few lines of sh for each role, standing in for a model."""
 
 import json
+import re
 import shlex
 import subprocess
 import time
@@ -19,12 +20,17 @@ _EIGHT = json.dumps([{"id": name, "title": name} for name in "acdefghi"])
 LARGE_PLAN = f"echo '{_EIGHT}' > ~/plan.json; waypost task add --from ~/plan.json || :"
 # Tells the test that the agent has got this far, and stays there.
 HANG = 'touch "$HOME/hanging"; sleep 600'
+# Such an agent is there to test what the loop repairs, and the sandbox would stop it first.
+_CHANGES_GIT = (
+    r"\bgit (-[cC] \S+ )*(add|am|branch|checkout|cherry-pick|clean|commit|config|merge|pull|push"
+    r"|rebase|reset|revert|stash|submodule|switch|tag|update-\w+|worktree)\b|\.git\b"
+)
 
 
 def scripted(
     planner=":", worker=HONEST, reviewer=":", critic=":", blind=":", final=":"
 ) -> list[str]:
-    """The loop's arguments for this agent. The command is the same, whatever the script."""
+    """The loop's arguments for this agent. The command is the same whatever the script."""
     script = Path.home() / "scripted-agent.sh"
     script.write_text(
         "# A SCRIPTED agent.\n"
@@ -36,7 +42,8 @@ def scripted(
         f"blind-reviewer)\n{blind}\n;;\nesac\n",
         encoding="utf-8",
     )
-    return ["--agent-cmd", f"sh {shlex.quote(str(script))}"]
+    unconfined = ["--no-sandbox"] if re.search(_CHANGES_GIT, script.read_text()) else []
+    return ["--agent-cmd", f"sh {shlex.quote(str(script))}", *unconfined]
 
 
 def in_place(**roles) -> list[str]:

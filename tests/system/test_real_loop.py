@@ -16,7 +16,10 @@ pytestmark = [
 
 GOAL = "Write a greeter and a leave-taker, and describe them"
 END = {"text": "That is my part."}
-CODEX_SANDBOX = "codex sandbox -P :workspace --"
+CODEX_SANDBOX = (
+    "codex sandbox -c sandbox_mode=workspace-write "
+    "-c sandbox_workspace_write.exclude_slash_tmp=true --"  # which is where the project is
+)
 # One run, launched as the loop launches it, in the role and folder that the test gives.
 ONE_RUN = """
 import json, os, sys

@@ -60,6 +60,7 @@ _USUALLY = {
     "GEMINI_CLI_HOME": "~",
 }
 
+_LET_THROUGH = "was let through"
 _PROBED = "written"
 # It removes the file itself, since Waypost may be killed meanwhile.
 _PROBE = f'(: > "$2") 2> /dev/null; : > "$1" && command -p rm "$1" && echo {_PROBED}'
@@ -107,7 +108,15 @@ class Sandbox:
         if wrapper := config.of(paths).check_wrapper:
             start = ["/bin/sh", "-c", f'{wrapper} "$@"', "sh"]
             tried = partial(_fault, paths.root, rules, start)
-            self.yields_to_wrapper = bool(tried(is_ours=True)) and not tried(is_ours=False)
+            inside = tried(is_ours=True)
+            alone = inside and tried(is_ours=False)
+            if alone.endswith(_LET_THROUGH):
+                raise NoSandbox(
+                    "no_sandbox",
+                    f"The check_wrapper fails inside the sandbox ({inside}), and by itself {alone}.",
+                    "Remove it, open what it needs with --allow-write, or pass --no-sandbox.",
+                )
+            self.yields_to_wrapper = bool(inside) and not alone
         self.method = rules["method"]
         return self.method
 
@@ -277,7 +286,7 @@ def _fault(folder: str, rules: Rules, start: list[str], is_ours: bool) -> str:
             result = watchdog.result()
         if not result.passed or _PROBED not in result.output:
             return line(result.output, 300) or "a write that is allowed failed"
-        return f"a write to {line(place, 300)} was let through" if os.path.exists(outside) else ""
+        return f"a write to {line(place, 300)} {_LET_THROUGH}" if os.path.exists(outside) else ""
     finally:
         files.remove(inside, outside)
 

@@ -1,6 +1,7 @@
 """Any agent that speaks the Agent Client Protocol. ``acp_client.py`` does the talking."""
 
 import os
+import re
 import shlex
 import sys
 
@@ -8,7 +9,18 @@ import msgspec
 from msgspec.structs import replace
 
 from waypost.hosts import events
-from waypost.hosts.agent import SUMMARY_BYTES, Agent, ByRole, Launch, Outcome, by_exit, find_program
+from waypost.hosts.agent import (
+    SUMMARY_BYTES,
+    Agent,
+    ByRole,
+    Launch,
+    Outcome,
+    by_exit,
+    find_program,
+    limited,
+)
+from waypost.hosts.meter import Meter, Spent
+from waypost.hosts.resets import reset_time
 from waypost.util.errors import usage
 from waypost.util.masking import mask
 from waypost.util.shell import Result
@@ -42,6 +54,14 @@ class _Event(msgspec.Struct):
     tokens_out: int = 0
 
 
+class _Meter(Meter):
+    def read(self) -> Spent:
+        for event in self._news(self._log, _Event, b'"acp.spent"'):
+            if event.type == "acp.spent":  # each is the total so far
+                self._note("", Spent(event.cost, event.tokens_in, event.tokens_out))
+        return super().read()
+
+
 class Acp(Agent):
     reports_cost = True
 
@@ -58,9 +78,7 @@ class Acp(Agent):
         self._program = find_program(os.path.expanduser(program), self._title)
         self._by_role = by_role
         self.name = self._title.removesuffix("-agent")
-        self.description = by_role.describe(
-            line(mask(command), 400), "by ACP; whatever it asks permission for is allowed"
-        )
+        self.description = by_role.describe(command)
 
     def command(self, launch: Launch) -> list[str]:
         # An agent's PYTHONPATH leads to the code that it is changing, which we must not import.
@@ -72,17 +90,18 @@ class Acp(Agent):
     def environment(self, launch: Launch) -> dict[str, str]:
         return {"PWD": launch.cwd, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
 
+    def meter(self, log: str) -> Meter:
+        return _Meter(log)
+
     def outcome(self, result: Result) -> Outcome:
         stream = events.read(result.output, _Event)
         if not stream:
             return events.before_any_event(result)
         latest = {event.type: event for event in stream}
-        spent = latest.get("acp.spent", _Event(""))
-        outcome = by_exit(result, "")
-        if end := latest.get("acp.end"):
-            outcome = self._ending(end, latest)
-            answered = latest.keys() & {"acp.text", "acp.update"}
-            outcome.idle = outcome.kind != "finished" and not answered
+        spent, end = latest.get("acp.spent", _Event("")), latest.get("acp.end")
+        outcome = self._ending(end, latest) if end else by_exit(result, "")
+        if not latest.keys() & {"acp.text", "acp.update"}:
+            outcome = events.unanswered(outcome, is_whole=bool(end))
         return replace(
             outcome,
             summary=_last_words(stream),
@@ -107,11 +126,14 @@ class Acp(Agent):
         detail = f"{title} stopped: {line(end.text, events.REASON_BYTES)}"
         if end.code == _NEEDS_LOGIN:
             return Outcome("unusable", detail, log_in)
-        if end.code in (_QUOTA_EXCEEDED, 429):
-            return events.limited(detail, 0.0)
+        if end.code == _QUOTA_EXCEEDED:
+            return limited(detail, reset_time(end.text))
         if end.code == _OVERLOADED:
             return events.unavailable(detail)
-        return events.by_status(end.code, detail, title, log_in)
+        # The protocol has no code for a refused key, so agents send it as a fault of their own.
+        quoted = re.search(r'"(?:status|statusCode|code)": ?([45]\d\d)\b', end.text)
+        status = int(quoted[1]) if quoted and end.code < 0 else end.code
+        return events.by_status(status, detail, title, log_in)
 
 
 def _last_words(stream: list[_Event]) -> str:

@@ -92,7 +92,7 @@ class Agent(ABC):
     name = ""
     """The host, if it is known which."""
     description: str
-    """What is run, and with which permissions."""
+    """Its name, and what the person has added."""
     reports_cost = False
     reports_tokens = True
     takes_budget = False
@@ -208,16 +208,16 @@ class ByRole:
     def browses(self, role: Role) -> bool:
         return self.tuning.browser and role in ("worker", "reviewer", "final-reviewer")
 
-    def describe(self, command: str, rights: str) -> str:
-        parts = [f"{command} ({rights})"]
+    def describe(self, name: str) -> str:
+        parts = [line(mask(name), 100)]
         if self.tuning.models:
             parts.append(f"model {', '.join(self.tuning.models)}")
         if self.tuning.arguments:
-            added = line(mask(shlex.join(self.tuning.arguments)), 400)
-            parts.append(f"your arguments, which may change its rights: {added}")
+            added = line(mask(shlex.join(self.tuning.arguments)), 200)
+            parts.append(f"your arguments {added}")
         if self.tuning.browser:
-            parts.append("a browser for workers and reviewers")
-        return "; ".join(parts)
+            parts.append("a browser")
+        return ", ".join(parts)
 
 
 def _parse_model(value: str) -> tuple[str, str]:
@@ -281,7 +281,7 @@ class ShellAgent(Agent):
         self._command = command
         self._limit = _parse_limit(by_role.tuning.limit_pattern)
         self._by_role = by_role
-        self.description = by_role.describe(line(mask(command), 400), "a shell command")
+        self.description = by_role.describe(command)
 
     def command(self, launch: Launch) -> str:
         arguments = self._by_role.arguments(launch.role)

@@ -156,9 +156,7 @@ class Claude(Agent):
     def __init__(self, by_role: ByRole) -> None:
         self._program = find_program("claude", _TITLE)
         self._by_role = by_role
-        self.description = by_role.describe(
-            f"claude {_ARGUMENTS}", "it may edit files and run any shell command without asking"
-        )
+        self.description = by_role.describe(self.name)
 
     def command(self, launch: Launch) -> list[str]:
         words = [self._program, *_ARGUMENTS.split()]

@@ -148,9 +148,7 @@ class Codex(Agent):
     def __init__(self, by_role: ByRole) -> None:
         self._program = find_program("codex", _TITLE)
         self._by_role = by_role
-        self.description = by_role.describe(
-            f"codex {_ARGUMENTS}", "it may edit files and run any shell command without asking"
-        )
+        self.description = by_role.describe(self.name)
 
     def _confines(self, role: Role) -> bool:
         return not any(re.fullmatch(_NO_SANDBOX, word) for word in self._by_role.arguments(role))

@@ -125,11 +125,7 @@ class Gemini(Agent):
             )
         self._program = find_program("gemini", _TITLE)
         self._by_role = by_role
-        self.description = by_role.describe(
-            f"gemini {_ARGUMENTS} {_APPROVAL}",
-            "it trusts the folder, and may edit files and run any shell command without asking, "
-            "unless its own guard against prompt injection objects",
-        )
+        self.description = by_role.describe(self.name)
 
     def command(self, launch: Launch) -> list[str]:
         flags = self._by_role.flags(launch.role)

@@ -137,11 +137,7 @@ class OpenCode(Agent):
         self._program = find_program("opencode", _TITLE)
         self._by_role = by_role
         self._settings = _inline_settings()
-        self.description = by_role.describe(
-            f"opencode {_ARGUMENTS}",
-            "it may edit files and run any shell command, unless your OpenCode settings forbid "
-            "it; whatever it would ask about is refused",
-        )
+        self.description = by_role.describe(self.name)
 
     def command(self, launch: Launch) -> list[str]:
         return [self._program, *_ARGUMENTS.split(), *self._by_role.flags(launch.role)]

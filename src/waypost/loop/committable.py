@@ -26,7 +26,7 @@ _INSIDE = "it is inside another repository"
 _PUSH_FIRST = "its files are in a commit of the submodule, which you have to push first"
 _UNPUBLISHED = "no remote of that submodule has its commit"
 _ADVICE = {
-    _IGNORED: "If an ignored file is source, change the ignore rule or use `git add --force`. If "
+    _IGNORED: "If an ignored file is source, change the ignore rule. If "
     "it is generated, have the check generate it, or record it as the task's output: waypost "
     "artifact add --path PATH. If nothing needs it, delete it.",
     _INSIDE: "Make the change in this repository instead, or commit it inside that one.",

@@ -102,9 +102,9 @@ def _open_tree(ws: Workspace, mission: Mission, remote: str, with_changes: bool)
     own, top = job_place(paths, mission.key)
     if not own:
         own, top = _register(ws, mission, remote)
-    if not os.path.isdir(top):
+    if not files.names_in(top):  # in a sandbox, an agent can only empty it
         files.remove(os.path.join(own, ORIGIN))
-        os.makedirs(top)
+        os.makedirs(top, exist_ok=True)
     if Paths(top).git_dir != own:  # it was deleted, or the project has moved
         files.replace(os.path.join(top, ".git"), [b"gitdir: %s\n" % os.fsencode(own)])
     if not os.path.exists(os.path.join(own, ORIGIN)):  # which is written last
