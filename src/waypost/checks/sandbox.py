@@ -113,7 +113,7 @@ class Sandbox:
             if alone.endswith(_LET_THROUGH):
                 raise NoSandbox(
                     "no_sandbox",
-                    f"The check_wrapper fails inside the sandbox ({inside}), and by itself {alone}.",
+                    f"The check_wrapper fails in the sandbox ({inside}), and by itself {alone}.",
                     "Remove it, open what it needs with --allow-write, or pass --no-sandbox.",
                 )
             self.yields_to_wrapper = bool(inside) and not alone
