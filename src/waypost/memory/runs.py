@@ -107,8 +107,8 @@ def label(ws: Workspace, run: Run) -> str:
 
 def transcript(ws: Workspace, run: Run) -> str:
     """The file with what its agent printed; nothing if there is none."""
-    path = os.path.join(ws.paths.local, "logs", run.log)
-    return path if os.path.isfile(path) else ""
+    paths = (os.path.join(folder, run.log) for folder in reversed(ws.paths.log_folders()))
+    return next(filter(os.path.isfile, paths), "")
 
 
 def launched(ws: Workspace) -> Run | None:

@@ -1,80 +1,92 @@
-"""Transcripts and checks' output, read in bounded pieces from the workspace's own log folder."""
+"""Transcripts and checks' output, read in bounded pieces from the workspace's own log folders."""
 
-import json
 import os
-import re
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import IO
 
 from msgspec import Struct
 
 from waypost.records.base import Record
+from waypost.reports import activity
+from waypost.reports.activity import Event
 from waypost.store.paths import Paths
 from waypost.util.masking import mask
 from waypost.util.text import clip
 
 PIECE_BYTES = 96_000
-_COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
-_TELLING = "text thinking name tool tool_name command file_path content output aggregated_output"
-_TELLING_KEYS = frozenset([*_TELLING.split(), "result", "message", "error"])
-_ENTRY_BYTES = 4_000
+_LONGEST_LINE = 2_000_000
+_LONGEST_SHOWN = 20_000
 
 
 class Piece(Struct):
+    """A log is divided at the same places however it grows, so a piece stays as it was read."""
+
     text: str
+    events: list[Event]
     start: int
     end: int
     size: int
 
+    @property
+    def is_stream(self) -> bool:
+        return any(event.kind != "output" for event in self.events)
 
-def read(paths: Paths, record: Record, end: int = 0) -> Piece | None:
-    """The piece that ends there, or else the last. A record from outside could name any file."""
+
+def lines(file: IO[bytes], end: int, has_ended: bool) -> Iterator[tuple[str | None, int]]:
+    """The whole lines that begin before ``end``, with their lengths. A vast one is only None."""
+    while file.tell() < end and (row := file.readline(_LONGEST_LINE)):
+        length, last = len(row), row
+        while len(last) == _LONGEST_LINE and not last.endswith(b"\n"):
+            length += len(last := file.readline(_LONGEST_LINE))
+        if not (last.endswith(b"\n") or has_ended):
+            return
+        yield row.decode(errors="replace") if length == len(row) else None, length
+
+
+def line_start(file: IO[bytes], offset: int) -> int:
+    """Where the first line begins at or after this place."""
+    if offset:
+        file.seek(offset - 1)
+        next(lines(file, offset, has_ended=True), None)
+    return file.tell() if offset else 0
+
+
+def path_of(paths: Paths, record: Record) -> str:
+    """Nothing if it is gone. A record from outside could name any file."""
     name = getattr(record, "log", "")
     if not name or record.outside or name != os.path.basename(name):
-        return None
-    path = os.path.join(os.path.realpath(paths.local), "logs", name)
-    with suppress(OSError, ValueError):
-        if os.path.realpath(path) != path or not stat.S_ISREG(os.lstat(path).st_mode):
-            return None
-        with open(path, "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            end = min(end or size, size)
-            start = file.seek(max(0, end - PIECE_BYTES))
-            data = file.read(end - start)
-        skipped = data.find(b"\n", 0, -1) + 1 if start else 0  # begin with a whole line
-        text = plain(data[skipped:].decode(errors="replace"))
-        return Piece(mask(text), start + skipped, end, size)
+        return ""
+    for folder in paths.log_folders():
+        path = os.path.join(os.path.realpath(os.path.dirname(folder)), "logs", name)
+        with suppress(OSError, ValueError):
+            if os.path.realpath(path) == path and stat.S_ISREG(os.lstat(path).st_mode):
+                return path
+    return ""
+
+
+def read(paths: Paths, record: Record, start: int | None = None) -> Piece | None:
+    """The piece that holds this place, or else the last."""
+    with suppress(OSError), open(path_of(paths, record), "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        wanted = size if start is None else start
+        number = max(0, min(wanted, size - 1)) // PIECE_BYTES
+        # No line may begin in this stretch, if it is part of a long one.
+        while number and line_start(file, number * PIECE_BYTES) >= min(
+            size, (number + 1) * PIECE_BYTES
+        ):
+            number -= 1
+        first = file.seek(line_start(file, number * PIECE_BYTES))
+        reader, events, shown = activity.Reader(), [], []
+        for row, length in lines(file, (number + 1) * PIECE_BYTES, has_ended=True):
+            vast = activity.too_long(length)
+            events += [vast] if row is None else reader.read(row)
+            shown.append(vast.text if row is None else _shortened(row.removesuffix("\n")))
+        text = mask(activity.plain("\n".join(shown)))
+        return Piece(text, [*events, *reader.flush()], first, file.tell(), size)
     return None
 
 
-def plain(output: str) -> str:
-    return _COLOURS.sub("", output)
-
-
-def entries(text: str) -> list[tuple[str, str]]:
-    """A host's stream of JSON events as each one's type and words. Nothing if it is no stream."""
-    found: list[tuple[str, str]] = []
-    for row in filter(str.strip, text.split("\n")):
-        event = None
-        with suppress(ValueError, RecursionError):
-            event = json.loads(row) if row.startswith("{") else None
-        if event and "type" in event:
-            if words := _words(event):
-                found.append((clip(str(event["type"]), 40), clip(mask(words), _ENTRY_BYTES)))
-        else:
-            found.append(("", row))
-    return found if any(label for label, _ in found) else []
-
-
-def _words(event: object) -> str:
-    said: list[str] = []
-    pending: list[tuple[str, object]] = [("", event)]
-    while pending:
-        key, value = pending.pop()
-        if isinstance(value, dict):
-            pending += reversed(value.items())
-        elif isinstance(value, list):
-            pending += [(key, item) for item in reversed(value)]
-        elif isinstance(value, str) and key in _TELLING_KEYS and value.strip():
-            said.append(plain(value).strip())
-    return "\n".join(dict.fromkeys(said))
+def _shortened(row: str) -> str:
+    return clip(row, _LONGEST_SHOWN) + row[-200:] if len(row) > _LONGEST_SHOWN else row

@@ -87,12 +87,18 @@ def scrub_folder(folder: str, leaks: set[str]) -> None:
     paths = [os.path.join(folder, n) for n in files.names_in(folder) if n.startswith("damaged-")]
     for inner in (os.path.join(folder, name) for name in ("logs", "checks", "conditions")):
         paths += [os.path.join(inner, name) for name in files.names_in(inner)]
-    for path in filter(os.path.isfile, paths) if leaks else ():
+    for path in filter(_is_plain_file, paths) if leaks else ():
         with suppress(FileNotFoundError):  # a check may finish and tidy up at any moment
             with open(path, "rb") as file:
                 data = file.read()
             if (clean := scrub(data, leaks)) != data:
-                files.replace(path, [clean])
+                with open(path, "r+b") as file:  # it may have a second name, or a writer
+                    file.write(clean)
+                    file.truncate()
+
+
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def scrub(data: bytes, leaks: set[str]) -> bytes:

@@ -1,5 +1,6 @@
 """Work on the whole journal: beginning, resetting, examining, repairing and redacting it."""
 
+from contextlib import suppress
 import os
 import shutil
 from collections.abc import Iterable
@@ -58,6 +59,12 @@ def reset(store: LocalStore, actor: str, purge: bool, epoch: int = 0) -> str:
                     shutil.rmtree(path)
                 else:
                     files.remove(path)
+        for lasting in paths.log_folders()[:-1]:
+            kept = os.path.join(kept_in, "logs")
+            with suppress(OSError):  # there may be none
+                if not purge:
+                    shutil.copytree(lasting, kept, copy_function=shutil.move, dirs_exist_ok=True)
+                shutil.rmtree(lasting)
         if purge:
             for folder in paths.writable_folders():
                 shutil.rmtree(os.path.join(folder, _ARCHIVE), ignore_errors=True)
@@ -151,7 +158,8 @@ def redact(store: LocalStore, actor: str, keys: set[str], text: str) -> int:
         erased = _to_erase(events, text)
         leaks = {text} if text else erasures.with_lines(erasures.texts_left(events, erased))
         # Logs first: once the journal is clean, a repeat would not know what to look for.
-        erasures.scrub_folder(paths.local, leaks)
+        for folder in paths.writable_folders():
+            erasures.scrub_folder(folder, leaks)
         clear_abandoned(store, leaks)
         if erased:
             with store.transaction(actor):

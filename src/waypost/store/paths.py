@@ -105,6 +105,10 @@ class Paths:
     def writable_folders(self) -> list[str]:
         return [folder for folder in self.private_folders if is_writable(folder)]
 
+    def log_folders(self) -> list[str]:
+        """A transcript has a name in each, so that it outlasts ``git clean``."""
+        return [join(folder, "logs") for folder in self.private_folders]
+
     def loop_folder(self) -> str:
         """For what a loop keeps about this working tree, whichever workspace in it it serves."""
         is_usable = is_writable(self.git_dir)

@@ -163,10 +163,14 @@ def _childless() -> bool:
 
 
 class Capture:
-    """Past the limit, the log keeps the start and the end."""
+    """Past the limit, the log keeps the start and the end, and can still be followed."""
 
     def __init__(self, log: str, tail_bytes: int, keep: str = "") -> None:
-        self._log = log
+        # Opened once, before any sandbox is entered, and so it may be deleted meanwhile.
+        self._log: IO[bytes] | None = None
+        with suppress(OSError):
+            self._log = open(log, "ab", buffering=0)  # noqa: SIM115
+        self._written = 0
         self._tail_bytes = tail_bytes
         self._mark = keep.encode()
         self._marked: list[tuple[int, bytes]] = []
@@ -190,11 +194,8 @@ class Capture:
         with self._lock:
             self._keep(self._unfinished)
             self._unfinished = b""
-            unwritten = self._total - _KEPT_START
-            if unwritten > _KEPT_END:
-                self._append(f"\n[{unwritten - _KEPT_END:,} bytes left out]\n".encode())
-            if unwritten > 0:
-                self._append(bytes(self._end[-min(unwritten, _KEPT_END) :]))
+            if self._total > OUTPUT_BYTES - 100:
+                self._shorten()
             tail = self._end[-self._tail_bytes :]
             earlier = [row for offset, row in self._marked if offset < self._total - len(tail)]
             end = b"\n".join([*earlier, tail]).decode(errors="replace").replace("\0", "")
@@ -214,12 +215,22 @@ class Capture:
 
     def _keep(self, raw: bytes) -> None:
         data = self._masked(raw)
-        self._append(data[: max(0, _KEPT_START - self._total)])
+        self._append(data)
         if self._mark and self._mark in data:
             self._remember_marked(data)
         self._total += len(data)
         self._end += data
         del self._end[:-_KEPT_END]
+        if self._written > OUTPUT_BYTES + _KEPT_END:
+            self._shorten()
+
+    def _shorten(self) -> None:
+        with suppress(OSError):
+            if self._log:
+                self._log.truncate(_KEPT_START)
+        self._written = _KEPT_START
+        left_out = self._total - _KEPT_START - len(self._end)
+        self._append(f"\n[{left_out:,} bytes left out]\n".encode() + self._end)
 
     def _remember_marked(self, data: bytes) -> None:
         offset = self._total
@@ -229,10 +240,10 @@ class Capture:
             offset += len(row) + 1
 
     def _append(self, data: bytes) -> None:
-        if data:
-            # A log that was deleted, or does not fit, must not fail the command.
-            with suppress(OSError), open(self._log, "ab") as file:
-                file.write(data)
+        self._written += len(data)
+        with suppress(OSError):  # a log that does not fit must not fail the command
+            if self._log:
+                self._log.write(data)
 
 
 def _safe_cut(data: bytes) -> int:
