@@ -13,6 +13,7 @@ from support.scripted_agent import HONEST, add_tasks, kept
 from waypost import WaypostError
 from waypost.hosts import Outcome
 from waypost.loop import agent_run
+from waypost.loop.job import Job
 from waypost.loop.limits import _RETRIES, Backoff
 
 FOLDERS = {"claude": "claude-code", "codex": "codex", "opencode": "opencode"}
@@ -60,6 +61,15 @@ def test_no_run_starts_once_the_cost_is_reached(project, wp, host, workers):
     assert done["cost"] == pytest.approx(0.0084)
     shares = sorted(float(row.split("--max-budget-usd ")[1]) for row in launches())
     assert shares == [0.0038, 0.008] if workers == 1 else sum(shares) <= 0.008
+
+
+def test_near_the_cap_workers_take_turns(wp, host, monkeypatch):
+    monkeypatch.setattr(Job, "say_once", lambda *_: (Path.home() / "waiting").touch())
+    add_tasks(wp, *"abc")
+    # The first run goes on until the third has to wait for it.
+    host("claude", 'mkdir "$HOME/1" && until test -f "$HOME/waiting"; do sleep 0.05; done')
+    assert len(wp.loop(max_cost=0.01, workers=2)["accepted"]) == 3
+    assert launches()[2].endswith("--max-budget-usd 0.001600")
 
 
 def test_the_attempts_of_a_rollout_share_the_cap(project, wp, host, judge):

@@ -58,7 +58,7 @@ def test_a_run_counts_when_its_loop_is_told_to_end(project, wp, host):
     loop = "waypost loop & until test -f ~/tmp/up; do sleep 0.1; done; kill $!; wait $!"
     script = [{"shell": "touch ~/tmp/up; sleep 100", "input_tokens": 50_000}]
     host.offline("sh", "-c", loop, script=script, code=130)
-    assert 0.1 < project.json("show", "a")["cost"] < 0.3
+    assert 0.1 < project.json("show", "a")["spent"]["cost"] < 0.3
 
 
 @on("claude")
