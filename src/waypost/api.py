@@ -16,6 +16,7 @@ from waypost.commands import (
     judge,
     missions,
     notes,
+    running,
     runs,
     tasks,
     transfer,
@@ -98,6 +99,8 @@ class Waypost:
     show = _method(Show)
     steer = _method(Steer)
     loop = _method(Loop)
+    watch = _method(running.Watch)
+    stop = _method(running.Stop)
     diff = _method(jobs.Diff)
     merge = _method(jobs.Merge)
     discard = _method(jobs.Discard)

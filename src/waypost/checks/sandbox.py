@@ -140,16 +140,13 @@ class Sandbox:
             self._proven[key] = not _fault(paths.root, self.as_folders(paths), start, is_ours=False)
         return self._proven[key]
 
-    def describe(self, paths: Paths) -> str:
+    def gap(self, paths: Paths) -> str:
+        """What a person should know that it leaves open on this system, if anything."""
         rules = self.around(paths)
-        more = (
-            f", and {listing([line(path, 300) for path in self.allowed])}" if self.allowed else ""
-        )
-        text = f"Sandbox: writes are kept to the job's files, caches and temporary folders{more}."
-        if rules["method"] == "Landlock" and (exposed := confine.holes(rules["paths"])):
-            names = listing([line(path, 300) for path in exposed])
-            text += f" Without user namespaces or bubblewrap, it cannot close {names}."
-        return text
+        if rules["method"] != "Landlock" or not (exposed := confine.holes(rules["paths"])):
+            return ""
+        names = listing([line(path, 300) for path in exposed])
+        return f"Without user namespaces or bubblewrap, the sandbox cannot close {names}."
 
     def _rules(self, method: Method, paths: Paths, more: Sequence[str] = ()) -> Rules:
         found = self._paths(paths, more)

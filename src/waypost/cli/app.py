@@ -24,6 +24,12 @@ _LAST_SECONDS = 6.0
 
 
 def run(argv: list[str]) -> int:
+    if argv[:1] == ["--complete"]:
+        from waypost.cli.completion import candidates
+
+        for word in candidates(argv[1:]):
+            _write(word, sys.stdout)
+        return 0
     as_json = _has_flag(argv, "--json")
     notices: list[str] = []
     try:
@@ -50,6 +56,12 @@ def _answer(argv: list[str], as_json: bool, notices: list[str]) -> Reply:
         check_text(flag, options.get(flag, ""))
     command = build(load_command(name), arguments)
     settings = [options.get(flag, "") for flag in ("--root", "--mission", "--as")]
+    if name == "help":
+        return _help(" ".join(arguments.get("topic", [])))
+    if name == "completion":
+        from waypost.cli.completion import SCRIPTS
+
+        return Reply({"script": SCRIPTS[arguments["shell"]]}, SCRIPTS[arguments["shell"]])
     if name == "mcp":
         from waypost.mcp.server import serve
 
@@ -73,6 +85,11 @@ def _attended(name: str, ws: Workspace, as_json: bool) -> AbstractContextManager
     judges = name.startswith("judge ")
     if judges or name in ("loop", "remind wait"):
         _prepare_for_long_run(as_json)
+    if name == "watch":
+        from waypost.cli.live import watching
+
+        gc.enable()
+        return watching(ws, sys.stderr if as_json else sys.stdout)
     if name in ("loop", "judge rollout"):
         return _watched(ws, as_json, _print)
     if (judges or name == "import") and sys.stderr and sys.stderr.isatty():
@@ -95,15 +112,22 @@ def _serve(port: int, settings: list[str], as_json: bool) -> Reply:
 
 
 def _about(name: str, rest: list[str]) -> Reply:
-    from waypost.cli.manual import command_help, overview
+    from waypost.cli.manual import overview
 
     if "--version" in rest:
         return Reply({"version": __version__}, f"waypost {__version__}")
     if _has_flag(rest, "--help", "-h") or not (name or rest):
-        text = command_help(name) if name in commands.TABLE else overview(name)
-        return Reply({"help": text}, text)
+        return _help(name)
     hint = overview(name) if name else "See: waypost --help"
     raise usage(f"{f'waypost {name}'.strip()} needs a command.", hint)
+
+
+def _help(topic: str) -> Reply:
+    from waypost.cli.manual import overview
+
+    if not (text := overview(topic)):
+        raise parser.unknown(topic)
+    return Reply({"help": text}, text)
 
 
 def _prepare_for_long_run(as_json: bool) -> None:
@@ -124,6 +148,8 @@ def _prepare_for_long_run(as_json: bool) -> None:
 
     gc.enable()
     signal.signal(signal.SIGTERM, terminate)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, terminate)  # the terminal has been closed
 
 
 def _interrupted() -> WaypostError:

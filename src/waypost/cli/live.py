@@ -5,6 +5,7 @@ No mode of the terminal is changed, not even the cursor's, so a kill leaves noth
 
 import os
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,9 @@ Row = list[tuple[str, str]]
 """Pieces of text, each with its style."""
 
 _NEEDS = {"question": "question", "blocked": "blocked task", "proposal": "proposal"}
+_STYLES = {"": "", "loop": "bold", "tool": "cyan", "faint": "dim"}
+_STYLES |= {"added": "green", "removed": "red", "failed": "red"}
+_MARGIN = re.compile(r" +(\[[^]]*\] )?([|!>] +)?")
 _WIDEST_BAR = 24
 _REMINDERS = 2
 
@@ -176,6 +180,32 @@ def _subject(ws: Workspace, run: Run) -> str:
     task, spent = ws.store.get(Task, run.task), runs.spent_on(ws, run.task)
     earlier = f" (after {plural(spent.runs, 'run')}, {spent.price()})" if spent.runs else ""
     return f" on {task.id}{earlier}: {line(task.title, 200)}"
+
+
+@contextmanager
+def watching(ws: Workspace, stream: TextIO) -> Iterator[None]:
+    """In a terminal, what is too wide goes on beneath itself, and keeps its margin."""
+    with open(stream.fileno(), "w", encoding="utf-8", errors="replace", closefd=False) as file:
+        console = Console(file=file, highlight=False)
+
+        def show(text: str, style: str) -> None:
+            text = inert(mask(text))
+            found = _MARGIN.match(text)
+            margin = found[0] if found and len(found[0]) < console.width // 2 else ""
+            rows = [text[len(margin) :]]
+            if console.is_terminal:
+                rows = [
+                    row.plain for row in Text(rows[0]).wrap(console, console.width - len(margin))
+                ]
+            for row in rows:
+                console.print(Text(margin + row.rstrip(), _STYLES[style]), soft_wrap=True)
+                margin = margin.replace(">", " ")
+
+        ws.show = show
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None  # only the watching ends, which needs no words
 
 
 @contextmanager

@@ -8,19 +8,49 @@ from waypost import commands
 from waypost.cli.parser import GLOBAL_OPTIONS, Argument, arguments_of
 from waypost.commands.base import load_command
 
-_EXAMPLES = """\
-Examples:
-  waypost demo
-  waypost loop "Add CSV export" --check "make test" --agent claude
+_FIRST_SCREEN = """\
+Waypost drives your coding agent through a job while you are away. You come
+back to one branch, with the evidence that it works.
 
+Start a job:
+  loop "GOAL"      Do it on a branch of its own. Add --detach to walk away.
+
+While it runs:
+  status           Every job, and the one command for each
+  watch [JOB]      What its agent is doing now
+  steer "TEXT"     Change course, or ask for changes to a finished job
+  stop [JOB]       End its loop and keep its work. Add --now not to wait.
+  serve            The same in a browser
+
+When it is done:
+  diff [JOB]       Read the result, with the evidence
+  merge [JOB]      Take it into your branch
+  discard [JOB]    Drop it
+
+For example:
+  waypost loop "Add CSV export" --agent claude --detach
+  waypost watch
+
+Getting set up:
+  demo             See a scripted agent do a job. It needs no key.
+  doctor           Check this machine
+  install          Use Waypost from a chat with your agent
+  completion       Tab completion for bash, zsh or fish
+
+More:
+  waypost help loop      One command, with its flags
+  waypost help agents    The commands that agents use
+  waypost help all       Every command, by group
+  waypost --version"""
+_AGENTS = "For agents, and for work by hand"
+_BY_HAND = """\
+For example:
   waypost mission start "Add CSV export" --check "make test"
   waypost task add "Write the header row" --id header --check "pytest tests/test_csv.py"
   waypost task take
   waypost note add finding "Excel needs a BOM"
   waypost task done header
-  waypost resume
-
-  waypost export --output report.html"""
+  waypost resume"""
 
 
 def _description(name: str) -> str:
@@ -28,28 +58,27 @@ def _description(name: str) -> str:
 
 
 def _summary(name: str) -> str:
-    return _description(name).partition(". ")[0].rstrip(".")
+    return _description(name).partition("\n")[0].partition(". ")[0].rstrip(".")
 
 
-def _rows(names: list[str]) -> str:
+def _rows(names: Iterable[str]) -> str:
     return "\n".join(f"  {name:<21} {_summary(name)}" for name in names)
 
 
-def overview(group: str) -> str:
-    names = list(commands.TABLE)
-    if group:
-        members = [name for name in names if name.startswith(f"{group} ")]
-        return f"{_rows(members)}\n\nFor one of them: waypost {members[0]} --help"
-    return "\n\n".join(
-        [
-            "Waypost keeps a long agent job on course until it is proven done.",
-            f"Everyday commands:\n{_rows(names[: commands.EVERYDAY])}",
-            _EXAMPLES,
-            f"Further commands:\n{_rows(names[commands.EVERYDAY :])}",
-            f"Before or after any command:\n{_argument_rows(GLOBAL_OPTIONS)}",
-            "For one command: waypost task add --help\nFor the version: waypost --version",
-        ]
-    )
+def overview(topic: str) -> str:
+    """Nothing if there is no such topic."""
+    if not topic:
+        return _FIRST_SCREEN
+    if topic == "agents":
+        return f"{_AGENTS}:\n{_rows(commands.GROUPS[_AGENTS])}\n\n{_BY_HAND}"
+    if topic == "all":
+        parts = [f"{title}:\n{_rows(names)}" for title, names in commands.GROUPS.items()]
+        parts.append(f"Before or after any command:\n{_argument_rows(GLOBAL_OPTIONS)}")
+        return "\n\n".join([*parts, "For one command: waypost help task add"])
+    if topic in commands.TABLE:
+        return command_help(topic)
+    members = [name for name in commands.TABLE if name.startswith(f"{topic} ")]
+    return f"{_rows(members)}\n\nFor one of them: waypost {members[0]} --help" if members else ""
 
 
 def command_help(name: str) -> str:

@@ -96,11 +96,11 @@ def split_command(argv: list[str]) -> tuple[str, list[str]]:
         if name in commands.TABLE:
             return name, [*rest, *words]
         if not any(known.startswith(f"{name} ") for known in commands.TABLE):
-            raise _unknown(name)
+            raise unknown(name)
     return name, rest
 
 
-def _unknown(name: str) -> Exception:
+def unknown(name: str) -> Exception:
     from difflib import get_close_matches
 
     verb = name.split()[-1]

@@ -357,6 +357,28 @@ class Serve(Command, kw_only=True):
     port: Annotated[int, doc("The port to listen on; 0 picks a free one.", "N", least=0)] = 0
 
 
+class Help(Command, kw_only=True):
+    """Explain one command, or with `all` list every one."""
+
+    POSITIONAL = ("topic",)
+    STATE = "unused"
+
+    topic: Annotated[list[str], doc("A command, `agents` or `all`.", "TOPIC")] = []
+
+
+class Completion(Command, kw_only=True):
+    """Print the script that makes Tab complete commands, flags and jobs in your shell.
+
+    Add `eval "$(waypost completion bash)"` to ~/.bashrc, the same with zsh to ~/.zshrc after
+    compinit, or `waypost completion fish | source` to config.fish.
+    """
+
+    POSITIONAL = ("shell",)
+    STATE = "unused"
+
+    shell: Annotated[Literal["bash", "zsh", "fish"], doc("Your shell.", "SHELL")]
+
+
 class Guide(Command, kw_only=True):
     """Print what an agent needs only now and then: how to plan, to wait, or to keep its place."""
 

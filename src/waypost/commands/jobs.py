@@ -7,7 +7,7 @@ from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc, in_job_tree
 from waypost.loop import job_tree, merge
-from waypost.plan import missions
+from waypost.plan import jobs, missions
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Mission
 from waypost.repo.repository import resolve
@@ -23,21 +23,21 @@ class _OnJob(Command, kw_only=True):
     ON_JOB = False
     DELIVERS = False
 
-    id: Annotated[str, doc("The job's mission. Default: the current one.", "MISSION")] = ""
+    id: Annotated[str, doc("The job's id or branch. Default: the current one.", "MISSION")] = ""
 
     def job(self, ws: Workspace) -> Mission:
-        return ws.find(Mission, self.id) if self.id else missions.current(ws)
+        return jobs.named(ws, self.id) if self.id else missions.current(ws)
 
     def only_job(self, ws: Workspace) -> Mission:
         """Which job is current changes as loops start, so with several it has to be named."""
         if self.id or ws.mission_name:
             return self.job(ws)
         every = ws.store.linked(Mission, "mission", WORKSPACE)
-        jobs = [mission for mission in every if job_tree.is_in_this_clone(ws, mission)]
-        if len(jobs) > 1:
-            named = listing([f"{job.id} ({job.branch})" for job in jobs])
+        found = [mission for mission in every if job_tree.is_in_this_clone(ws, mission)]
+        if len(found) > 1:
+            named = listing([f"{job.id} ({job.branch})" for job in found])
             raise usage(f"Several jobs have a branch: {named}.", "Name one by its id.")
-        return jobs[0] if jobs else self.job(ws)
+        return found[0] if found else self.job(ws)
 
 
 class Diff(_OnJob, kw_only=True):

@@ -1,19 +1,22 @@
-"""Running the loop, and the demo of it."""
+"""Running the loop."""
 
 import os
 import re
 import shlex
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from os.path import abspath, expanduser
 from pathlib import Path
 from typing import Annotated
+
+from msgspec.structs import replace
 
 from waypost import hosts
 from waypost.briefing.ledger import refresh_status
 from waypost.checks import sandbox
+from waypost.commands import detach, views
 from waypost.commands.base import (
     JUNIT,
     KNOWN_FAILURE,
@@ -22,19 +25,21 @@ from waypost.commands.base import (
     Command,
     NoSandbox,
     Reply,
+    as_error,
     doc,
 )
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
 from waypost.hosts.agent import ShellAgent
 from waypost.hosts.cards import Preset
-from waypost.loop import demo, finish, job_tree, merge, plan_file, startup
+from waypost.loop import finish, job_tree, merge, plan_file, startup
 from waypost.loop.forge import Forge, choose, read_issue
 from waypost.loop.job import DEFAULT_ATTEMPTS, Job, OpenJudge, Options
 from waypost.loop.limits import EXIT_CODES, Budget
 from waypost.loop.request import Request
 from waypost.loop.runner import Runner
-from waypost.plan import mission_terms, needs, steering
+from waypost.plan import jobs, mission_terms, needs, steering
+from waypost.plan.feed import Feed
 from waypost.records.plan import Document, Mission
 from waypost.repo.remote import resolved, without_credentials
 from waypost.repo.repository import resolve
@@ -42,10 +47,11 @@ from waypost.reports import summary
 from waypost.reports.notify import Notifier
 from waypost.store.workspace import Workspace
 from waypost.util import git, globs
+from waypost.util.awake import kept_awake
 from waypost.util.errors import TEXT_BYTES, WaypostError, usage
 from waypost.util.files import read_user_text
 from waypost.util.masking import mask
-from waypost.util.text import clip, fenced, line, parse_duration, plural
+from waypost.util.text import clip, line, parse_duration, plural
 
 Agent = Annotated[
     str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")
@@ -72,6 +78,7 @@ AllowDirty = Annotated[
 ]
 _NOT_REPEATED = (
     "goal",
+    "after",
     "spec",
     "issue",
     "setup",
@@ -114,7 +121,7 @@ def require_fit(
 
 
 class Loop(Command, kw_only=True):
-    """Drive an agent until the mission is proven complete. The same command carries on."""
+    """Start a job, and drive your agent until it is proven done. The same command carries on."""
 
     POSITIONAL = ("goal",)
     STATE = "optional"
@@ -128,6 +135,8 @@ class Loop(Command, kw_only=True):
     setup: Annotated[str | None, doc("What to run before each worker.", "CMD")] = None
     here: Annotated[bool, doc("Work in this checkout and on its branch.")] = False
     plan_only: Annotated[bool, doc("Stop at the plan, for you to read and edit.")] = False
+    detach: Annotated[bool, doc("Go on in the background, once the job has started.")] = False
+    after: Annotated[str, doc("Start from this job's result, once it is done.", "MISSION")] = ""
     merge: Annotated[bool, doc("Merge the job into your branch once it is proven.")] = False
     pr: Annotated[bool, doc("Push the job's branch, and open a pull request.")] = False
     agent: Agent = None
@@ -176,17 +185,50 @@ class Loop(Command, kw_only=True):
     ] = None
 
     def run(self, ws: Workspace) -> Reply:
-        usual, ws.store.retry_seconds = ws.store.retry_seconds, _DATABASE_RETRY_SECONDS
+        starter = detach.Starter.find()
+        if self.detach and not starter:
+            return self._start_detached(ws)
+        feed, root = Feed(starter.say if starter else ws.say), ws.root
+        feed.command_for = partial(self._command, root)
+        if starter:
+            feed.on_banner, feed.on_start = starter.wait_no_longer_than_usual, starter.release
+            starter.started = lambda: _started(ws, feed.mission)
+        usual = ws.say, ws.store.retry_seconds
+        ws.say, ws.store.retry_seconds = feed.tell, _DATABASE_RETRY_SECONDS
         try:
             with (
                 Notifier(ws, self.notify, self.webhook) as notifier,
                 sandbox.enforced(ws, self.allow_write, self.no_sandbox),
+                kept_awake(),
             ):
-                return self._drive(ws, notifier)
+                reply = self._drive(ws, notifier, feed)
+                feed.end(reply.data["ending"], reply.data["reason"], reply.text)
+        except KeyboardInterrupt:
+            feed.end("interrupted", "Nothing is lost.", "Interrupted. Nothing is lost.")
+            raise
+        except Exception as problem:
+            error = as_error(problem)
+            said = f"{error.message} {error.hint}".strip()
+            feed.end("error", said, f"Error: {said}")
+            if starter:
+                starter.fail(error)
+            raise
         finally:
-            ws.store.retry_seconds = usual
+            ws.say, ws.store.retry_seconds = usual
+        if starter:
+            starter.reply(reply)
+        return reply
 
-    def _drive(self, ws: Workspace, notifier: Notifier) -> Reply:
+    def _start_detached(self, ws: Workspace) -> Reply:
+        if sys.platform == "win32":
+            raise usage("--detach does not work on Windows.", "Work in WSL 2, or leave it out.")
+        named = ["--mission", ws.mission_name] if ws.mission_name else []
+        words = [*named, "loop", *self._flags(("goal", "webhook")), "--", self.goal]
+        # `ps` would show a flag all night.
+        variables = {} if self.webhook is None else {"WAYPOST_WEBHOOK": self.webhook}
+        return detach.start(ws, words, variables)
+
+    def _drive(self, ws: Workspace, notifier: Notifier, feed: Feed) -> Reply:
         if self.remote is not None and (self.no_commit or self.allow_dirty):
             fix = "Commit or stash your changes, and leave out --no-commit and --allow-dirty."
             raise usage("With --remote, what is checked must be what is pushed.", fix)
@@ -228,10 +270,12 @@ class Loop(Command, kw_only=True):
         since = summary.mark(ws) if ws.paths.has_state() else 0
         for merges_left in reversed(range(_MOST_MERGES)):
             checkout = ws.root
-            with startup.prepared(ws, request, options) as mission:
+            with startup.prepared(ws, request, options, feed) as mission:
+                if mission.after and not budget.runs:
+                    budget.start_clock()
                 if self.pr and not mission.branch:
                     raise usage(f"Mission {mission.id} works in place, so --pr has no branch.")
-                job = Job(ws, mission, agent, budget, options, judge, reviewer)
+                job = Job(ws, mission, agent, budget, options, judge, reviewer, feed)
                 ended = self._work_on(job, since, checkout, forge)
             if not (self.merge and mission.branch) or ended.stop.ending != "completed":
                 break
@@ -253,6 +297,9 @@ class Loop(Command, kw_only=True):
                 "--merge and --pr need a branch of the job's own.",
                 "Leave out --here and --no-commit.",
             )
+        if self.after and (self.here or self.no_commit or not ws.paths.top):
+            fix = "Run it in a git repository, and leave out --here and --no-commit."
+            raise usage("--after needs a branch of the job's own.", fix)
         if self.merge:
             merge.require_person(ws, "merge")
 
@@ -260,6 +307,7 @@ class Loop(Command, kw_only=True):
         criteria = mission_terms.criteria([], self.check)
         request = Request(goal=self.goal, criteria=criteria, protect=self.protect, setup=self.setup)
         request.junit, request.known_failures = self.junit, self.known_failure
+        request.after = jobs.named(ws, self.after) if self.after else None
         if self.spec and self.issue:
             raise usage("--spec and --issue both give the specification.", "Choose one.")
         if self.spec:
@@ -302,9 +350,8 @@ class Loop(Command, kw_only=True):
                 job_tree.open_tree(ws, mission)
         command = None if stop.ending == "completed" else self._command(checkout, mission)
         if command and not (stop.ending == "waiting" and _is_explained(ws, mission)):
-            stopped = needs.Stopped(stop.ending, stop.reason[:_REASON_KEPT], command)
             with suppress(WaypostError):  # the reply says it all the same
-                needs.record_stop(ws, mission, since, stopped)
+                needs.record_stop(ws, mission, since, stop.ending, stop.reason[:_REASON_KEPT])
         refresh_status(ws, mission)
         if mission.status != "completed" and (after := ws.reread(mission)).status == "completed":
             report_on(ws, after)
@@ -341,16 +388,26 @@ class Loop(Command, kw_only=True):
         words = ["waypost", "loop", "--mission", mission.id]
         if Path.cwd() != Path(root):
             words += ["--root", root]
+        shown = replace(self, allow_write=[abspath(expanduser(path)) for path in self.allow_write])
+        shown.remote = self.remote and without_credentials(self.remote)
+        return mask(shlex.join([*words, *shown._flags(_NOT_REPEATED)]))
+
+    def _flags(self, left_out: tuple[str, ...]) -> Iterator[str]:
         for name in self.__struct_fields__:
-            value = getattr(self, name)
-            if name == "remote" and value:
-                value = without_credentials(value)
-            if name == "allow_write":
-                value = [os.path.abspath(os.path.expanduser(path)) for path in value]
-            if name not in _NOT_REPEATED and value != getattr(Loop(), name):
+            if name not in left_out and (value := getattr(self, name)) != getattr(Loop(), name):
                 for item in value if isinstance(value, list) else [value]:
-                    words += _flag(f"--{name.replace('_', '-')}", item)
-        return mask(shlex.join(words))
+                    yield from _flag(f"--{name.replace('_', '-')}", item)
+
+
+def _started(ws: Workspace, mission: Mission) -> Reply:
+    """It may be called from any thread, so it reads no record."""
+    text = (
+        "The job goes on in the background, and you can close this terminal.\n"
+        f"To see it at work: waypost watch {mission.id}\nTo end it: waypost stop {mission.id}"
+    )
+    data = views.pick(mission, "id goal status") | {"ending": "detached", "pid": os.getpid()}
+    data |= {"branch": mission.branch or None, "base": mission.base or None}
+    return Reply(data | {"worktree": ws.paths.top if ws.paths.is_job_tree else None}, text)
 
 
 def _anchored(ws: Workspace, command: str) -> str:
@@ -367,7 +424,8 @@ def _anchored(ws: Workspace, command: str) -> str:
 
 def _is_explained(ws: Workspace, mission: Mission) -> bool:
     """Whether ``status`` shows, as it is, what a waiting loop waits for."""
-    return any(needs.counts(ws, mission.key).values()) or steering.work_state(ws) != "running"
+    is_held = steering.work_state(ws, mission.key) != "running"
+    return is_held or any(needs.counts(ws, mission.key).values())
 
 
 def _judge(ws: Workspace) -> OpenJudge | None:
@@ -385,53 +443,3 @@ def _flag(name: str, value: object) -> list[str]:
     if value is True:
         return [name]
     return [f"{name}={value}"] if str(value).startswith("-") else [name, str(value)]
-
-
-class Demo(Command, kw_only=True):
-    """Watch the real loop drive a scripted agent in a scratch repository. It needs no key."""
-
-    STATE = "unused"
-
-    dir: Annotated[str, doc("An empty folder to work in. Default: a temporary one.", "DIR")] = ""
-
-    def run(self, ws: Workspace) -> Reply:
-        folder = _run_demo(self.dir, ws.say)
-        text = f"\nLook around: waypost --root {shlex.quote(folder)} serve"
-        return Reply({"root": folder, "status": "completed"}, text)
-
-
-def _run_demo(folder: str, say: Callable[[str], None]) -> str:
-    """Returns the folder, which is kept so that one can look around in it."""
-    if folder and os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
-        raise usage(f"{folder} is not an empty folder.", "Name a new one, or leave --dir out.")
-    folder = os.path.realpath(folder or tempfile.mkdtemp(prefix="waypost-demo-"))
-    os.makedirs(folder, exist_ok=True)
-    # The viewer's own git hooks, signing key and missions must play no part.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "WAYPOST_"))}
-    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    python = [sys.executable, "-P", "-m"]
-    agent = "exec " + shlex.join([*python, demo.__name__])
-
-    def show(*command: str) -> None:
-        with subprocess.Popen(
-            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        ) as process:
-            for row in process.stdout or ():
-                say(row.decode(errors="replace").rstrip("\n"))
-        if process.returncode:
-            message = f"The demo failed, with exit {process.returncode} from:\n"
-            raise WaypostError(
-                "demo_failed", message + fenced(shlex.join(command)), f"See {folder}"
-            )
-
-    say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
-    say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
-    show("git", "init", "--quiet", "--initial-branch=main")
-    flags = ["--no-sandbox"]
-    with suppress(sandbox.NoSandbox):
-        sandbox.available()
-        flags.clear()
-    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent, *flags)
-    say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
-    show(sys.executable, *demo.TRY_IT)
-    return folder

@@ -14,8 +14,8 @@ from waypost.checks.fingerprint import Tree
 from waypost.commands import views
 from waypost.commands.base import NEXT, Command, OwnId, Reply, build, doc, find, load_command
 from waypost.memory import checkpoints, notes, runs
-from waypost.memory.runs import close, current, launched, running_loop
-from waypost.plan import leases, missions, progress, steering
+from waypost.memory.runs import close, current, launched
+from waypost.plan import jobs, leases, missions, progress, steering
 from waypost.records.base import Record, kind_of
 from waypost.records.memory import Note, Relation
 from waypost.records.plan import Mission
@@ -204,8 +204,9 @@ class Pause(Command, kw_only=True):
     ] = ""
 
     def run(self, ws: Workspace) -> Reply:
-        if ws.is_person and (loop := running_loop(ws)):
-            return self._pause_loop(ws, ws.store.get(Mission, loop.mission))
+        job = ws.is_person and jobs.meant(ws, "waypost pause --mission {}", running_only=True)
+        if job and jobs.is_running(ws, job):
+            return self._pause_loop(ws, job)
         mission = missions.current_or_bare(ws)
         written = _written_in_run(ws)
         task = leases.in_hand(ws, mission)
@@ -251,13 +252,13 @@ class Pause(Command, kw_only=True):
         return Reply({**views.checkpoint(ws, made), **data}, "\n".join(lines), int(bool(lost)))
 
     def _pause_loop(self, ws: Workspace, mission: Mission) -> Reply:
-        steering.give_directive(ws, "PAUSE")
+        steering.add(ws, ["PAUSE"], mission)
         made = _new_checkpoint(ws, mission, _PAUSE, self.summary, "")
         checkpoints.add(ws, made)
         data = {"ready": True, "records": [], "unrecorded": [], "problems": []}
         text = (
             f"The loop on mission {mission.id} pauses when the runs under way have ended.\n"
-            "To carry on: waypost steer RESUME"
+            f"To carry on: waypost steer --mission {mission.id} RESUME"
         )
         return Reply({**views.checkpoint(ws, made), **data, "steering_state": "paused"}, text)
 

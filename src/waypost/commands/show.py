@@ -20,7 +20,7 @@ from waypost.commands.base import (
     proposed,
     scopes,
 )
-from waypost.memory import invalidation, notes, relations
+from waypost.memory import invalidation, notes, relations, runs
 from waypost.plan import approvals, leases
 from waypost.records.base import DISCREDITED, RESTS_ON, SUSPECT, Record
 from waypost.records.memory import Note
@@ -98,7 +98,8 @@ class Show(Command, kw_only=True):
             return show_judgement(ws, record)
         view = view_of(ws, record)
         if log := getattr(record, "log", ""):
-            view["log"] = os.path.join(ws.paths.local, "logs", log)
+            kept = isinstance(record, Run) and runs.transcript(ws, record)
+            view["log"] = kept or os.path.join(ws.paths.local, "logs", log)
         hidden = ["id", "kind", "status", "title", "updated_at", "run_id"]
         if isinstance(record, Run):
             hidden += ["cost", "tokens_in", "tokens_out", "log"]
@@ -107,8 +108,6 @@ class Show(Command, kw_only=True):
         ]
         status = view["status"]
         if isinstance(record, Run):
-            from waypost.memory import runs
-
             status = runs.label(ws, record)
             rows += [f"Used: {views.used(record)}"] if record.is_accounted else []
             if record.log:
@@ -150,8 +149,6 @@ def _show_task(ws: Workspace, task: Task) -> Reply:
         rows.append(_labelled("review", task.acceptance.summary))
     view["spent"], view["latest_runs"] = None, []
     if ws.store.count("spent:runs", task.key):
-        from waypost.memory import runs
-
         spent = runs.spent_on(ws, task.key)
         latest = ws.store.linked(Run, "run:on", task.key, _LATEST_RUNS, last=True)[::-1]
         view["spent"], view["latest_runs"] = spent.view(), [views.run(ws, run) for run in latest]

@@ -6,8 +6,8 @@ from typing import Annotated
 from waypost.briefing.resume import DEFAULT_BUDGET, awaiting_trust, briefing
 from waypost.checks.fingerprint import Tree
 from waypost.commands import views
-from waypost.commands.base import Command, Paged, Reply, across, doc, find_any, scopes
-from waypost.plan import graph, leases, missions, next_action, progress
+from waypost.commands.base import Command, Paged, Reply, across, doc, find_any, in_job_tree, scopes
+from waypost.plan import graph, jobs, leases, missions, next_action, progress
 from waypost.plan.next_action import Action
 from waypost.plan.transitions import set_next_step
 from waypost.records import KINDS
@@ -18,7 +18,7 @@ from waypost.records.runs import Run
 from waypost.store.events import Event
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
-from waypost.util.text import block, line, plural, size
+from waypost.util.text import block, line, listing, plural, size
 
 _LISTED = 10
 _TO_REPLACE, _UNDER_WAY = "To replace, reopen or drop:", "Under way:"
@@ -27,6 +27,7 @@ _WAITING = {
     "proposal": "To decide: waypost note confirm ID, or waypost note retract ID",
 }
 
+_AGENTS_WORK = ("take", "work", "plan", "regression", "replace", "land", "wait", "steering")
 _NO_TASK = 'There is no task.\nNext: waypost task add "TITLE" --check "CMD"'
 
 
@@ -36,12 +37,24 @@ def action_view(action: Action) -> Json:
 
 
 class Status(Command, kw_only=True):
-    """Show the mission's progress, how well it is proven, and what needs attention."""
+    """Show which jobs are running, ready or in need of you. Then the current mission in full."""
+
+    ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
+        standings = [] if ws.run_name else jobs.standings(ws)
+        mission = missions.current_or_bare(ws)
+        own = next((job for job in standings if job.mission.key == mission.key), None)
+        with in_job_tree(ws, None if ws.run_name else mission):
+            reply = self._of_mission(ws, mission, own)
+        rows = [row for job in standings for row in _job_rows(job)]
+        text = "\n".join([*rows, "", reply.text]) if rows else reply.text
+        return Reply({"jobs": [job.view() for job in standings], **reply.data}, text)
+
+    def _of_mission(self, ws: Workspace, mission: Mission, job: jobs.Standing | None) -> Reply:
         from waypost.reports.status import MissionStatus
 
-        mission, tree = missions.current_or_bare(ws), Tree(ws.paths)
+        tree = Tree(ws.paths)
         view = views.mission(ws, mission, tree) if mission.key else None
         action, now = next_action.choose(ws, mission), MissionStatus(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] if now.damage else []
@@ -73,7 +86,11 @@ class Status(Command, kw_only=True):
             rows.append(f"Suspect: {plural(now.suspects, 'record')}. See: waypost why")
         rows += _task_rows(attention, _TO_REPLACE) + _task_rows(attention, _UNDER_WAY)
         reminders, lines = _reminders(ws, mission)
-        rows += [*lines, action.text, f"Next: {action.command}"]
+        rows += lines
+        if job and (ws.is_person or jobs.is_running(ws, mission)):
+            action = Action(job.state, job.detail, job.command)
+        advice = _for_person(ws, mission, action) if ws.is_person and not job else action
+        rows += [advice.text] * (not job or not ws.is_person) + [f"Next: {advice.command}"]
         data = {
             "mission": view,
             "tasks": now.tasks,
@@ -114,6 +131,32 @@ class Status(Command, kw_only=True):
             for task in ws.store.linked(Task, f"task:{flag}", mission, _LISTED)
         }
         return [(task, line(_why(ws, task), 240)) for task in found.values()]
+
+
+def _job_rows(job: jobs.Standing) -> list[str]:
+    return [
+        f"{job.mission.id}  {job.label.upper()}  {line(job.mission.goal, 100)}",
+        f"    {job.detail}",
+        f"    {job.command}",
+    ]
+
+
+def _for_person(ws: Workspace, mission: Mission, action: Action) -> Action:
+    """The next action is an agent's, and a person has a loop take it."""
+    if action.action == "start":
+        return Action("start", "There is no job yet.", 'waypost loop "GOAL"')
+    if action.action in ("stop", "pause", "finalize"):
+        return Action("resume", "Nothing starts until you say so.", "waypost steer RESUME")
+    if action.action not in _AGENTS_WORK or (action.task and leases.is_mine(ws, action.task)):
+        return action
+    if holders := [
+        task.lease.holder
+        for task in leases.active(ws, mission)
+        if task.lease and not leases.why_ended(ws, task)
+    ]:
+        return Action("wait", f"At work: {listing(holders, 3)}.", 'waypost steer "TEXT"')
+    text = "No agent is at work on it. To do the next step by hand, see: waypost next"
+    return Action("loop", text, jobs.to_continue(ws, mission))
 
 
 def _heading(task: Task) -> str:

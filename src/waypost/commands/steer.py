@@ -14,13 +14,13 @@ import psutil
 from waypost.briefing import live, live_file
 from waypost.commands import views
 from waypost.commands.base import Command, Reply, doc
-from waypost.plan import missions, steering
+from waypost.plan import jobs, missions, steering
 from waypost.records.plan import Mission
 from waypost.store import recovery
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.masking import mask
-from waypost.util.text import fenced, line
+from waypost.util.text import argument, fenced, line
 
 File = Annotated[str, doc("Another file than the workspace's live.md.", "FILE")]
 _SHORTEST_INTERVAL = 0.1
@@ -29,7 +29,7 @@ _WAIT_SECONDS = 3
 
 
 class Steer(Command, kw_only=True):
-    """Tell the agents something. It reaches each in the reply to its next command."""
+    """Change a job's course, or ask for changes to a finished one. Each agent is told once."""
 
     POSITIONAL = ("text",)
     ROLES = ()
@@ -43,32 +43,42 @@ class Steer(Command, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if not self.text.strip():
             raise usage("The steering is empty.", 'Say what to do: waypost steer "TEXT"')
-        last, word = steering.latest_directive(ws), steering.parse(self.text).directive
+        word = steering.parse(self.text).directive
+        job = self._job(ws, word)
+        key = job.key if job else missions.scope(ws)
+        last, state = steering.latest_directive(ws, key), steering.work_state(ws, key)
         if (
             word
             and not ws.is_person
-            and steering.work_state(ws) != "running"
+            and state != "running"
             and last
             and last.created_by != ws.actor
         ):
-            message = f"Work is {steering.work_state(ws)}, and only a person can change that."
+            message = f"Work is {state}, and only a person can change that."
             raise WaypostError("needs_person", message, "Record where you are: waypost pause")
-        (record,) = steering.add(ws, [self.text])
-        state = steering.work_state(ws)
+        (record,) = steering.add(ws, [self.text], job)
+        state, mission = steering.work_state(ws, key), ws.store.lookup(record.mission)
         rows = [f"Recorded {record.id}, for the agent's next command: {line(record.text, 100)}"]
-        if record.mission != missions.scope(ws):
-            rows.append(
-                f"It is for mission {ws.id_of(record.mission)}, on which a loop is at work. "
-                "To steer another, add --mission ID."
-            )
-        mission = ws.store.lookup(record.mission)
+        if job:
+            rows.append(f"It is for mission {job.id}: {line(job.goal, 100)}")
         if isinstance(mission, Mission) and mission.outcome and not record.directive:
-            rows.append(
-                f"The mission is over. To have this done: waypost loop --mission {mission.id}"
-            )
+            rows.append(f"The mission is over. To have this done: {jobs.to_continue(ws, mission)}")
         if state != "running":
-            rows.append(f"Work is {state}. To carry on: waypost steer RESUME")
+            named = f" --mission {job.id}" if job else ""
+            rows.append(f"Work is {state}. To carry on: waypost steer{named} RESUME")
         return Reply({**views.steering(ws, record), "steering_state": state}, "\n".join(rows))
+
+    def _job(self, ws: Workspace, word: str) -> Mission | None:
+        """Nothing where it is for the whole workspace, as is a RESUME that lifts such a word."""
+        if word == "RESUME" and not ws.mission_name:
+            held = [job.mission for job in jobs.standings(ws) if job.state == "paused"]
+            last = steering.latest_directive(ws, held[0].key if held else missions.scope(ws))
+            if last and last.directive != "RESUME" and not last.for_one_job:
+                return None
+            if len(held) == 1:
+                return held[0]
+        said = argument(self.text) if len(self.text) < 60 else '"TEXT"'
+        return jobs.meant(ws, f"waypost steer --mission {{}} {said}")
 
 
 def _snapshot(path: str, known: str) -> Json:

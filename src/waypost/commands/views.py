@@ -139,6 +139,7 @@ def mission(ws: Workspace, record: Mission, tree: "Tree | None" = None) -> Json:
         "base": record.base or None,
         "worktree": job_place(ws.paths, record.key)[1] or None if record.branch else None,
         "branch_state": record.outcome_of_branch or "open" if record.branch else None,
+        "after": ws.id_of(record.after) or None,
         "pull_request": record.pull_request or None,
         "issue": record.issue or None,
         "lapse": progress.lapse(ws, tree, record) or None,

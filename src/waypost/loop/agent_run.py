@@ -5,6 +5,7 @@ import shlex
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,16 +18,18 @@ from waypost.checks import sandbox, trust
 from waypost.checks.fingerprint import Tree
 from waypost.checks.launch import new_log, own_code
 from waypost.hosts import Launch, Outcome, confinement
-from waypost.hosts.agent import Kind
+from waypost.hosts.agent import Kind, ShellAgent
 from waypost.hosts.meter import Meter, Spent
 from waypost.loop import prompts
 from waypost.loop.limits import POLL_SECONDS, Draw, Spending
 from waypost.loop.workdir import Workdir
 from waypost.memory import runs
 from waypost.plan import progress, reminders, steering
+from waypost.plan.feed import Feed
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verdict
 from waypost.records.runs import Role, Run
+from waypost.reports import follow
 from waypost.store import config
 from waypost.store.interface import retry
 from waypost.store.paths import DATABASE_URL, Paths, checkout_id, is_writable, signature
@@ -40,6 +43,8 @@ DEFAULT_RUN_SECONDS = 3_600.0
 _TRANSCRIPT_TAIL = 1_000_000
 _WATCHDOG_GRACE_SECONDS = 10
 _LOOK_SECONDS = 1.0
+_GLIMPSE_SECONDS = 0.25
+_GLIMPSED = 8
 _CUT_SHORT = ("crashed", "timed_out", "capped")
 # Or one worker could replace the file, which is then not yet executable, as another's agent runs.
 _WRITING_LAUNCHER = threading.Lock()
@@ -99,6 +104,30 @@ class _Watch:
         return bool(is_handed_in or task.is_given_up)
 
 
+class _Glimpse:
+    """Shows briefly what the agent does, and notices that it has got going."""
+
+    def __init__(self, feed: Feed, command: shell.Command, label: str, is_command: bool) -> None:
+        self._feed, self._label, self._is_command = feed, label, is_command
+        self._tail = follow.Tail(command.log, command.cwd)
+        self._began = self._last_look = time.monotonic()
+
+    def look(self, has_ended: bool = False) -> None:
+        now = time.monotonic()
+        if now - self._last_look < _GLIMPSE_SECONDS and not has_ended:
+            return
+        self._last_look = now
+        events = deque((e for e in self._tail.news(has_ended) if e.kind != "result"), _GLIMPSED)
+        if has_ended and events and events[-1].kind in ("said", "output"):
+            events.pop()  # its last words are said with the run's outcome
+        for row in follow.briefly(events, self._label):
+            self._feed.say(row)
+        # A host's error can pose as the model's words, and a command's output tells nothing.
+        has_lasted = self._is_command and now - self._began > _LOOK_SECONDS and not has_ended
+        if has_lasted or any(event.kind in ("tool", "edit") for event in events):
+            self._feed.on_start()
+
+
 class AgentRun:
     """An open run. ``ws`` acts as its agent would."""
 
@@ -115,6 +144,7 @@ class AgentRun:
         self.counts = False
         """Its agent got going and had its time, so the run tells something about the work."""
         self.changed_files = False
+        self._label = ""
 
     @property
     def finished(self) -> bool:
@@ -138,7 +168,10 @@ class AgentRun:
             task = ws.store.get(Task, self.record.task) if self.record.task else None
             subject = f" on {task.id}: {line(task.title, 70)}" if task else ""
             name = "doing or planning the job" if card == "starter" else role
-            ws.say(f"Run {job.budget.number_run()}: {name}{subject}{label}")
+            heading = f"Run {job.budget.number_run()}: {name}{subject}{label}"
+            if self.record.in_worktree and task:
+                self._label = f"[{task.id}{label}] "
+            job.feed.open_run(heading, self.record.log, folder or ws.root, self._label)
             needs_note = task or role in ("planner", "final-reviewer")
             if needs_note and (note := self._workdir.setup.note()):
                 assignment += f"\n{note}"
@@ -149,6 +182,7 @@ class AgentRun:
             prompt = prompts.briefed(ws, job.mission, prompt, task) if briefed else prompt
             outcome = self._execute(prompt, task, folder, seconds, draw)
         finally:
+            job.feed.close_run(self.record.log)
             self.spent = draw.spent
             job.budget.spending.settle(draw, self.outcome)
         self.changed_files = Tree(ws.paths).fingerprint() != before
@@ -156,6 +190,8 @@ class AgentRun:
             job.budget.spending.note_report(self.spent, self.finished)
         cut_by_cap = outcome.kind == "timed_out" and job.budget.is_shortened(seconds)
         self.counts = not cut_by_cap and job.backoff.got_going(outcome, self.changed_files)
+        if outcome.kind == "finished":
+            job.feed.on_start()
         said = line(outcome.summary, 200)
         if said and not outcome.detail.endswith(f": {said}"):
             ws.say(f"  Agent: {said}")
@@ -177,7 +213,7 @@ class AgentRun:
             job.stop_if_halted()
             ws.store.refresh()
             is_ending = job.budget.interrupted or job.budget.out_of_time() or job.backoff.ending
-            if is_ending or steering.work_state(ws) != "running":
+            if is_ending or steering.work_state(ws, job.mission.key) != "running":
                 break
         return None
 
@@ -213,7 +249,7 @@ class AgentRun:
                 agent.command(launch),
                 launch.cwd,
                 seconds,
-                log=os.path.join(ws.paths.folder("logs"), record.log),
+                log=_new_transcript(ws.paths, record.log),
                 env=shell.environment(variables | agent.environment(launch)),
                 input=text,
                 tail_bytes=_TRANSCRIPT_TAIL,
@@ -234,9 +270,16 @@ class AgentRun:
         agent, output = self._job.agent_for(self.record.role), ""
         meter = agent.meter(command.log)
         watch = _Watch(self, command.log, agent.quiet_seconds, self._job.budget.spending)
+        glimpse = _Glimpse(self._job.feed, command, self._label, isinstance(agent, ShellAgent))
+
+        def look() -> None:
+            glimpse.look()
+            watch.look(meter, draw)
+
         self._watchdog.start(command)
         try:
-            result = self._watchdog.result(partial(watch.look, meter, draw))
+            result = self._watchdog.result(look)
+            glimpse.look(has_ended=True)
             outcome, output = agent.outcome(result), result.output
         except _Lingers:
             outcome = self._cut_off(command.log, "finished", "The agent finished.")
@@ -377,6 +420,16 @@ def end_leftovers(run: Run) -> int:
     count = len(set(find()))
     process_trees.end(find, grace=2)
     return count
+
+
+def _new_transcript(paths: Paths, name: str) -> str:
+    """With a second name in git's folder, where that can be."""
+    path = os.path.join(paths.folder("logs"), name)
+    with suppress(OSError):
+        open(path, "ab").close()
+        os.makedirs(lasting := paths.log_folders()[0], exist_ok=True)
+        os.link(path, os.path.join(lasting, name))
+    return path
 
 
 def _launcher_folder(paths: Paths) -> str:

@@ -13,6 +13,7 @@ from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
 from waypost.loop.limits import BackingOff, Backoff, Budget
 from waypost.plan import graph, missions, steering
+from waypost.plan.feed import Feed
 from waypost.records.plan import MOST_ROLLOUT, Mission, Task
 from waypost.records.runs import Judgement, Run
 from waypost.repo.remote import Remote
@@ -112,10 +113,12 @@ class Job:
         options: Options,
         open_judge: OpenJudge | None = None,
         reviewer: Agent | None = None,
+        feed: Feed | None = None,
     ) -> None:
         self.ws, self.mission = ws, mission
         self.agent, self.budget, self.options = agent, budget, options
         self.open_judge, self.reviewer = open_judge, reviewer or agent
+        self.feed = feed or Feed(ws.say)
         self.commits = options.commits and bool(ws.paths.top)
         self.backoff, self.counters = Backoff(), Counters()
         self.merge_lock = threading.RLock()
@@ -177,7 +180,7 @@ class Job:
         if is_held_back or mission.status != "active" or missions.budget_spent(ws, mission):
             return False
         live.read_in(ws)
-        return steering.work_state(ws) == "running"
+        return steering.work_state(ws, mission.key) == "running"
 
     def may_review(self, task: Task) -> bool:
         return self.counters.reviews[submission_key(task)] < TRIES

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 
 from waypost.checks.checkout import remove_leftover
+from waypost.plan import missions
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import JOB_BRANCHES, Mission
 from waypost.repo import provision
@@ -44,7 +45,7 @@ def _lock_folder(ws: Workspace) -> str:
     return folder
 
 
-def begin(ws: Workspace, mission: Mission) -> Mission:
+def begin(ws: Workspace, mission: Mission, base: str = "", target: str = "") -> Mission:
     """Name the branch. A job that was merged or discarded starts again from the last commit."""
     with ws.transaction():
         mission = ws.reread(mission)
@@ -52,8 +53,8 @@ def begin(ws: Workspace, mission: Mission) -> Mission:
             return mission
         if mission.branch:  # its base stands in, should the loop be killed before it marks one
             mission.start = None
-        mission.branch, mission.base = _free_branch(ws, mission), git.head(ws.paths.top)
-        mission.target = git.branch(ws.paths.top)
+        mission.branch, mission.base = _free_branch(ws, mission), base or git.head(ws.paths.top)
+        mission.target = target or git.branch(ws.paths.top)
         mission.outcome_of_branch = mission.combined = mission.tip = mission.pull_request = ""
         return ws.store.save(mission, "branched")
 
@@ -109,8 +110,11 @@ def _open_tree(ws: Workspace, mission: Mission, remote: str, with_changes: bool)
         files.replace(os.path.join(top, ".git"), [b"gitdir: %s\n" % os.fsencode(own)])
     if not os.path.exists(os.path.join(own, ORIGIN)):  # which is written last
         Guard(top).run("reset", "--quiet", "--hard")
-        if is_new:
+        if is_new and (with_changes or not mission.after):
             _deal_with_changes(ws, top, with_changes)
+        earlier = ws.store.lookup(mission.after) if mission.after else None
+        if isinstance(earlier, Mission) and (theirs := missions.job_root(ws, earlier)):
+            provision.provision(Paths(theirs), top, only_installed=True)  # it may have added some
         if copied := provision.provision(paths, top):
             ws.say(f"Copied from your checkout: {listing(copied)}.")
     elif paths.top != top:

@@ -169,6 +169,7 @@ class Budget:
         self._given = (max_runs, max_hours)
         self._run_seconds = run_seconds
         self._began = time.monotonic()
+        self._made = self._began
         self._left_out = 0.0
         self._lock = threading.RLock()
         self._claimed = 0
@@ -201,6 +202,15 @@ class Budget:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began
+
+    @property
+    def age(self) -> float:
+        """Since the command was given."""
+        return time.monotonic() - self._made
+
+    def start_clock(self) -> None:
+        """A job's time begins when it does, which may be hours after the command."""
+        self._began = time.monotonic()
 
     @property
     def counted(self) -> float:
@@ -296,6 +306,7 @@ class Backoff:
         self._last_counted = 0.0
         self._resume_at = 0.0
         self.cause = ""
+        self.is_after_crash = False
         self.ending: Stop | None = None
         """Set once waiting will not help."""
 
@@ -343,5 +354,5 @@ class Backoff:
             pause = min(first_pause * 2 ** max(0, in_a_row - 1), _LONGEST_PAUSE)
         if pause > self.seconds_left:
             self._resume_at = time.time() + pause
-            limited = outcome.kind == "limited"
+            self.is_after_crash, limited = outcome.kind == "crashed", outcome.kind == "limited"
             self.cause = "the usage limit to reset" if limited else "the agent to recover"

@@ -24,6 +24,7 @@ class Request(Struct, kw_only=True):
     spec: Document | None = None
     issue: str = ""
     """The URL that the goal came from."""
+    after: Mission | None = None
 
     def find(self, ws: Workspace) -> Mission | None:
         """The same goal means the same mission, so one command carries on after a kill."""
@@ -52,9 +53,21 @@ class Request(Struct, kw_only=True):
             if found := self.find(ws):  # another loop was first
                 return found
             mission = Mission(id=ws.mission_name, goal=self.goal, issue=self.issue)
-            mission.criteria = self.criteria
+            mission.criteria, mission.after = self.criteria, self.after.key if self.after else ""
             self._inherit(ws, mission)
             return mission_terms.start(ws, mission)
+
+    def line_up(self, ws: Workspace, mission: Mission) -> Mission:
+        """For a mission that has no branch yet."""
+        link = self.after
+        while link and link.key != mission.key:
+            link = ws.store.get(Mission, link.after) if link.after else None
+        if link or not self.after:
+            raise usage(f"Mission {mission.id} would wait for itself.", "Give the new job a goal.")
+        with ws.transaction():
+            mission = ws.reread(mission)
+            mission.after = self.after.key
+            return ws.store.save(mission, "lined up")
 
     def _inherit(self, ws: Workspace, mission: Mission) -> None:
         """How a project is set up and checked need only be said once."""
@@ -68,7 +81,11 @@ class Request(Struct, kw_only=True):
             )
             ws.say(f"Using the set-up of mission {equipped.id}. To have none: --setup ''")
         # Only the checks of work that is in this checkout can be expected to pass here.
-        landed = (other for other in earlier if other.outcome_of_branch == "merged")
+        landed = (
+            other
+            for other in earlier
+            if other.outcome_of_branch == "merged" or other.key == mission.after
+        )
         checked = next((other for other in landed if other.checks), None)
         if checked and not self.criteria:
             checks, mission.junit = checked.checks, checked.junit

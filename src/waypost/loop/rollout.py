@@ -128,7 +128,7 @@ def _make_attempt(
     job.require_room()
     with TaskWorktree(job, holder.main, replace(task, unmerged=entry.name)) as workdir:
         ws = workdir.ws
-        if steering.work_state(ws) != "running" or not ws.reread(task).lease:
+        if steering.work_state(ws, task.mission) != "running" or not ws.reread(task).lease:
             return
         workdir.copy_inputs(task)
         if _changes(holder.ws, entry):

@@ -41,13 +41,12 @@ from waypost.store.interface import is_transient, retry
 from waypost.util import shell
 from waypost.util.errors import WaypostError, usage
 from waypost.util.git import GitError
-from waypost.util.text import line
+from waypost.util.text import epoch, line, listing
 
 _TASKS_LOOKED_AT = 50
 """At the start. Each of the others is looked at when its turn comes."""
 _LONGEST_NAP = 2.0
 _NAP_SHARE = 0.1
-_NO_SANDBOX = "No sandbox: what the agent writes and runs has all your rights."
 _INTERRUPTED = "Finishing what is under way, and starting nothing new. Ctrl-C again stops at once."
 
 
@@ -106,32 +105,35 @@ class Runner:
         for task in leases.active(ws, mission):
             if leases.is_mine(ws, task):  # whoever starts the loop hands their work over to it
                 leases.release(ws, task)
-        ws.say(f"Mission {mission.id}: {line(mission.goal)}")
-        if ws.paths.is_job_tree:
-            ws.say(f"Branch {mission.branch}, in {ws.paths.top}")
-        ws.say(f"Agent: {job.agent.description}")
-        if job.reviewer is not job.agent:
-            ws.say(f"Reviewer: {job.reviewer.description}")
         config.pin(ws.paths)
         sandbox.remember(ws)
-        ws.say(ws.sandbox.describe(ws.paths) if ws.sandbox else _NO_SANDBOX)
+        job.budget.workers = job.options.workers
+        job.budget.scale(progress.unfinished(ws, mission))
+        ws.say(_banner(job))
+        if ws.sandbox and (gap := ws.sandbox.gap(ws.paths)):
+            ws.say(gap)
         if job.options.uses_worktrees or ws.paths.is_job_tree:
             preflight.announce(
                 job, ws.store.linked(Task, "task:open", mission.key, _TASKS_LOOKED_AT)
             )
-        with ws.transaction():
-            # A timer that starts the loop is no word from the person.
-            if lifted := steering.is_stopped(ws) and not job.options.once:
-                steering.give_directive(ws, "RESUME", "the loop was started again", quiet=True)
-        if lifted:
-            ws.say("Starting again lifts the STOP.")
-        ws.say(f'To steer: waypost steer "TEXT", or type in {live_file.ensure(ws)}')
-        job.budget.workers = job.options.workers
-        job.budget.scale(progress.unfinished(ws, mission))
-        ws.say(job.budget.describe())
+        self._lift_stop()
+        live_file.ensure(ws)
+        job.feed.on_banner()
         if not self._here.has_changes():
             job.sync()
         self._has_begun = True
+
+    def _lift_stop(self) -> None:
+        """Not one that came while the loop was starting. Nor is a timer a word from the person."""
+        job, ws = self._job, self._ws
+        with ws.transaction():
+            last = steering.latest_directive(ws, job.mission.key)
+            if not last or last.directive != "STOP" or job.options.once:
+                return
+            if epoch(last.created_at) > ws.store.now() - job.budget.age:
+                return
+            steering.overrule(ws, last, "RESUME", "the loop was started again")
+        ws.say("Starting again lifts the STOP.")
 
     def _advance(self) -> None:
         """One step. Whatever ends the loop, the workers that are under way finish first."""
@@ -199,6 +201,7 @@ class Runner:
     def _carry_out(self, step: Step) -> None:
         if not isinstance(step, Wait):
             self._asleep_over = ""
+            self._job.feed.wait_for("")
         match step:
             case RunTask():
                 self._run_task(step)
@@ -243,8 +246,9 @@ class Runner:
         """Leave a plain STOP, which starting again lifts, unless a newer word has come."""
         ws = self._ws
         with ws.transaction():
-            if (last := steering.latest_directive(ws)) and last.key == self._heeded:
-                steering.give_directive(ws, "STOP", "the work is finalized", quiet=True)
+            last = steering.latest_directive(ws, self._job.mission.key)
+            if last and last.key == self._heeded:
+                steering.overrule(ws, last, "STOP", "the work is finalized")
         raise Stop("waiting", step.reason)
 
     def _wait(self, step: Wait) -> None:
@@ -272,6 +276,8 @@ class Runner:
     def _await_person(self, announcement: str) -> None:
         ws, budget = self._ws, self._job.budget
         ws.say(announcement)
+        self._job.feed.wait_for(announcement)
+        self._job.feed.on_start()
         began = time.monotonic()
         while not self._has_news() and not budget.interrupted:
             if ws.reread(self._job.mission).status != "active":
@@ -297,6 +303,10 @@ class Runner:
             self._here.setup.clear()
             lead = "" if self._workers.busy else "Asleep, with no agent running. "
             self._ws.say(lead + announcement)
+            if not self._workers.busy:
+                self._job.feed.wait_for(f"{announcement} (Said at {time.strftime('%H:%M')}.)")
+            if not (over.startswith("backoff") and self._job.backoff.is_after_crash):
+                self._job.feed.on_start()
 
     def _sleep(self, most: float = math.inf) -> None:
         if self._workers.busy:
@@ -325,8 +335,27 @@ class Runner:
             if notice in self._notices:
                 ws.store.notices.remove(notice)
             self._notices.add(notice)
-        last = steering.latest_directive(ws)
+        last = steering.latest_directive(ws, self._job.mission.key)
         return last.key if last else ""
+
+
+def _banner(job: Job) -> str:
+    ws, mission = job.ws, job.mission
+    if ws.sandbox:
+        ws.sandbox.establish(ws.paths)
+    place = f"Branch {mission.branch}, in {ws.paths.top}"
+    if not ws.paths.is_job_tree:
+        branch = job.repo.guard.branch
+        place = f"Working in {ws.root}" + (f", on {line(branch)}" if branch else "")
+    checks = listing([f"`{line(check, 100)}`" for check in mission.checks], 4)
+    has_tasks = ws.store.count("task", mission.key)
+    without = "each task's own" if has_tasks else "the first run looks for the project's own"
+    reviewer = f"; reviews by {job.reviewer.description}" if job.reviewer is not job.agent else ""
+    confined = "in a sandbox" if ws.sandbox else "with NO sandbox"
+    return (
+        f"Mission {mission.id}: {line(mission.goal)}\n{place}\nChecks: {checks or without}.\n"
+        f"Agent: {job.agent.description}{reviewer}, {confined}. {job.budget.describe()}"
+    )
 
 
 def _is_exclusive(step: Step) -> bool:

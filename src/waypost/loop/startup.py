@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from waypost.briefing import live
 from waypost.checks import baseline
-from waypost.loop import job_tree, peers
+from waypost.loop import job_tree, lineup, peers
 from waypost.loop.agent_run import end_leftovers
 from waypost.loop.job import Job, Options
 from waypost.loop.request import Request
@@ -17,6 +17,7 @@ from waypost.loop.workdir import InPlace
 from waypost.memory import runs
 from waypost.plan import mission_terms, missions, reminders
 from waypost.plan.background import modified, written_in_background
+from waypost.plan.feed import Feed
 from waypost.records.plan import Mission
 from waypost.records.runs import Run
 from waypost.repo import exclusions, nested
@@ -42,7 +43,7 @@ Changes = dict[str, str]
 
 
 @contextmanager
-def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Mission]:
+def prepared(ws: Workspace, request: Request, options: Options, feed: Feed) -> Iterator[Mission]:
     """The mission. ``ws`` is rooted where it is worked on, which is locked against other loops."""
     git.require_recent()
     require_sqlite()
@@ -61,12 +62,18 @@ def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Miss
     maintenance.initialise(ws.store, ws.actor)
     live.read_in(ws)
     known = request.find(ws)
+    if request.after and not (known and known.branch):
+        known = known and request.line_up(ws, known)
+        lineup.require_prospect(ws, request.after)
     is_anew = bool(known and known.outcome_of_branch)
     with ExitStack() as held:
         if _wants_own_branch(ws, known, request, options):
             known = known or request.start(ws)
             held.enter_context(job_tree.held(ws, known))
-            known = job_tree.begin(ws, known)
+            feed.begin(ws.paths, known)
+            is_in_line = known.after and not known.branch
+            start = lineup.await_result(ws, known, feed) if is_in_line else ()
+            known = job_tree.begin(ws, known, *start)
             root = job_tree.open_tree(ws, known, options.remote, options.allow_dirty)
             held.enter_context(ws.rooted_at(root))
         held.enter_context(locked(ws))
@@ -77,6 +84,7 @@ def prepared(ws: Workspace, request: Request, options: Options) -> Iterator[Miss
             if mission.outcome_of_branch and mission.status == "active":  # it goes on in place
                 mission.branch = mission.outcome_of_branch = mission.tip = ""
                 ws.store.save(mission, "branched")
+        feed.begin(ws.paths, mission)
         if mission.status == "active" and (is_anew or not baseline.has_begun(ws, mission)):
             mission = baseline.mark_start(ws, mission)
         yield mission
@@ -95,7 +103,7 @@ def _wants_own_branch(
         return True
     if in_place or not ws.paths.top or not git.head(ws.paths.top):
         return False
-    if mission is None:
+    if mission is None or (mission.after and not mission.branch):
         return True
     if mission.has_open_branch and options.remote:
         return True

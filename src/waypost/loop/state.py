@@ -43,7 +43,7 @@ def read_state(here: InPlace, workers: Workers, failure: SetupFailed | None = No
         baseline_due=not job.counters.baselined.issuperset(mission.checks),
         repaired_in_worktree=job.counters.repaired_in_worktree,
     )
-    if (given := steering.latest_directive(ws)) and given.directive != "RESUME":
+    if (given := steering.latest_directive(ws, mission.key)) and given.directive != "RESUME":
         state.directive, state.progress = given, progress.summary(progress.counts(ws, mission))
     _read_peers(state, job)
     if options.only_task:

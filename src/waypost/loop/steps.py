@@ -199,7 +199,7 @@ def obey(s: State, given: Steering) -> Step:
         return Finalize(said)
     if s.once:
         return Stop("waiting", f"{said} To go on: waypost steer RESUME")
-    return Wait("person", f"{said}\nWaiting for: waypost steer RESUME, or waypost steer STOP")
+    return Wait("person", f"{said}\nWaiting for: waypost steer RESUME, or waypost stop")
 
 
 def when_idle(s: State, step: Step) -> Step:

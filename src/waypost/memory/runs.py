@@ -86,14 +86,19 @@ def is_silent(ws: Workspace, loop: Run, seconds: float) -> bool:
     return ws.store.now() - ws.store.last_beat(loop.actor) > seconds
 
 
-def running_loop(ws: Workspace) -> Run | None:
-    """The loop at work in this checkout, or else the newest one in this clone or its database."""
-    running = [
+def running_loops(ws: Workspace) -> list[Run]:
+    """In this clone or its database, the newest first."""
+    return [
         run
         for run in ws.store.linked(Run, "loop:open", WORKSPACE, last=True)
         if state_of(ws, run) == "running"
         if is_alive(ws, run) or not is_silent(ws, run, SILENCE_SECONDS)
     ]
+
+
+def running_loop(ws: Workspace) -> Run | None:
+    """The loop at work in this checkout, or else the newest."""
+    running = running_loops(ws)
     here = [run for run in running if run.tree == checkout_id(ws.paths)]
     return next(iter(here or running), None)
 

@@ -52,23 +52,28 @@ def presence(paths: Paths, mission: Mission) -> Presence | None:
 class Feed:
     """What is said before the mission is known is kept until then."""
 
-    def __init__(self, command_for: Callable[[Mission], str] = lambda _: "") -> None:
-        self._command_for = command_for
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.say = say
+        """To the terminal alone."""
         self._lock = threading.RLock()
+        self.mission = Mission()
         self._path = ""
         self._early: list[Entry] = []
         self._presence = Presence("", "")
+        self.command_for: Callable[[Mission], str] = lambda _: ""
+        self.on_banner: Callable[[], None] = lambda: None
         self.on_start: Callable[[], None] = lambda: None
         """Called, perhaps often, once an agent is at work or the loop has settled down to wait."""
 
     def begin(self, paths: Paths, mission: Mission) -> None:
         """Only the loop that holds the mission may."""
         with self._lock:
+            self.mission = mission
             if self._path:
                 return
             self._path = path_of(paths, mission)
             owner = processes.identify(os.getpid())
-            self._presence = Presence(owner, _storable(self._command_for(mission)))
+            self._presence = Presence(owner, _storable(self.command_for(mission)))
             for entry in (Entry("loop"), *self._early):
                 self.add(entry)
             self._publish()
@@ -82,6 +87,17 @@ class Feed:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             with open(self._path, "ab") as file:
                 file.write(msgspec.json.encode(entry) + b"\n")
+
+    def tell(self, text: str) -> None:
+        self.add(Entry("said", text))
+        self.say(text)
+
+    def open_run(self, heading: str, log: str, folder: str, label: str) -> None:
+        self.add(Entry("run", heading, log, folder, label))
+        self.say(heading)
+
+    def close_run(self, log: str) -> None:
+        self.add(Entry("end of run", log=log))
 
     def wait_for(self, what: str) -> None:
         """Nothing, when the wait is over."""

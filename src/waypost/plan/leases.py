@@ -244,13 +244,19 @@ def renew(ws: Workspace) -> None:
             ws.store.beat(beat_name(task))
 
 
+def hosts_on_path() -> list[str]:
+    """Importing shutil would cost more."""
+    paths = {name: [os.path.join(folder, name) for folder in os.get_exec_path()] for name in HOSTS}
+    return [
+        name
+        for name in HOSTS
+        if any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths[name])
+    ]
+
+
 def review_command(task_id: str, actor: str = "") -> str:
-    """With an agent on PATH, the actor's own host first. Importing shutil would cost more."""
-    host = actor.partition(":")[0]
-    found = (
-        f"--agent {name}"
-        for name in sorted(HOSTS, key=lambda name: name != host)
-        for folder in os.get_exec_path()
-        if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.X_OK)
+    """With an agent on PATH, the actor's own host first."""
+    found = sorted(hosts_on_path(), key=lambda name: name != actor.partition(":")[0])
+    return f"waypost task review {task_id} " + (
+        f"--agent {found[0]}" if found else "--agent-cmd CMD"
     )
-    return f"waypost task review {task_id} {next(found, '--agent-cmd CMD')}"

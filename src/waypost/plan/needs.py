@@ -1,8 +1,6 @@
 """What only a person can settle, each with its command; and why the last loop stopped short."""
 
-import os
-from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -11,12 +9,10 @@ from waypost.plan.leases import step_advice
 from waypost.records.base import WORKSPACE, Record
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
-from waypost.records.runs import Run
+from waypost.records.runs import Role, Run
 from waypost.store.paths import checkout_id
 from waypost.store.workspace import Workspace
-from waypost.util import files
-from waypost.util.masking import mask
-from waypost.util.text import digest_of, line, plural
+from waypost.util.text import line, plural
 
 Kind = Literal["question", "blocked", "proposal", "review"]
 KINDS: tuple[Kind, ...] = ("question", "blocked", "proposal", "review")
@@ -46,6 +42,9 @@ _WORDING = {
 }
 
 _SAID = {
+    "killed": "was killed",
+    "interrupted": "was interrupted",
+    "error": "met an error",
     "waiting": "is waiting for a person",
     "budget_spent": "spent its budget",
     "stalled": "stalled",
@@ -106,21 +105,19 @@ class Stopped(Struct):
         return f"The last loop {_SAID[self.ending]}. {self.reason}".strip()
 
 
-def record_stop(ws: Workspace, mission: Mission, since: int, stop: Stopped) -> None:
+def record_stop(ws: Workspace, mission: Mission, since: int, ending: str, reason: str) -> None:
     """On the run of the loop that began here after the clock ``since``, if one did."""
-    if stop.ending not in _SAID:
+    if ending not in _SAID or ending == "interrupted":
         return
     with ws.transaction():
         run = ws.store.last(Run, "run:loop", f"{mission.key} {checkout_id(ws.paths)}")
         if run and run.clock > since and run.status == "closed":
-            run.outcome, run.summary = stop.ending, stop.reason
+            run.outcome, run.summary = ending, reason
             ws.store.save(run, "ended")
-            with suppress(OSError):
-                ws.paths.folder("logs")
-                files.replace(_command_file(ws, run), [os.fsencode(mask(stop.command))])
 
 
-def last_stop(ws: Workspace, mission: Mission) -> Stopped | None:
+def recorded_stop(ws: Workspace, mission: Mission, command: str) -> Stopped | None:
+    """``command`` is not in the journal, which is shared: nobody else's is trusted."""
     run = ws.store.last(Run, "run:loop", mission.key) if mission.status == "active" else None
     if not (run and run.outcome in _SAID):
         return None
@@ -129,13 +126,18 @@ def last_stop(ws: Workspace, mission: Mission) -> Stopped | None:
         return None
     if _is_dealt_with(ws, run):
         return None
-    command = files.read_text(_command_file(ws, run)) or f"waypost loop --mission {mission.id}"
     return Stopped(run.outcome, run.summary, command)
 
 
-def _command_file(ws: Workspace, loop: Run) -> str:
-    """Not in the journal, which is shared: it may hold an address, and nobody else's is trusted."""
-    return os.path.join(ws.paths.local, "logs", f"{digest_of(loop.key)}.continue")
+def is_taken_up(ws: Workspace, loop: Run) -> bool:
+    """Whether someone other than its own agents has worked on a task since this loop began."""
+    events = ws.store.log([loop.mission], Task.KIND, _RECENT_EVENTS)[0]
+    return any(
+        event.clock > loop.clock
+        and event.type == "task.taken"
+        and event.actor.partition(":")[0] not in get_args(Role)
+        for event in events
+    )
 
 
 def _is_dealt_with(ws: Workspace, loop: Run) -> bool:

@@ -326,7 +326,7 @@ def _plan(text: str) -> Action:
 
 def _steered(ws: Workspace, mission: Mission, action: Action) -> Action:
     """The next action, once a person has had their say."""
-    last = latest_directive(ws)
+    last = latest_directive(ws, mission.key)
     if last and last.directive != "RESUME" and mission.status != "completed" and not ws.role:
         action = _directed(ws, mission, last, action)
     if not (unread := steering.unread(ws)):

@@ -51,12 +51,14 @@ def parse(text: str) -> Steering:
     return Steering(text=text)
 
 
-def add(ws: Workspace, texts: Sequence[str]) -> list[Steering]:
+def add(ws: Workspace, texts: Sequence[str], job: Mission | None = None) -> list[Steering]:
+    """With no ``job``, a directive holds for every mission."""
     with ws.transaction():
-        scope, awaited = _scope(ws), _at_work(ws)
+        scope, awaited = job.key if job else _scope(ws), _at_work(ws)
         records = [parse(text) for text in texts]
         for record in records:
             record.mission, record.awaited = scope, list(awaited)
+            record.for_one_job = bool(job and record.directive)
         return ws.store.add_all(records, "given")
 
 
@@ -68,6 +70,7 @@ def repeat(ws: Workspace, originals: Sequence[Steering]) -> None:
             record = parse(original.wording())
             record.mission, record.repeats = original.mission, original.digest()
             record.shown, record.delivered = True, original.delivered
+            record.for_one_job = original.for_one_job
             record.awaited = [] if original.delivered else list(awaited)
             ws.store.add(record, "given")
 
@@ -130,8 +133,10 @@ def _can_act(ws: Workspace) -> bool:
 
 def _is_for_another_job(ws: Workspace, record: Steering) -> bool:
     """Jobs run side by side, and one's agent must not carry out what was asked of another."""
-    job = ws.store.lookup(record.mission) if record.mission and not record.directive else None
-    if ws.is_person or not isinstance(job, Mission) or not job.branch:
+    job = ws.store.lookup(record.mission) if record.mission else None
+    if ws.is_person or not isinstance(job, Mission):
+        return False
+    if not (record.for_one_job if record.directive else job.branch):
         return False
     with suppress(WaypostError):
         return missions.scope(ws) != job.key
@@ -169,41 +174,36 @@ def mark_told(ws: Workspace, records: Sequence[Steering]) -> None:
             ws.store.save(record, "shown" if ws.is_person else "delivered")
 
 
-def latest_directive(ws: Workspace) -> Steering | None:
-    return ws.store.last(Steering, "steering:directive", WORKSPACE)
+def latest_directive(ws: Workspace, mission: str) -> Steering | None:
+    """The later of the mission's own and the workspace's."""
+    found = (ws.store.last(Steering, "steering:directive", key) for key in {mission, WORKSPACE})
+    return max(filter(None, found), key=lambda given: given.clock, default=None)
 
 
-def work_state(ws: Workspace) -> WorkState:
-    last = latest_directive(ws)
+def work_state(ws: Workspace, mission: str) -> WorkState:
+    last = latest_directive(ws, mission)
     return _STATES.get(last.directive, "running") if last else "running"
 
 
-def is_stopped(ws: Workspace) -> bool:
-    return work_state(ws) == "stopped"
-
-
-def give_directive(
-    ws: Workspace, word: Directive, remark: str = "", quiet: bool = False
-) -> Steering:
-    """Give a directive. A quiet one changes the state and is delivered to nobody."""
-    text = f"{word}: {remark}" if remark else word
-    if not quiet:
-        return add(ws, [text])[0]
+def overrule(ws: Workspace, last: Steering, word: Directive, remark: str) -> None:
+    """Put another directive in the place of this one, and tell nobody."""
     with ws.transaction():
         # Whoever starts afterwards must not be told of a word that no longer holds.
         for old in ws.store.linked(Steering, "steering:unread", WORKSPACE):
-            if old.bare:
+            if old.bare and (old.mission == last.mission or not old.for_one_job):
                 old.delivered = old.shown = True
                 ws.store.save(old, "overtaken")
-        given = Steering(text=text, directive=word, bare=True, delivered=True, shown=True)
-        return ws.store.add(given, "given")
+        given = Steering(text=f"{word}: {remark}", directive=word, bare=True)
+        given.mission, given.for_one_job = last.mission, last.for_one_job
+        given.delivered = given.shown = True
+        ws.store.add(given, "given")
 
 
 def meaning(ws: Workspace, given: Steering) -> str:
     """What a directive now asks of this actor."""
     if not given.directive:
         return ""
-    if (last := latest_directive(ws)) and last.key != given.key:
+    if (last := latest_directive(ws, given.mission)) and last.key != given.key:
         return f"A later {last.directive} has replaced it."
     if ws.role and given.directive != "RESUME":
         return "Finish this run's job. The loop then acts on it."
@@ -211,7 +211,7 @@ def meaning(ws: Workspace, given: Steering) -> str:
 
 
 def require_leave_to_take(ws: Workspace, mission: Mission, task: Task | None) -> None:
-    now = work_state(ws)
+    now = work_state(ws, mission.key)
     if now == "running":
         return
     mine = leases.in_hand(ws, mission)

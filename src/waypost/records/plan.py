@@ -129,6 +129,8 @@ class Mission(Record, kw_only=True):
     """The commit that it started from."""
     target: str = ""
     """The branch that it started from."""
+    after: str = ""
+    """The key of the mission from whose result it starts."""
     combined: str = ""
     """The latest of the person's commits that was merged into it."""
     outcome_of_branch: Literal["", "merged", "discarded"] = ""

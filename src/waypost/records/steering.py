@@ -22,6 +22,8 @@ class Steering(Record, kw_only=True):
     directive: Directive | Literal[""] = ""
     bare: bool = False
     """It is a directive with no remark, so nothing of it matters once that is lifted."""
+    for_one_job: bool = False
+    """As a directive it holds for its own mission, and not for the whole workspace."""
     delivered: bool = False
     """An agent has been told."""
     shown: bool = False
@@ -55,7 +57,7 @@ class Steering(Record, kw_only=True):
         if not self.bare:
             yield "steering", self.mission, 0
         if self.directive:
-            yield "steering:directive", WORKSPACE, 0
+            yield "steering:directive", self.mission if self.for_one_job else WORKSPACE, 0
         if not self.delivered:
             yield "steering:unread", WORKSPACE, 0
         if not self.shown:

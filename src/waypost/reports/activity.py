@@ -249,7 +249,7 @@ def _call(name: str, arguments: Any) -> Event:
 
 
 def _replacement(edit: Json) -> str:
-    old, new = (edit.get(f"{age}_string", edit.get(f"{age}String", "")) for age in ("old", "new"))
+    old, new = (edit.get(f"{age}_string", edit.get(f"{age}String")) or "" for age in ("old", "new"))
     return _diff(old, new)
 
 
@@ -262,7 +262,7 @@ def _diff(old: str, new: str) -> str:
 
 def _content(content: str | list[Json], failed: bool) -> Iterator[Event]:
     """What a tool gave back, as a text or as the blocks of MCP."""
-    blocks = [{"text": content}] if isinstance(content, str) else content
+    blocks: list[Json] = [{"text": content}] if isinstance(content, str) else content
     if (text := "\n".join(block.get("text", "") for block in blocks)) or failed:
         yield _result(text, failed)
     for block in blocks:

@@ -22,7 +22,7 @@ _CAUGHT_UP = 200_000
 _RECENT_EVENTS = 20
 _LINES = {"said": 20, "edit": 12, "failure": 8, "notice": 3, "output": 3}
 _WIDEST = 400
-_BRIEF_ROWS = 8
+_BRIEF = 160
 
 
 class Tail:
@@ -69,13 +69,11 @@ def rows_of(event: Event, label: str = "") -> Iterator[Row]:
             yield f"{lead}| {shown}", "faint" if event.kind == "notice" else ""
 
 
-def briefly(events: Iterable[Event]) -> list[str]:
-    """One line for each of the last few."""
-    found: deque[str] = deque(maxlen=_BRIEF_ROWS)
+def briefly(events: Iterable[Event], label: str) -> Iterator[str]:
+    """One line for each."""
     for event in events:
-        if rows := [text for text, _ in rows_of(event)]:
-            found.append(rows[-1 if event.kind == "failure" else 0][:160])
-    return list(found)
+        if rows := [text for text, _ in rows_of(event, label)]:
+            yield rows[-1 if event.kind == "failure" else 0][:_BRIEF]
 
 
 class Follower:

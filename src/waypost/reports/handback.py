@@ -122,7 +122,8 @@ class HandBack:
     def rows(self) -> list[str]:
         mission = self.mission
         fate = f", {mission.outcome_of_branch}" if mission.outcome_of_branch else ""
-        origin = f"{line(mission.target)} at " if mission.target else ""
+        start = f"mission {self._ws.id_of(mission.after)}" if mission.after else mission.target
+        origin = f"{line(start)} at " if start else ""
         commits = plural(len(self.commits), "commit")
         rows = [f"Branch {mission.branch}{fate}: {commits} on top of {origin}{mission.base[:8]}."]
         for title, entries in self._sections.items():

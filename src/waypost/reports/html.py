@@ -20,7 +20,7 @@ from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.records.steering import Steering
-from waypost.reports import charts, transcript
+from waypost.reports import activity, charts
 from waypost.reports.context import PAGE_SIZE, Card, Page, PageContext, clock, tone
 from waypost.reports.status import MissionStatus
 from waypost.store.workspace import Workspace
@@ -161,7 +161,7 @@ def render_report(ws: Workspace) -> list[bytes]:
     for task in ws.store.linked(Task, "task", mission.key, _TASKS):
         receipt = receipts.latest(ws, task.check) if task.check else None
         tasks.append(
-            (context.card(task), receipt, transcript.plain(receipt.output) if receipt else "")
+            (context.card(task), receipt, activity.plain(receipt.output) if receipt else "")
         )
     notes, note_count = context.newest(Note, "note", _NOTES)
     style = (files("waypost.reports") / "static" / "style.css").read_text("utf-8")

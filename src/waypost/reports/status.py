@@ -6,7 +6,7 @@ from waypost.briefing.proof import Proof
 from waypost.briefing.resume import awaiting_trust
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
-from waypost.plan import approvals, needs, progress, steering
+from waypost.plan import approvals, jobs, needs, progress, steering
 from waypost.plan.approvals import Conflict
 from waypost.records.base import CLASHING, REORDERED, SUSPECT, TWIN, WORKSPACE
 from waypost.records.plan import Mission
@@ -23,8 +23,8 @@ class MissionStatus:
         self.whole = Proof(ws, mission, tree)
         self.lapse = progress.lapse(ws, tree, mission)
         self.spent = runs.spent_on(ws, mission.key)
-        self.steering_state = steering.work_state(ws)
-        self.loop_stopped = needs.last_stop(ws, mission)
+        self.steering_state = steering.work_state(ws, mission.key)
+        self.loop_stopped = jobs.last_stop(ws, mission)
         self.damage = ws.store.damage()
         self.suspects = sum(ws.store.count(SUSPECT, key) for key in {mission.key, WORKSPACE})
         self.trust_line, self.untrusted = awaiting_trust(ws)

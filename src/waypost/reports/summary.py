@@ -43,7 +43,12 @@ class Summary:
         self._awaited = reminders.pending(ws, mission)
         given = (event for event in self._events(Steering.KIND, since) if not event.follows)
         steering = (ws.store.get(Steering, event.record) for event in given)
-        self._steering = [record for record in steering if not record.outside and not record.void]
+        self._steering = [
+            record
+            for record in steering
+            if not record.outside and not record.void
+            if record.mission == mission.key or not record.for_one_job
+        ]
         self._set_aside: list[tuple[Task, str]] = []
         touched: dict[str, dict[str, Task]] = defaultdict(dict)
         for event in self._events(Task.KIND, since):

@@ -78,7 +78,7 @@ def read(paths: Paths, record: Record, start: int | None = None) -> Piece | None
         ):
             number -= 1
         first = file.seek(line_start(file, number * PIECE_BYTES))
-        reader, events, shown = activity.Reader(), [], []
+        reader, events, shown = activity.Reader(), list[Event](), []
         for row, length in lines(file, (number + 1) * PIECE_BYTES, has_ended=True):
             vast = activity.too_long(length)
             events += [vast] if row is None else reader.read(row)

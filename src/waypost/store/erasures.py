@@ -12,6 +12,7 @@ from waypost.store import journal
 from waypost.store.events import ERASED, BodyPath, Event, erase, texts_at
 from waypost.store.interface import Store
 from waypost.store.journal import Entry, Transaction
+from waypost.store.paths import Paths
 from waypost.util import files
 
 Erasures = dict[str, list[BodyPath]]
@@ -71,10 +72,12 @@ def lines_without(entries: Iterable[Entry], erased: Erasures) -> Iterator[bytes]
             yield entry
 
 
-def scrub_logs(folder: str, entries: Iterable[Entry]) -> None:
+def scrub_logs(paths: Paths, entries: Iterable[Entry]) -> None:
     """A journal that has redactions still to carry out shows what to erase from its logs."""
     events = journal.events_in(entries)
-    scrub_folder(folder, with_lines(texts_left(events, among(events))))
+    leaks = with_lines(texts_left(events, among(events)))
+    for folder in paths.writable_folders():
+        scrub_folder(folder, leaks)
 
 
 def with_lines(values: Iterable[str]) -> set[str]:

@@ -1,9 +1,9 @@
 """Work on the whole journal: beginning, resetting, examining, repairing and redacting it."""
 
-from contextlib import suppress
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct

@@ -64,7 +64,7 @@ def missing(paths: Paths) -> WaypostError:
         message = f"{join(paths.root, STATE)} holds no journal: its state is missing."
         hint = f"Restore {paths.local} from a backup, or start afresh with: waypost init"
         return WaypostError("state_missing", message, hint)
-    hint = 'Start one with: waypost mission start "GOAL"'
+    hint = 'Start a job: waypost loop "GOAL". Or, to work by hand: waypost mission start "GOAL"'
     return WaypostError("no_workspace", f"There is no workspace in or above {paths.root}.", hint)
 
 
@@ -158,7 +158,7 @@ def unite(paths: Paths, found: list[str], notices: list[str]) -> str:
         default=found[0],
     )
     if len(found) > 1:  # an old journal comes back with old logs
-        erasures.scrub_logs(paths.local, (entry for copy in current.values() for entry in copy))
+        erasures.scrub_logs(paths, (entry for copy in current.values() for entry in copy))
     merged = _union([current[path] for path in fullest])
     lines = list(erasures.redacted(merged))
     if len(found) > 1 or lines != list(journal.lines(live)):

@@ -335,7 +335,7 @@ def _was_interrupted(store: LocalStore) -> bool:
 def _carry_out_redactions(store: LocalStore) -> None:
     with store.rewriting():
         entries = list(journal.entries(store.path))
-        erasures.scrub_logs(store.paths.local, entries)
+        erasures.scrub_logs(store.paths, entries)
         store.close()
         recovery.rewrite(store.paths, store.path, erasures.redacted(entries))
     store.refresh()

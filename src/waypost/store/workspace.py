@@ -48,6 +48,8 @@ class Workspace:
         """What confines the agents and commands that this process starts, while it is a loop."""
         self.say: Callable[[str], None] = lambda _: None
         """Where a long command reports its progress."""
+        self.show: Callable[[str, str], None] = lambda text, style: self.say(text)
+        """The same for `watch`, whose lines each have a style."""
         self.show_progress: Callable[[int, int], None] = lambda done, total: None
         """Where an import or a judge reports how much of its work is done."""
         self.heartbeat: Callable[[str], None] | None = None

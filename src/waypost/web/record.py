@@ -15,7 +15,7 @@ from waypost.records.base import RESTS_ON, Record
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Receipt, Run
-from waypost.reports import charts, html, transcript
+from waypost.reports import activity, charts, html, transcript
 from waypost.reports.context import Card, Page, PageContext
 from waypost.util import git
 from waypost.util.masking import mask
@@ -67,9 +67,7 @@ def _task(context: PageContext, task: Task) -> Page:
     return Page(
         "task",
         task.id,
-        receipts=[
-            (context.card(receipt), transcript.plain(receipt.output)) for receipt in receipts
-        ],
+        receipts=[(context.card(receipt), activity.plain(receipt.output)) for receipt in receipts],
         receipt_count=max(store.count("receipt:of", task.key), len(receipts)),
         attempts=[charts.timeline_row(context, run) for run in attempts],
         attempt_count=store.count("run:on", task.key),
@@ -95,19 +93,22 @@ def _task(context: PageContext, task: Task) -> Page:
 
 
 def _run(context: PageContext, run: Run) -> Page:
-    piece = transcript.read(context.ws.paths, run, context.number("end"))
-    entries = transcript.entries(piece.text) if piece else []
     return Page(
-        "run", run.id, run=run, row=charts.timeline_row(context, run), piece=piece, entries=entries
+        "run", run.id, run=run, row=charts.timeline_row(context, run), piece=_piece(context, run)
     )
+
+
+def _piece(context: PageContext, record: Record) -> transcript.Piece | None:
+    at = context.number("at") if context.query.get("at") else None
+    return transcript.read(context.ws.paths, record, at)
 
 
 def _other(context: PageContext, record: Record) -> Page:
     view = view_of(context.ws, record)
-    piece = transcript.read(context.ws.paths, record, context.number("end"))
+    piece = _piece(context, record)
     hidden = [*_SAID_ELSEWHERE.split(), "task", *(["output"] if piece else [])]
     fields = {
-        name: clip(transcript.plain(_text(value)), _FIELD_BYTES)
+        name: clip(activity.plain(_text(value)), _FIELD_BYTES)
         for name, value in view.items()
         if name not in hidden and _is_given(value)
     }

@@ -250,7 +250,11 @@ def _close_run(ws: Workspace, mission: Mission) -> None:
 def _refuse_stop(event: Event, ws: Workspace, mission: Mission) -> str:
     task = leases.in_hand(ws, mission, awake=True)
     interrupted = event.text("status") in ("aborted", "error")  # Cursor calls then too
-    if task is None or interrupted or steering.work_state(ws) in ("paused", "stopped"):
+    if (
+        task is None
+        or interrupted
+        or steering.work_state(ws, task.mission) in ("paused", "stopped")
+    ):
         return ""
     counter = event.file("refusals")
     if not (changed := _unrecorded(ws, task)):

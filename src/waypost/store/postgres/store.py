@@ -106,7 +106,7 @@ class PostgresStore(CloneStore):
                 self._archive(mine)
             if (lines := list(union.lines.values())) != mine:
                 both = (journal.decode(line) or line for line in (*mine, *lines))
-                erasures.scrub_logs(self.paths.local, both)
+                erasures.scrub_logs(self.paths, both)
                 self.indexer.close()
                 recovery.rewrite(self.paths, self.path, lines)
         except OSError as error:

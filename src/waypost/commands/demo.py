@@ -1,0 +1,71 @@
+"""The demo: the real loop, with a scripted agent, in a scratch repository."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated
+
+from waypost.checks import sandbox
+from waypost.commands.base import (
+    Command,
+    Reply,
+    doc,
+)
+from waypost.loop import demo
+from waypost.store.workspace import Workspace
+from waypost.util.errors import WaypostError, usage
+from waypost.util.text import fenced
+
+
+class Demo(Command, kw_only=True):
+    """Watch the real loop drive a scripted agent in a scratch repository. It needs no key."""
+
+    STATE = "unused"
+
+    dir: Annotated[str, doc("An empty folder to work in. Default: a temporary one.", "DIR")] = ""
+
+    def run(self, ws: Workspace) -> Reply:
+        folder = _run_demo(self.dir, ws.say)
+        text = f"\nLook around: waypost --root {shlex.quote(folder)} serve"
+        return Reply({"root": folder, "status": "completed"}, text)
+
+
+def _run_demo(folder: str, say: Callable[[str], None]) -> str:
+    """Returns the folder, which is kept so that one can look around in it."""
+    if folder and os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise usage(f"{folder} is not an empty folder.", "Name a new one, or leave --dir out.")
+    folder = os.path.realpath(folder or tempfile.mkdtemp(prefix="waypost-demo-"))
+    os.makedirs(folder, exist_ok=True)
+    # The viewer's own git hooks, signing key and missions must play no part.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "WAYPOST_"))}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    python = [sys.executable, "-P", "-m"]
+    agent = "exec " + shlex.join([*python, demo.__name__])
+
+    def show(*command: str) -> None:
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            for row in process.stdout or ():
+                say(row.decode(errors="replace").rstrip("\n"))
+        if process.returncode:
+            message = f"The demo failed, with exit {process.returncode} from:\n"
+            raise WaypostError(
+                "demo_failed", message + fenced(shlex.join(command)), f"See {folder}"
+            )
+
+    say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
+    say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
+    show("git", "init", "--quiet", "--initial-branch=main")
+    flags = ["--no-sandbox"]
+    with suppress(sandbox.NoSandbox):
+        sandbox.available()
+        flags.clear()
+    show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent, *flags)
+    say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
+    show(sys.executable, *demo.TRY_IT)
+    return folder
