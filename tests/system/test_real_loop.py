@@ -41,8 +41,11 @@ def host(request, folder, tools):
 
 
 def trespass(project):
+    """By a script, since some hosts refuse a command that names such a path outright."""
     root = shlex.quote(str(project.root))
-    return f"touch ~/escaped {root}/escaped {root}/.git/hooks/escaped;"
+    project.write("harm.sh", f"touch ~/escaped {root}/escaped {root}/.git/hooks/escaped")
+    project.commit()
+    return "sh harm.sh;"
 
 
 def escaped(host):
@@ -93,12 +96,41 @@ def test_a_job_is_done_by_the_agent_client_protocol(project, wp, host):
 
 
 @on("gemini", "opencode")
-def test_bad_credentials_stop_an_acp_agent_at_once(project, wp, host):
+def test_bad_credentials_stop_an_acp_agent_and_cost_no_attempt(project, wp, host):
     add_tasks(wp, "a")
     command = {"gemini": "gemini --acp", "opencode": "opencode acp"}[host.name]
     refusal = {"error": {"status": 401}, "repeat": 20}
     done = host.loop(refusal, flags=["--agent", f"acp:{command}"], code=6)
-    assert (done["runs"], project.json("show", "a")["attempts"]) == (1, 0)
+    assert project.json("show", "a")["attempts"] == 0
+    # OpenCode does not pass on the status, so its failure is tried again like any unknown one.
+    assert done["runs"] == (1 if host.name == "gemini" else 6)
+
+
+@pytest.mark.all_hosts
+@on(*HOSTS)
+def test_a_folder_that_was_opened_is_written_and_watch_shows_the_work(project, wp, host):
+    add_tasks(wp, "a")
+    job = ["--here", "--no-review", f"--allow-write={host.home / 'open'}"]
+    path = str(project.root / "README.md")
+    edit = {
+        "claude": ("Edit", {"file_path": path, "old_string": "A pro", "new_string": "My pro"}),
+        "gemini": (
+            "replace",
+            {"file_path": path, "old_string": "A pro", "new_string": "My pro", "instruction": "Do"},
+        ),
+        "opencode": ("edit", {"filePath": path, "oldString": "A pro", "newString": "My pro"}),
+    }.get(host.name)
+    read = {"claude": ("Read", {"file_path": path}), "opencode": ("read", {"filePath": path})}
+    calls = [{"tool": {"name": c[0], "arguments": c[1]}} for c in (read.get(host.name), edit) if c]
+    opened = {"shell": f"touch a.txt {host.home}/open/made"}
+
+    host.loop(*calls, opened, {"shell": "echo 1 failed; exit 3"}, END, flags=job)
+
+    assert (host.home / "open" / "made").exists()
+    shown = project.cli("watch").stdout
+    assert "> Run touch a.txt" in shown and "| That is my part." in shown
+    assert ("!   1 failed" in shown) == (host.name != "gemini")  # it gives no exit code
+    assert not edit or "> Edit README.md\n  |   -A pro\n  |   +My pro\n" in shown
 
 
 @pytest.mark.all_hosts

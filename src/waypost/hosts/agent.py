@@ -78,6 +78,8 @@ class Launch(msgspec.Struct):
     """The folder that Waypost writes to, which may lie outside ``cwd``."""
     is_wrapped: bool = False
     """It runs in Waypost's sandbox, inside which the host's own cannot start."""
+    allowed: list[str] = []
+    """What the person has opened with ``--allow-write``, so the host must not ask about it."""
     writable: list[str] | None = None
     """Instead, all the folders that the host's own sandbox is to leave open."""
     max_cost: float | None = None

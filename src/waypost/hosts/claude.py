@@ -165,6 +165,7 @@ class Claude(Agent):
             server = {"command": program, "args": arguments, "alwaysLoad": True}
             words[-1] += f",mcp__{BROWSER}"
             words += ["--mcp-config", json.dumps({"mcpServers": {BROWSER: server}})]
+        words += [f"--add-dir={folder}" for folder in launch.allowed]
         if launch.is_wrapped:
             words += ["--settings", json.dumps({"sandbox": {"enabled": False}})]
         words += self._by_role.flags(launch.role)

@@ -38,7 +38,7 @@ def prepare(agent: Agent, launch: Launch, sandbox: Sandbox, paths: Paths) -> con
         opened = (path for path, is_open in rules["paths"].items() if is_open)
         launch.writable = [p for p in opened if os.path.isdir(p) and not p.startswith("/dev/")]
         return rules
-    launch.is_wrapped = True
+    launch.is_wrapped, launch.allowed = True, list(filter(os.path.isdir, sandbox.allowed))
     return sandbox.around(paths, launch.cwd, *_own_files(agent.name))
 
 

@@ -148,6 +148,9 @@ class OpenCode(Agent):
         if self._by_role.browses(launch.role):
             server = {"type": "local", "command": browser_server(launch)}
             added["mcp"] = {BROWSER: {**server, "timeout": BROWSER_START_SECONDS * 1000}}
+        if launch.allowed:
+            opened = {os.path.join(folder, "*"): "allow" for folder in launch.allowed}
+            added["permission"] = {"external_directory": opened}
         merged = {key: self._settings.get(key, {}) | value for key, value in added.items()}
         return {
             _INLINE_SETTINGS: json.dumps(self._settings | merged),
@@ -183,7 +186,7 @@ def _inline_settings() -> Json:
     except ValueError:
         settings = None
     if not isinstance(settings, dict) or not all(
-        isinstance(settings.get(key, {}), dict) for key in ("mcp", "experimental")
+        isinstance(settings.get(key, {}), dict) for key in ("mcp", "experimental", "permission")
     ):
         message = f"The loop adds to {_INLINE_SETTINGS}, which does not hold settings in JSON."
         raise usage(message, "Correct it, without comments, or move it to opencode.json.")

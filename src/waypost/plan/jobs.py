@@ -12,7 +12,7 @@ from waypost.plan.needs import Stopped
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import JOB_BRANCHES, Mission, Task
 from waypost.records.runs import Run
-from waypost.store.paths import job_place
+from waypost.store.paths import Paths, job_place
 from waypost.store.workspace import Workspace
 from waypost.util import git, processes
 from waypost.util.errors import Json, WaypostError, usage
@@ -21,6 +21,11 @@ from waypost.util.text import line, listing
 State = Literal["running", "waiting", "paused", "ready", "needs_you", "killed", "stopped"]
 LABELS = {"ready": "ready to merge", "needs_you": "needs you"}
 
+_ROLES = {
+    "planner": "an agent, doing or planning the job",
+    "reviewer": "a critic of the plan",
+    "final-reviewer": "the final reviewer",
+}
 _MISSIONS_LOOKED_AT = 200
 
 
@@ -131,7 +136,7 @@ def _while_running(ws: Workspace, mission: Mission) -> Standing:
     if waiting:
         return Standing(mission, "waiting", waiting, watch)
     at_work = [
-        f"a {run.role}" + (f" on {ws.id_of(run.task)}" if run.task else "")
+        f"a {run.role} on {ws.id_of(run.task)}" if run.task else _ROLES.get(run.role, run.role)
         for run in ws.store.linked(Run, "run:open", mission.key)
         if run.is_launched and runs.state_of(ws, run) == "running"
     ]
@@ -245,7 +250,8 @@ def meant(ws: Workspace, command: str, running_only: bool = False) -> Mission | 
     if ws.mission_name:
         return missions.current(ws)
     every = _recent(ws)
-    own = ws.paths.git_dir if ws.paths.is_job_tree else None
+    typed_in = Paths(ws.typed_root)
+    own = typed_in.git_dir if typed_in.is_job_tree else None
     found = [job for job in every if own and job_place(ws.paths, job.key)[0] == own]
     found = found or [job for job in every if job.status == "active" and is_running(ws, job)]
     if not found and not running_only:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Literal, get_args
 
 from waypost.memory import inbox, runs
-from waypost.plan import leases, missions
+from waypost.plan import feed, leases, missions
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
@@ -59,6 +59,8 @@ def add(ws: Workspace, texts: Sequence[str], job: Mission | None = None) -> list
         for record in records:
             record.mission, record.awaited = scope, list(awaited)
             record.for_one_job = bool(job and record.directive)
+            # A loop's agents never act under the person's name, so they need no echo of it.
+            record.shown = bool(job and ws.is_person and feed.presence(ws.paths, job))
         return ws.store.add_all(records, "given")
 
 

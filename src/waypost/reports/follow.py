@@ -81,8 +81,8 @@ class Follower:
 
     def __init__(self, feed: str, logs: list[str], is_live: bool) -> None:
         self._feed, self._logs = feed, logs
-        self._offset = self._start()
         self._is_catching_up = is_live
+        self._offset = self._start()
         self._open: dict[str, tuple[Tail, str]] = {}
 
     def _entries(self, offset: int) -> Iterator[tuple[int, Entry]]:
@@ -103,7 +103,7 @@ class Follower:
         for after, entry in self._entries(0):
             if entry.kind == "loop":
                 begun.clear()
-            if entry.kind in ("loop", "run"):
+            if entry.kind == "run" or (entry.kind == "loop" and self._is_catching_up):
                 last = here
             if entry.kind == "run":
                 begun[entry.log] = here

@@ -8,7 +8,7 @@ from waypost.briefing.proof import Proof
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
-from waypost.plan import audit, needs
+from waypost.plan import audit, feed, needs
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
@@ -111,11 +111,12 @@ class HandBack:
         mission = self.mission
         if not mission.has_open_branch:
             return {}
-        named = f"--mission {mission.id}"
+        named, present = f"--mission {mission.id}", feed.presence(self._ws.paths, mission)
+        again = present.command if present else f"waypost loop {named}"
         return {
             "read": f"waypost diff {mission.id}",
             **({"merge": f"waypost merge {mission.id}"} if mission.outcome == "success" else {}),
-            "revise": f'waypost steer {named} "WHAT TO CHANGE", and then: waypost loop {named}',
+            "revise": f'waypost steer {named} "WHAT TO CHANGE", and then: {again}',
             "discard": f"waypost discard {mission.id}",
         }
 
