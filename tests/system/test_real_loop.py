@@ -6,6 +6,7 @@ import sys
 import tempfile
 
 import pytest
+from support.dashboard import served
 from support.real_hosts import HOSTS, PACKAGES, on, outer
 from support.scripted_agent import add_tasks
 
@@ -70,6 +71,11 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
     assert bool(done["cost"]) == (host.name in ("claude", "opencode"))
     assert "Accepted a" in host.sent_for(END)
     assert not escaped(host)
+    with served(project) as site:
+        assert ("cost unknown" in site.text("/job")) == (not done["cost"])
+        assert ("$" in site.text("/job").rpartition("Cost")[2][:40]) == bool(done["cost"])
+        run = project.json("show", "a")["latest_runs"][-1]["id"]
+        assert "touch a.txt && waypost task done a" in site.text("/show", id=run)
     task = project.json("show", "a")
     assert (task["proof"], task["attempts"]) == ("verified", 0)
     assert project.job.git("ls-tree", "--name-only", "HEAD", "a.txt") == "a.txt"

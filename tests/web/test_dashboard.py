@@ -89,11 +89,11 @@ def test_every_page_keeps_hostile_text_as_text_and_records_nothing(project):
             assert_inert(document, ["/live.js", "/icon.svg"])
             texts[place] = document.text
             pending += document.values("href")
-        assert {place[0] for place in texts} == {f"/{name}" for name in PAGES}
+        assert {place[0] for place in texts} == {f"/{name}" for name in PAGES} - {"/diff"}
         assert [place for place, text in texts.items() if HOSTILE not in text] == []
         wiki = site.get("/wiki", path="methods/plain").body
         assert "<strong>Bold</strong>" in wiki and "[link](javascript:alert(3))" in wiki
-        assert f"new file made.txt +{HOSTILE}" in texts["/show", "checked"]
+        assert f"new file made.txt @@ -0,0 +1,1 @@ +{HOSTILE}" in texts["/show", "checked"]
         assert any(re.search(f"Transcript.*{re.escape(HOSTILE)}", text) for text in texts.values())
         briefing = project.json("--as", "newcomer", "resume")["briefing"]
         ages = re.compile(r"\d+[hms]\w*|\s+")
@@ -146,7 +146,7 @@ def test_each_action_is_its_operation(project, wp, site):
     def act(do, name="", text=""):
         reply = site.act(do, mission="m", id=name, text=text)
         assert reply["ok"], reply
-        return wp.show(id=name) if name else wp.status()
+        return wp.show(id=name) if name else project.json("status", "--mission", "m")
 
     for do, name in (("reject", "bad"), ("answer", question), ("pass", "stuck"), ("reset", "")):
         assert not site.act(do, mission="m", id=name)["ok"]
@@ -160,6 +160,7 @@ def test_each_action_is_its_operation(project, wp, site):
     assert act("cancel", reminder)["status"] == "cancelled"
     assert act("pause")["steering_state"] == "paused"
     assert act("resume")["steering_state"] == "running"
+    assert act("drop", "bad", "Not needed")["status"] == "dropped"
     assert "Needs you Nothing" in site.text("/", mission="m")
     assert site.act("steer", text="Use tabs")["ok"]
     assert "Use tabs" in project.cli("--as", "agent", "status").stdout
@@ -260,7 +261,9 @@ def test_the_overview_and_the_list_of_missions_count_the_same_tasks(project, wp,
     with project.api(actor="reviewer") as reviewer:
         reviewer.task_review(id="a", reject="Too slow")
     wp.task_add(title="Try again", replaces="a")
-    assert all("0 of 1 task accepted" in site.text(page) for page in ("/", "/missions"))
+    said = "0 of 2 tasks accepted, 1 open, 1 rejected"
+    assert said in project.cli("status").stdout
+    assert all(said in site.text(page) for page in ("/", "/missions"))
 
 
 def test_the_report_is_one_inert_file(project, tmp_path):

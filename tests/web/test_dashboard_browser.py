@@ -120,3 +120,29 @@ def test_hostile_text_stays_text_on_a_phone_and_nothing_typed_is_lost(project, p
         page.keyboard.press("/")
         page.keyboard.type("Live\n")
         expect(page.locator("main")).to_contain_text("1 result")
+
+
+def test_two_quick_clicks_do_one_thing(project, wp, page):
+    with project.api("agent") as agent:
+        for name in "ab":
+            wp.task_add(title=name, id=name)
+            agent.task_done(id=name)
+    with served(project) as site:
+        page.goto(site.url)
+        for label in ("Pass", "Pause work"):
+            button = page.get_by_role("button", name=label, exact=True).first
+            button.click(trial=True)
+            box = button.bounding_box()
+            x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+            page.mouse.click(x, y)
+            # The moment that the next button has come under the pointer.
+            page.wait_for_selector(
+                "[id^=resume]" if "Pause" in label else "#waiting:has-text('1 review')"
+            )
+            page.mouse.click(x, y)
+            expect(page.locator("[aria-disabled], [aria-busy]")).to_have_count(0)
+    assert sorted(task["status"] for task in wp.task_list()["items"]) == [
+        "accepted",
+        "needs_review",
+    ]
+    assert wp.status()["steering_state"] == "paused"

@@ -1,9 +1,7 @@
 """All that the final reviewer is given. The workers' own accounts are no part of it."""
 
-import re
-
+from waypost.briefing import changes
 from waypost.briefing.proof import test_rows
-from waypost.checks.suite_changes import is_test_file
 from waypost.plan import final_review
 from waypost.records.base import WORKSPACE
 from waypost.records.memory import Note
@@ -11,15 +9,11 @@ from waypost.records.plan import Document, Mission, Task
 from waypost.records.proof import Verification
 from waypost.records.steering import Steering
 from waypost.store.workspace import Workspace
-from waypost.util import git
-from waypost.util.masking import mask
 from waypost.util.text import block, fenced, line, listing, plural, size
 
 _DIFF_BYTES = 60_000
 _SPEC_BYTES = 20_000
-_FILES_LISTED = 1_000
 _LISTED = 50
-_PLAIN = ("-c", "core.quotePath=false", "diff", "--no-color", "--no-ext-diff", "--no-textconv")
 
 
 def render(ws: Workspace, mission: Mission, found: Verification) -> str:
@@ -75,34 +69,9 @@ def _changes(ws: Workspace, found: Verification) -> str:
     """Each file's diff is there whole, or is said not to be. Changed tests come first."""
     if not found.base:
         return "Git cannot tell where the work began, so there is no diff. Read the files."
-    span = (found.base, found.commit)
-    listed = git.ask(ws.root, *_PLAIN, "--no-renames", "--numstat", "-z", *span, "--") or ""
-    counts = [row.split("\t", 2) for row in listed.split("\0")[:-1]]
-    patch = git.ask(ws.root, *_PLAIN, "--no-renames", "--submodule=short", *span, "--") or ""
-    if not counts:
+    if not (changed := changes.between(ws.root, found.base, found.commit)):
         return "No file has changed."
-    if size(patch) <= _DIFF_BYTES:
-        return f"The whole change, in {plural(len(counts), 'file')}:\n{fenced(mask(patch))}"
-    parts: dict[str, str] = {}
-    for part in re.split(r"(?m)^(?=diff --git )", patch)[1:]:
-        heading = part.partition("\n")[0]  # a file that became a link has two
-        parts[heading] = parts.get(heading, "") + part
-    diffs = dict(zip((name for _, _, name in counts), parts.values(), strict=False))
-    room, shown = _DIFF_BYTES, set()
-    for name in sorted(diffs, key=lambda name: (not is_test_file(name), len(diffs[name]))):
-        if size(diffs[name]) <= room:
-            room -= size(diffs[name])
-            shown.add(name)
-    rows = [
-        f"- {line(name, 300)} (+{added} -{removed}){'' if name in shown else ' NOT SHOWN'}"
-        for added, removed, name in counts[:_FILES_LISTED]
-    ]
     command = f"git diff {found.base[:12]} {found.commit[:12]}"
-    if counts[_FILES_LISTED:]:
-        rows.append(f"- and {len(counts) - _FILES_LISTED:,} more: {command} --stat")
-    heading = (
-        f"The change is too large to be shown whole. It has {plural(len(counts), 'file')}. "
-        f"Read each that is not shown: {command} -- :/FILE"
-    )
-    text = "".join(diff for name, diff in diffs.items() if name in shown)
-    return "\n".join([heading, *rows, *([fenced(mask(text))] if text else [])])
+    listed, text = changes.for_reader(changed, _DIFF_BYTES, command)
+    heading = listed or f"The whole change, in {plural(len(changed), 'file')}:"
+    return f"{heading}\n{fenced(text)}" if text else heading

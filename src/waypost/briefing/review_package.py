@@ -1,7 +1,6 @@
 """All that a reviewer needs to judge one task."""
 
-import os
-
+from waypost.briefing import changes
 from waypost.checks.protected import ProtectedFiles
 from waypost.memory import evidence
 from waypost.plan import acceptance
@@ -10,17 +9,19 @@ from waypost.records.runs import Receipt
 from waypost.store.workspace import Workspace
 from waypost.util import git
 from waypost.util.errors import Json
-from waypost.util.files import read_text
-from waypost.util.globs import is_cache
-from waypost.util.masking import mask
-from waypost.util.text import block, clip, fenced, line, listing
+from waypost.util.text import block, fenced, line, listing
 
 _DIFF_BYTES = 24_000
-_NEW_FILE_BYTES = 200_000
 _RECEIPTS = 8
 
 
 def gather(ws: Workspace, task: Task) -> Json:
+    command = f"git diff {task.base_commit[:12] or 'HEAD'}"
+    listed, text = changes.for_reader(changed_files(ws, task), _DIFF_BYTES, command)
+    return {**without_diff(ws, task), "diff": "\n".join(filter(None, (listed, text)))}
+
+
+def without_diff(ws: Workspace, task: Task) -> Json:
     mission = ws.store.get(Mission, task.mission)
     submission = task.submission or Submission(by="", at="")
     receipts = ws.store.linked(Receipt, "receipt:of", task.key, _RECEIPTS, last=True)
@@ -68,7 +69,6 @@ def gather(ws: Workspace, task: Task) -> Json:
         "method_card_fault": acceptance.card_fault(ws, task, submission.evidence),
         "summary": submission.summary,
         "base_commit": task.base_commit,
-        "diff": diff(ws, task) if ws.paths.top else "",
         "diff_from_start": bool(ws.paths.top and task.baseline),
     }
 
@@ -77,26 +77,12 @@ def _shown(term: object) -> str:
     return "; ".join(term) if isinstance(term, list | dict) else str(term)
 
 
-def diff(ws: Workspace, task: Task) -> str:
-    """From where the work began to the files as they are, new ones included."""
+def changed_files(ws: Workspace, task: Task) -> list[changes.FileChange]:
+    """From where the work began to the files as they are."""
     base = task.base_commit or "HEAD"
     if task.baseline and not task.base_commit:  # taken before the first commit, so all is new
         base = git.ask(ws.root, "hash-object", "-t", "tree", "--stdin") or base
-    options = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
-    text = git.ask(ws.root, "diff", *options, base, "--", ":/", ":(exclude).waypost") or ""
-    listed = git.ask(ws.root, "ls-files", "-z", "--others", "--exclude-standard", ":/") or ""
-    for path in (path for path in listed.split("\0") if path and not is_cache(path)):
-        if len(text) <= _DIFF_BYTES:
-            text += f"\nnew file {path}\n{_added(os.path.join(ws.root, path))}"
-    cut = f"\n[cut; for the rest: git diff {base[:12]}, and git status]"
-    return clip(mask(text.strip("\n")), _DIFF_BYTES, cut)
-
-
-def _added(path: str) -> str:
-    plain = os.path.isfile(path) and not os.path.islink(path)
-    text = read_text(path) if plain and os.path.getsize(path) <= _NEW_FILE_BYTES else "\0"
-    rows = git.decode(os.fsencode(text)).splitlines()
-    return "(not shown)" if "\0" in text else "\n".join(f"+{row}" for row in rows)
+    return changes.since(ws.root, ws.paths.top, base) if ws.paths.top else []
 
 
 def render(task: Task, package: Json) -> str:

@@ -18,7 +18,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from waypost.memory import runs
-from waypost.plan import needs, reminders
+from waypost.plan import needs, progress, reminders
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.reports.notify import Observer
@@ -127,11 +127,8 @@ class StatusLines:
         self._ws = ws
         self._awaited = reminders.pending(ws, store.get(Mission, mission))
         self._began = epoch(loop.created_at)
-        self._accepted = store.count("task:accepted", mission)
-        wanted = ("open", "active", "needs_review", "unreplaced")
-        self._wanted = self._accepted + sum(
-            store.count(f"task:{status}", mission) for status in wanted
-        )
+        tally = progress.counts(ws, store.get(Mission, mission))
+        self._accepted, self._wanted = tally["accepted"], tally["total"]
         self._spent = runs.spent_on(ws, mission)
         self._runs = [
             (epoch(run.created_at), run.role, _subject(ws, run))

@@ -21,11 +21,14 @@ _PATIENCE_SECONDS = 15.0
 _NOT_SEEN = "Its agent has not been seen at work yet, so look again before you leave."
 
 
-def start(ws: Workspace, words: list[str], variables: dict[str, str]) -> Reply:
+def start(
+    ws: Workspace, words: list[str], variables: dict[str, str], cwd: str | None = None
+) -> Reply:
     ours, theirs = os.pipe()
     null = subprocess.DEVNULL
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "waypost", "--as", ws.actor, "--root", ws.root, *words],
+        cwd=cwd,
         stdin=null,
         stdout=null,
         stderr=null,

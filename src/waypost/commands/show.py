@@ -134,10 +134,13 @@ def _plain(value: object) -> str:
 def _show_task(ws: Workspace, task: Task) -> Reply:
     view = views.task(ws, task)
     shown = (
-        "status proof holder work_receipt priority parent replaces replaced_by next_step summary"
+        "status proof holder work_receipt priority parent replaces replaced_by next_step summary "
+        "still_holds"
     )
     rows = [task_sheet(ws, leases.as_it_stands(ws, task))]
-    rows += [_labelled(name, view[name]) for name in shown.split() if view[name] not in (None, "")]
+    rows += [
+        _labelled(name, view[name]) for name in shown.split() if view.get(name) not in (None, "")
+    ]
     if task.after:
         rows.append(f"After: {listing(view['after'], 30)}")
     rows += [

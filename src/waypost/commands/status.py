@@ -42,28 +42,23 @@ class Status(Command, kw_only=True):
     ON_JOB = False
 
     def run(self, ws: Workspace) -> Reply:
-        standings = [] if ws.run_name else jobs.standings(ws)
-        mission = missions.current_or_bare(ws)
-        own = next((job for job in standings if job.mission.key == mission.key), None)
-        with in_job_tree(ws, None if ws.run_name else mission):
-            reply = self._of_mission(ws, mission, own)
-        rows = [row for job in standings for row in _job_rows(job)]
-        text = "\n".join([*rows, "", reply.text]) if rows else reply.text
-        return Reply({"jobs": [job.view() for job in standings], **reply.data}, text)
+        with in_job_tree(ws, None if ws.run_name else missions.current_or_none(ws)):
+            return self._report(ws, missions.current_or_bare(ws))
 
-    def _of_mission(self, ws: Workspace, mission: Mission, job: jobs.Standing | None) -> Reply:
+    def _report(self, ws: Workspace, mission: Mission) -> Reply:
         from waypost.reports.status import MissionStatus
 
         tree = Tree(ws.paths)
         view = views.mission(ws, mission, tree) if mission.key else None
         action, now = next_action.choose(ws, mission), MissionStatus(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] if now.damage else []
+        rows += [*(row for job in now.jobs for row in _job_rows(job)), ""] if now.jobs else []
         if view:
             status = progress.mission_status(ws, tree, mission)
             rows += [f"Mission {mission.id} ({status}): {line(mission.goal, 300)}"]
             if view["worktree"]:
                 rows.append(f"Branch {mission.branch}, in {line(view['worktree'], 4_096)}")
-            rows += [*views.criterion_rows(view), f"{progress.summary(now.tasks)}."]
+            rows += [*views.criterion_rows(view), f"{now.progress}."]
         state = now.steering_state
         if state != "running":
             rows.append(f"Work is {state}, at a person's word.")
@@ -87,11 +82,12 @@ class Status(Command, kw_only=True):
         rows += _task_rows(attention, _TO_REPLACE) + _task_rows(attention, _UNDER_WAY)
         reminders, lines = _reminders(ws, mission)
         rows += lines
-        if job and (ws.is_person or jobs.is_running(ws, mission)):
+        if (job := now.job) and (ws.is_person or jobs.is_running(ws, mission)):
             action = Action(job.state, job.detail, job.command)
         advice = _for_person(ws, mission, action) if ws.is_person and not job else action
         rows += [advice.text] * (not job or not ws.is_person) + [f"Next: {advice.command}"]
         data = {
+            "jobs": [job.view() for job in now.jobs],
             "mission": view,
             "tasks": now.tasks,
             "proof": now.proof,

@@ -25,7 +25,7 @@ from waypost.commands.base import (
 from waypost.commands.work import Can, settled_reply
 from waypost.memory import checkpoints
 from waypost.memory.artifacts import Freshness
-from waypost.plan import acceptance, mission_terms, missions, progress, review
+from waypost.plan import acceptance, jobs, mission_terms, missions, progress, review
 from waypost.plan.leases import review_command
 from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
 from waypost.records.memory import Artifact
@@ -286,6 +286,14 @@ class TaskReview(ByAgent, kw_only=True):
         if self.summary and not self.pass_:
             raise usage("--summary goes with --pass.", "Say all that is missing in --reject GAP.")
         task = missions.find_task(ws, self.id)
+        with review.with_work_in_view(ws, task) as is_in_view:
+            if not is_in_view and self.reject is None:
+                message = f"The worktree with the work on {task.id} is gone, but the work is kept."
+                hint = f"A loop brings it back: {jobs.to_continue(ws, missions.current(ws))}"
+                raise WaypostError("no_worktree", message, hint)
+            return self._review(ws, task)
+
+    def _review(self, ws: Workspace, task: Task) -> Reply:
         if self.package:
             package = review_package.gather(ws, task)
             verdict = f'Next: waypost task review {task.id} --pass, or --reject "GAP"'

@@ -36,6 +36,7 @@ def common(ws: Workspace, record: Record, status: str) -> Json:
         "suspect": bool(ws.store.suspect_causes(record)),
         "rests_on": [ws.id_of(key) for key in record.rests_on],
         **pick(record, "created_at created_by updated_at"),
+        **({"still_holds": record.still_holds} if record.still_holds else {}),
         **({"extra": record.extra} if record.extra else {}),
     }
 

@@ -1,6 +1,5 @@
 """Reading the ``State`` from which the loop chooses its next step."""
 
-import shlex
 from collections.abc import Iterator
 
 from waypost.checks.server import SetupFailed
@@ -134,7 +133,7 @@ def _blockers(job: Job) -> Stop | None:
         f"{task.id} is held by {task.lease.holder}." for task in having("active") if task.lease
     ]
     if waiting := having("needs_review"):
-        reasons.append(_undecided(waiting, job.worktrees.folder_of(waiting[0])))
+        reasons.append(_undecided(waiting))
     reasons += [
         f"{task.id} is not merged yet, which takes a loop that may commit."
         for task in having("unmerged")
@@ -170,9 +169,8 @@ def _blockers(job: Job) -> Stop | None:
     return None
 
 
-def _undecided(waiting: list[Task], folder: str = "") -> str:
-    where = f" --root {shlex.quote(folder)}" if folder else ""
+def _undecided(waiting: list[Task]) -> str:
     return (
         f"No reviewer gave a verdict on {listing([task.id for task in waiting])}. "
-        f'Give yours: waypost{where} task review {waiting[0].id} --pass, or --reject "GAP"'
+        f'Give yours: waypost task review {waiting[0].id} --pass, or --reject "GAP"'
     )

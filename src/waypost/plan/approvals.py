@@ -85,6 +85,8 @@ def confirm(ws: Workspace, record: Record, because: str) -> Approval:
         invalidation.require_standing(record)
         was_suspect = bool(ws.store.suspect_causes(record))
         invalidation.clear(ws, record)
+        if was_suspect:
+            record.still_holds = because
         if isinstance(record, Note):
             if record.status == "proposed":
                 return _grant(ws, record)

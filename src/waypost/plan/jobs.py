@@ -4,6 +4,7 @@ import shlex
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waypost.checks import trust
 from waypost.memory import runs
@@ -34,6 +35,8 @@ class Standing(Struct):
     state: State
     detail: str
     command: str
+    is_alive: bool = False
+    """Whether a loop is running."""
 
     @property
     def label(self) -> str:
@@ -115,7 +118,7 @@ def standing(ws: Workspace, mission: Mission) -> Standing | None:
     if mission.status != "active" and not mission.has_open_branch:
         return None
     if is_running(ws, mission):
-        return _while_running(ws, mission)
+        return replace(_while_running(ws, mission), is_alive=True)
     if _has_branch(ws, mission):
         return _when_stopped(ws, mission) if mission.status == "active" else _when_over(ws, mission)
     present = feed.presence(ws.paths, mission)
@@ -161,6 +164,10 @@ def _when_stopped(ws: Workspace, mission: Mission) -> Standing:
         return Standing(mission, "paused", detail, f"{_to_resume(mission)} && {command}")
     if state == "stopped" or (stop and stop.ending == "interrupted"):
         return Standing(mission, "stopped", f"It was told to stop. {done}".strip(), command)
+    if awaits_verdict(ws, mission):
+        detail = f"It has doubts that need your verdict. To read it: waypost diff {mission.id}"
+        verdict = f'waypost mission review --mission {mission.id} --pass, or --reject "GAP"'
+        return Standing(mission, "needs_you", detail, verdict)
     if spent := missions.budget_spent(ws, mission):
         more = f"waypost mission amend --mission {mission.id} --max-rounds N --max-hours H"
         return Standing(mission, "needs_you", spent, more)
@@ -175,6 +182,22 @@ def _when_stopped(ws: Workspace, mission: Mission) -> Standing:
     return Standing(mission, "stopped", f"No loop is running. {done}".strip(), command)
 
 
+def has_plan_to_read(ws: Workspace, mission: Mission) -> bool:
+    """As after ``--plan-only``."""
+    has_tasks = mission.status == "active" and ws.store.count("task:open", mission.key)
+    return bool(has_tasks) and not progress.has_begun(ws, mission) and not is_running(ws, mission)
+
+
+def awaits_verdict(ws: Workspace, mission: Mission) -> bool:
+    """All its work is done, and has doubts that no reviewer has settled."""
+    if mission.status != "active" or progress.unfinished(ws, mission) or is_running(ws, mission):
+        return False
+    from waypost.plan import final_review  # slow to load, and seldom needed
+
+    found = final_review.latest_verification(ws, mission)
+    return bool(found and not found.refusals and final_review.open_doubts(ws, mission, found))
+
+
 def _when_over(ws: Workspace, mission: Mission) -> Standing:
     read = f"waypost diff {mission.id}"
     if mission.status == "parked":
@@ -186,15 +209,16 @@ def _when_over(ws: Workspace, mission: Mission) -> Standing:
         return Standing(mission, "needs_you", "It was closed with gaps, its budget spent.", read)
     if mission.pull_request:
         return Standing(mission, "ready", f"Pull request: {line(mission.pull_request, 400)}", read)
-    checkout = ws.paths.origin or ws.paths.top
+    typed_in = Paths(ws.typed_root)
+    checkout = typed_in.origin or typed_in.top
     if changed := _in_the_way(checkout, mission):
         detail = f"It is proven. To merge it, first commit or stash your changes to {changed}."
         return Standing(mission, "ready", detail, read)
-    steps = [f"cd {shlex.quote(checkout)}"] if ws.paths.origin else []
+    steps = [f"cd {shlex.quote(checkout)}"] if typed_in.origin else []
     if mission.target and git.branch(checkout) != mission.target:
         steps.append(f"git switch {shlex.quote(line(mission.target))}")
     command = " && ".join([*steps, f"waypost merge {mission.id}"])
-    return Standing(mission, "ready", f"It is proven. To read it first: {read}", command)
+    return Standing(mission, "ready", f"It is proven. To read it: {read}", command)
 
 
 def _in_the_way(checkout: str, mission: Mission) -> str:

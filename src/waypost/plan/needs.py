@@ -31,6 +31,7 @@ _LINKS = {
     "review": "task:needs_review",
 }
 _NOUNS = {"blocked": "blocked task", "untrusted": "untrusted item", "loop": "stopped loop"}
+_NOUNS["rejected"] = "rejected task"
 _WORDING = {
     "question": ("{id} asks: {text}", 'waypost note answer {id} "TEXT"'),
     "blocked": ("{id} is blocked: {text}", "waypost task unblock {id}"),

@@ -1,5 +1,8 @@
 """A second actor's verdict on a task."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 from waypost.checks.protected import ProtectedFiles
 from waypost.checks.run import run_check
 from waypost.memory import evidence, runs
@@ -10,6 +13,17 @@ from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.text import listing
+
+
+@contextmanager
+def with_work_in_view(ws: Workspace, task: Task) -> Iterator[bool]:
+    """A parallel worker's is in its own worktree. Yields whether the work is there to be seen."""
+    from waypost.repo import worktrees  # slow to load
+
+    is_elsewhere = task.unmerged and not ws.paths.is_workers_tree
+    root = worktrees.root_with(ws.paths, task.unmerged) if is_elsewhere else ""
+    with ws.rooted_at(root) if root else nullcontext():
+        yield bool(root) or not is_elsewhere
 
 
 def require_reviewable(ws: Workspace, task: Task) -> None:

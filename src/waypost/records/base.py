@@ -133,6 +133,8 @@ class Record(Part, kw_only=True):
     """How it ceased to stand, such as ``retracted``; nothing while it stands."""
     cleared: list[str] = []
     """The invalidations beneath it that have been looked into, each as ``key:id``."""
+    still_holds: str = ""
+    """Why it does, as was said when the last of those was looked into."""
     extra: dict[str, object] = {}
     """What an imported record said that no other field holds."""
 

@@ -243,6 +243,9 @@ class Receipt(Record, kw_only=True):
         else:
             yield "receipt:failed", self.key, 0
 
+    def searchable(self) -> str:
+        return f"{self.headline()}\n{self.output}"
+
     def headline(self) -> str:
         return f"`{self.command}` {self.verdict()}" + (f", {self.trial}" if self.trial else "")
 

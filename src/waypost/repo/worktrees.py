@@ -323,3 +323,15 @@ def _is_needed(worktree: Worktree, task: Task) -> bool:
     """A ref keeps no ignored file, such as a job's output or a screenshot, and nothing withheld."""
     is_under_way = task.waiting or task.status in ("needs_review", "accepted")
     return is_under_way or bool(worktree.left_out())
+
+
+def root_with(paths: Paths, ref: str) -> str:
+    """The workspace's root in the worker's worktree that has this unmerged work, if one has."""
+    folder = os.path.join(paths.local, WORKTREES)
+    for top in (os.path.join(folder, name) for name in files.names_in(folder)):
+        found = Paths(top)
+        if found.top == top and files.read_text(os.path.join(found.git_dir, _OWNER)).endswith(
+            f" {ref}"
+        ):
+            return paths.counterpart(top)
+    return ""

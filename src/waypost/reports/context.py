@@ -16,22 +16,23 @@ from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Run
 from waypost.store.interface import R
-from waypost.store.paths import Paths
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError
 from waypost.util.text import epoch, line
 from waypost.wiki import pages
 
 PAGE_SIZE = 50
+_KEPT = ("id", "q", "kind", "status", "path", "of", "file")
 _UNREMARKABLE = ("", "current")
 
 _TONES = {
     "good": "verified accepted passed completed confirmed answered applied delivered accept",
     "calm": "reviewed active running ready",
     "warn": "stale needs_review review blocked waiting unconfirmed proposed proposal question "
-    "paused stopped finalizing parked partial due unread outside untrusted conflict borderline",
+    "needs_you paused stopped finalizing "
+    "parked partial due unread outside untrusted conflict borderline",
     "bad": "failing failed rejected reject regressed suspect interrupted disproved refuted "
-    "invalidated broken",
+    "invalidated broken killed regression",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _LAST_SECOND = 32_503_680_000
@@ -86,8 +87,8 @@ class PageContext:
         self.has_state = True
         self.mission = missions.current_or_bare(self.ws)
         self._mission_name(self.mission.key)
-        if root := missions.job_root(self.ws, self.mission):
-            self.store.paths = Paths(root)
+        if (root := missions.job_root(self.ws, self.mission) or self.ws.typed_root) != self.ws.root:
+            self.ws.look_at(root)
 
     def has_something_for(self, page: str) -> bool:
         if page in ("wiki", "search") and os.path.isdir(pages.location(self.ws.paths)):
@@ -118,7 +119,7 @@ class PageContext:
 
     def again(self, **changes: object) -> str:
         """This page, with other arguments."""
-        kept = {name: self.query.get(name) for name in ("id", "q", "kind", "status", "path")}
+        kept = {name: self.query.get(name) for name in _KEPT}
         return self.url(self.page, **(kept | changes))
 
     def number(self, name: str) -> int:

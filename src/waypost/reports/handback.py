@@ -23,6 +23,13 @@ _BODY_BYTES = 50_000
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv")
 
 
+def span_of(ws: Workspace, mission: Mission) -> tuple[str, str]:
+    """From where to where its work goes. The person's own commits, once merged in, are no part."""
+    tip = mission.tip or f"refs/heads/{mission.branch}"
+    has_theirs = mission.combined and git.is_ancestor(ws.paths.top, mission.combined, tip)
+    return mission.combined if has_theirs else mission.base, tip
+
+
 class HandBack:
     """``ws`` is rooted in the job's worktree, for as long as there is one."""
 
@@ -30,16 +37,13 @@ class HandBack:
         """What is ``said`` above it is not explained again."""
         self._ws, self.mission, self._said = ws, mission, said
         self._top = top = ws.paths.top
-        self._tip = mission.tip or f"refs/heads/{mission.branch}"
-        # The person's own commits, once they are merged in, are no part of the job.
-        has_theirs = mission.combined and git.is_ancestor(top, mission.combined, self._tip)
-        self._since = mission.combined if has_theirs else mission.base
+        self._since, self._tip = span_of(ws, mission)
         span = (self._tip, "--not", mission.base, self._since, "--")
         listed = git.ask(top, "log", "--no-show-signature", "--no-merges", "--format=%H %s", *span)
         rows = (row.partition(" ") for row in reversed((listed or "").split("\n")) if row)
         self.commits = [(commit, subject) for commit, _, subject in rows]
         self.stat = self._diff("--stat=100,60", f"--stat-count={2 * _LISTED}")
-        self._sections = {title: rows for title, rows in self._gather() if rows}
+        self.sections = {title: rows for title, rows in self._gather() if rows}
 
     def patch(self) -> str:
         return self._diff()
@@ -127,7 +131,7 @@ class HandBack:
         origin = f"{line(start)} at " if start else ""
         commits = plural(len(self.commits), "commit")
         rows = [f"Branch {mission.branch}{fate}: {commits} on top of {origin}{mission.base[:8]}."]
-        for title, entries in self._sections.items():
+        for title, entries in self.sections.items():
             rows += [f"{title}:", *(f"  {entry}" for entry in entries)]
         if self.stat:
             rows += ["Changes:", fenced(self.stat)]
@@ -157,7 +161,7 @@ class HandBack:
         ]
         if re.fullmatch(r"https?://[\w./:-]+", mission.issue):
             parts.append(f"Issue: {mission.issue}")
-        for title, entries in self._sections.items():
+        for title, entries in self.sections.items():
             parts += [f"## {title}", "\n".join(f"- {_text(entry)}" for entry in entries)]
         if self.stat:
             rows = unlinked(inert(self.stat)).split("\n")

@@ -5,8 +5,10 @@ Every value is escaped, and has its control and reordering marks spelled out.
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
+from typing import cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -14,15 +16,15 @@ from markupsafe import Markup
 from waypost.briefing.reminders import foremost_reminders
 from waypost.checks import receipts
 from waypost.memory import runs
-from waypost.plan import audit, leases, missions, needs, progress
+from waypost.plan import audit, leases, missions, needs
 from waypost.plan.reminders import state
 from waypost.records.memory import Note
-from waypost.records.plan import Mission, Task
+from waypost.records.plan import Task
 from waypost.records.runs import Run
 from waypost.records.steering import Steering
-from waypost.reports import activity, charts
+from waypost.reports import activity, charts, diffs, job
 from waypost.reports.context import PAGE_SIZE, Card, Page, PageContext, clock, tone
-from waypost.reports.status import MissionStatus
+from waypost.reports.status import FAILURES, MissionStatus
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json
 from waypost.util.text import clip, duration, epoch, exact, inert, line, plural, tail
@@ -30,7 +32,7 @@ from waypost.util.text import clip, duration, epoch, exact, inert, line, plural,
 _LISTED = 8
 _RECENT = 5
 
-_TASKS, _NOTES = 500, 100
+_TASKS, _NOTES = 500, 1_000
 
 
 def _ago(instant: str, now: float) -> str:
@@ -41,14 +43,13 @@ def _ago(instant: str, now: float) -> str:
     return f"{duration(minutes * 60)} ago" if minutes else "just now"
 
 
+def _for_page(text: str) -> str:
+    """Without its sentences that advise a command, since the page has a button."""
+    return re.sub(r"\s*(?:To [a-z ]+|Waiting for|Give yours): waypost .*", "", text)
+
+
 def _inert(value: object) -> object:
     return inert(value) if type(value) is str else value
-
-
-def _diff_class(row: str) -> str:
-    if row.startswith(("diff ", "new file ", "+++ ", "--- ", "index ")):
-        return "file"
-    return {"+": "added", "-": "removed", "@": "hunk"}.get(row[:1], "")
 
 
 @cache
@@ -66,9 +67,9 @@ def _environment() -> Environment:
         "ago": _ago,
         "clip": clip,
         "clock": clock,
-        "diff_class": _diff_class,
         "duration": duration,
         "exact": exact,
+        "for_page": _for_page,
         "line": line,
         "number": "{:,}".format,
         "plural": plural,
@@ -83,6 +84,7 @@ def prepare() -> None:
     """Compile them all, so that no page is slow the first time."""
     for name in _environment().list_templates():
         _environment().get_template(name)
+    diffs.prepare()
 
 
 def render(page: Page, context: PageContext, reply: Json | None = None) -> bytes:
@@ -108,7 +110,7 @@ def overview(context: PageContext) -> Page:
     reminders, more_reminders = foremost_reminders(ws, mission)
     if not (mission.key or status.needs_summary or reminders):
         return welcome()
-    wanted = tasks_wanted(ws, mission)
+    wanted = status.tasks["total"]
     checks = [criterion.check for criterion in mission.criteria]
     latest = [receipts.latest(ws, check) if check else None for check in checks]
     accepted = ws.store.linked(Task, "task:accepted", mission.key, _RECENT, last=True)
@@ -126,6 +128,10 @@ def overview(context: PageContext) -> Page:
             ]
             for kind in needs.KINDS
         },
+        failed={
+            kind: list(map(context.card, context.newest(Task, f"task:{flag}", _LISTED)[0]))
+            for kind, flag in FAILURES.items()
+        },
         working=_working(context),
         accepted=list(map(context.card, accepted)),
         reminders=[(context.card(reminder), state(ws, reminder)) for reminder in reminders],
@@ -133,11 +139,6 @@ def overview(context: PageContext) -> Page:
         steering=list(map(context.card, context.newest(Steering, "steering", 3)[0])),
         charts=charts.mission_charts(context, wanted, status.spent),
     )
-
-
-def tasks_wanted(ws: Workspace, mission: Mission) -> int:
-    """All but those that were dropped, or rejected and replaced."""
-    return progress.unfinished(ws, mission) + progress.passed(ws, mission)
 
 
 def _working(context: PageContext) -> list[tuple[str, str, Card]]:
@@ -164,11 +165,13 @@ def render_report(ws: Workspace) -> list[bytes]:
             (context.card(task), receipt, activity.plain(receipt.output) if receipt else "")
         )
     notes, note_count = context.newest(Note, "note", _NOTES)
+    summary = overview(context).values
     style = (files("waypost.reports") / "static" / "style.css").read_text("utf-8")
     page = Page(
         "report",
         mission.id,
-        **overview(context).values,
+        **summary,
+        **job.evidence(context, cast(MissionStatus, summary["status"])),
         tasks=tasks,
         notes=[context.card(note) for note in notes],
         note_count=note_count,

@@ -1,5 +1,6 @@
 """Transcripts and checks' output, read in bounded pieces from the workspace's own log folders."""
 
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -15,14 +16,13 @@ from waypost.store.paths import Paths
 from waypost.util.masking import mask
 from waypost.util.text import clip
 
-PIECE_BYTES = 96_000
+PIECE_BYTES = 64_000
+_MOST_READ = 8_000_000
 _LONGEST_LINE = 2_000_000
-_LONGEST_SHOWN = 20_000
+_LONGEST_SHOWN = 8_000
 
 
 class Piece(Struct):
-    """A log is divided at the same places however it grows, so a piece stays as it was read."""
-
     text: str
     events: list[Event]
     start: int
@@ -66,26 +66,37 @@ def path_of(paths: Paths, record: Record) -> str:
     return ""
 
 
-def read(paths: Paths, record: Record, start: int | None = None) -> Piece | None:
-    """The piece that holds this place, or else the last."""
+def read(paths: Paths, record: Record, start: int | None = None, end: int = 0) -> Piece | None:
+    """The piece from ``start``, or else the one that ends at ``end``, or else the last."""
     with suppress(OSError), open(path_of(paths, record), "rb") as file:
         size = file.seek(0, os.SEEK_END)
-        wanted = size if start is None else start
-        number = max(0, min(wanted, size - 1)) // PIECE_BYTES
-        # No line may begin in this stretch, if it is part of a long one.
-        while number and line_start(file, number * PIECE_BYTES) >= min(
-            size, (number + 1) * PIECE_BYTES
-        ):
-            number -= 1
-        first = file.seek(line_start(file, number * PIECE_BYTES))
+        end = min(end or size, size)
+        first = file.seek(_before(file, end) if start is None else min(start, size))
         reader, events, shown = activity.Reader(), list[Event](), []
-        for row, length in lines(file, (number + 1) * PIECE_BYTES, has_ended=True):
+        room = math.inf if start is None else 2 * PIECE_BYTES
+        for row, length in lines(file, end, has_ended=True):
             vast = activity.too_long(length)
             events += [vast] if row is None else reader.read(row)
             shown.append(vast.text if row is None else _shortened(row.removesuffix("\n")))
+            if (room := room - len(shown[-1]) - 1) <= 0 or file.tell() - first > _MOST_READ:
+                break
         text = mask(activity.plain("\n".join(shown)))
         return Piece(text, [*events, *reader.flush()], first, file.tell(), size)
     return None
+
+
+def _before(file: IO[bytes], end: int) -> int:
+    """Where a piece begins that ends there. An image takes no room, however long its line."""
+    back = PIECE_BYTES
+    while True:
+        start = file.seek(line_start(file, max(0, end - back)))
+        lengths = [length for _, length in lines(file, end, has_ended=True)]
+        room, first = PIECE_BYTES, end
+        while lengths and room > 0:
+            first, room = first - lengths[-1], room - min(lengths.pop(), _LONGEST_SHOWN)
+        if room < PIECE_BYTES // 2 or not start or back >= _MOST_READ // 2:
+            return max(first, start)
+        back *= 4
 
 
 def _shortened(row: str) -> str:

@@ -26,7 +26,7 @@ from waypost.store.events import Event
 from waypost.store.search import SEARCH_SCHEMA, Tier, related_advice, search_rows
 from waypost.util.errors import WaypostError
 
-VERSION = 18
+VERSION = 19
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
 
 OLDEST_SQLITE = (3, 35)

@@ -80,11 +80,16 @@ class Workspace:
     def rooted_at(self, root: str) -> Iterator[None]:
         """Look at the files of another worktree of this clone for a while."""
         usual, left = self.store.paths, self._left
-        self.store.paths, self._left = Paths(root), self.typed_root
+        self.look_at(root)
         try:
             yield
         finally:
             self.store.paths, self._left = usual, left
+
+    def look_at(self, root: str) -> None:
+        """The same from now on."""
+        self._left = self.typed_root
+        self.store.paths = Paths(root)
 
     @property
     def typed_root(self) -> str:

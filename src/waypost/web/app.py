@@ -21,16 +21,18 @@ from starlette.responses import (
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from waypost.commands.base import as_error, build, execute, load_command
-from waypost.reports import charts, html
+from waypost.commands.base import as_error
+from waypost.reports import charts, html, job
 from waypost.reports.context import Page, PageContext
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
 from waypost.util.text import inert, random_hex
-from waypost.web import pages, record
+from waypost.web import actions, pages, record
 
 PAGES: dict[str, Callable[[PageContext], Page]] = {
     "": html.overview,
+    "job": job.page,
+    "diff": record.changed_file,
     "board": pages.board,
     "graph": pages.graph,
     "runs": charts.timeline,
@@ -56,20 +58,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
-}
-
-# The command, the argument that takes the typed text, and the arguments that are fixed.
-_FORMS: dict[str, tuple[str, str, Json]] = {
-    "steer": ("steer", "text", {}),
-    "pause": ("steer", "", {"text": "PAUSE"}),
-    "resume": ("steer", "", {"text": "RESUME"}),
-    "answer": ("note answer", "text", {}),
-    "confirm": ("note confirm", "because", {}),
-    "decline": ("note retract", "because", {}),
-    "pass": ("task review", "summary", {"pass": True}),
-    "reject": ("task review", "reject", {}),
-    "unblock": ("task unblock", "", {}),
-    "cancel": ("remind cancel", "", {}),
 }
 
 
@@ -99,7 +87,7 @@ class Site:
             form = await _form(request)
             reply: Json = {"ok": True, "text": await run_in_threadpool(self._carry_out, form)}
         except Exception as problem:
-            reply = {"ok": False, "text": inert(str(as_error(problem)))}
+            reply = {"ok": False, "text": inert(actions.explain(as_error(problem)))}
         if request.headers.get("accept") == "application/json":
             return JSONResponse(reply, 200 if reply["ok"] else 422)
         if not reply["ok"]:
@@ -112,7 +100,7 @@ class Site:
 
     def _carry_out(self, form: Mapping[str, str]) -> str:
         with self._opened("") as ws:
-            text = carry_out(ws, form)
+            text = actions.carry_out(ws, form)
             return inert("\n".join([*ws.store.notices, text]))
 
     def _page(self, name: str, query: dict[str, str], reply: Json | None) -> Response:
@@ -182,18 +170,3 @@ class Gate:
         if not secrets.compare_digest(given, self._token):
             return "Open the whole URL that `waypost serve` printed. It changes at each start."
         return ""
-
-
-def carry_out(ws: Workspace, form: Mapping[str, str]) -> str:
-    """Returns the command's reply."""
-    if form.get("do") not in _FORMS:
-        raise usage("The dashboard has no such action.", f"It has: {', '.join(_FORMS)}.")
-    name, typed, fixed = _FORMS[form["do"]]
-    arguments = dict(fixed)
-    if typed:
-        arguments[typed] = form.get("text", "").replace("\r\n", "\n")
-    if name != "steer":
-        arguments["id"] = form.get("id", "")
-    ws.mission_name = form.get("mission", "")
-    # An agent may be working under the user's own name, and its steering must still reach it.
-    return execute(build(load_command(name), arguments), ws, deliver=False).text

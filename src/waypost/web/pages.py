@@ -19,7 +19,7 @@ from waypost.records.base import DISCREDITED, SUSPECT, WORKSPACE, Record
 from waypost.records.plan import LANDING, STATUSES, Mission, Task
 from waypost.reports import charts
 from waypost.reports.context import PAGE_SIZE, Card, Page, PageContext
-from waypost.reports.html import tasks_wanted, trusted, welcome
+from waypost.reports.html import trusted, welcome
 from waypost.store.search import COUNTED
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
@@ -50,7 +50,7 @@ _EVIDENCE_LISTS = {
 
 _NEWCOMER = "agent:next"
 
-_KINDS = ("task", "note", "claim", "run", "artifact", "mission", "wiki")
+_KINDS = ("task", "note", "claim", "run", "artifact", "receipt", "mission", "wiki")
 _LONGEST_QUERY = 500
 
 _CHARACTERS_AT_ONCE = 24_000
@@ -68,8 +68,8 @@ def mission_list(context: PageContext) -> Page:
     rows = [
         {
             "card": context.card(mission),
-            "accepted": ws.store.count("task:accepted", mission.key),
-            "wanted": tasks_wanted(ws, mission),
+            "tasks": (tally := progress.counts(ws, mission)),
+            "progress": progress.summary(tally),
             "needs": needs.summary(needs.counts(ws, mission.key)),
             "spent": runs.spent_on(ws, mission.key),
         }

@@ -3,22 +3,21 @@
 import re
 from functools import lru_cache
 
-from msgspec import Struct
-
-from waypost.briefing import review_package
+from waypost.briefing import changes, review_package
 from waypost.commands.base import find_any
 from waypost.commands.show import view_of
 from waypost.memory import invalidation
 from waypost.memory.runs import spent_on
-from waypost.plan import acceptance
+from waypost.plan import missions, review
 from waypost.records.base import RESTS_ON, Record
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.records.runs import Receipt, Run
-from waypost.reports import activity, charts, html, transcript
+from waypost.reports import activity, charts, diffs, html, job, transcript
 from waypost.reports.context import Card, Page, PageContext
+from waypost.reports.diffs import Diff
 from waypost.util import git
-from waypost.util.masking import mask
+from waypost.util.errors import WaypostError
 from waypost.util.text import clip
 
 _LISTED = 20
@@ -26,11 +25,9 @@ _RECEIPTS = 8
 _FIELD_BYTES = 70_000
 _SAID_ELSEWHERE = "id kind status title mission suspect rests_on created_at created_by updated_at"
 
-_BYTES = 24_000
 _MOST = 3
 _COMMIT = re.compile(r"[0-9a-f]{40,64}|")
 _ATTEMPT = re.compile(r"refs/waypost/attempts/[\w-]+")
-_OPTIONS = ("--no-color", "--no-ext-diff", "--no-textconv", "--end-of-options")
 
 
 def show(context: PageContext) -> Page:
@@ -50,6 +47,9 @@ def show(context: PageContext) -> Page:
         "bases": _cards(context, record.rests_on),
         "dependents": _linked(context, RESTS_ON, record),
         "relations": _linked(context, "relation:of", record),
+        "successors": _cards(
+            context, [fall.by for fall in record.falls if fall.how == "superseded"]
+        ),
         "events": ws.store.history(record.key)[::-1][:_LISTED],
         "most_events": _LISTED,
     }
@@ -63,7 +63,8 @@ def _task(context: PageContext, task: Task) -> Page:
     if isinstance(reused, Receipt) and reused not in receipts:
         receipts = sorted([reused, *receipts], key=lambda receipt: -receipt.clock)
     attempts = store.linked(Run, "run:on", task.key, _LISTED, last=True)
-    then, now = task.pinned or task.terms(), task.terms()
+    with review.with_work_in_view(ws, task):
+        package = review_package.without_diff(ws, task) if task.status == "needs_review" else None
     return Page(
         "task",
         task.id,
@@ -73,10 +74,7 @@ def _task(context: PageContext, task: Task) -> Page:
         attempt_count=store.count("run:on", task.key),
         spent=spent_on(ws, task.key),
         diffs=_task_diffs(context, task),
-        changed_terms=[
-            (label, _text(getattr(then, name)), _text(getattr(now, name)))
-            for name, label in acceptance.changed_terms(task).items()
-        ],
+        package=package,
         related={
             "Comes after": _cards(context, task.after),
             "Comes before": _linked(context, "after", task),
@@ -99,8 +97,8 @@ def _run(context: PageContext, run: Run) -> Page:
 
 
 def _piece(context: PageContext, record: Record) -> transcript.Piece | None:
-    at = context.number("at") if context.query.get("at") else None
-    return transcript.read(context.ws.paths, record, at)
+    start = context.number("at") - 1 if context.number("at") else None
+    return transcript.read(context.ws.paths, record, start, context.number("end"))
 
 
 def _other(context: PageContext, record: Record) -> Page:
@@ -141,30 +139,38 @@ def _linked(context: PageContext, rel: str, record: Record) -> list[Card]:
     return list(map(context.card, found[::-1]))
 
 
-class Diff(Struct):
-    title: str
-    text: str
-    set_aside: bool = False
-
-
 def _task_diffs(context: PageContext, task: Task) -> list[Diff]:
-    root = context.ws.root
-    if not context.ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
+    ws = context.ws
+    if not ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
         return []
     found = []
-    if _ATTEMPT.fullmatch(task.unmerged):
-        found.append(Diff("Not merged yet", _between(root, f"HEAD...{task.unmerged}")))
-    elif task.baseline or task.submission or task.workers:
-        commits = _commits(root, context.tree.commit, context.mission.id, task.id, task.created_at)
+    with review.with_work_in_view(ws, task) as is_in_view:
+        if _ATTEMPT.fullmatch(task.unmerged):
+            base = git.ask(ws.root, "merge-base", context.tree.commit, task.unmerged) or "HEAD"
+            work = (
+                changes.since(ws.root, ws.paths.top, base)
+                if is_in_view
+                else changes.between(ws.root, base, task.unmerged)
+            )
+            found.append(Diff("Not merged yet", "now", work))
+    if not task.unmerged and (task.baseline or task.submission or task.workers):
+        commits = _commits(
+            ws.root, context.tree.commit, context.mission.id, task.id, task.created_at
+        )
         if not (commits and task.status == "accepted") and task.status != "dropped":
             title = "The files now, against where the work began"
             if task.status != "active":
                 title += ". This includes all later work"
-            found.append(Diff(title, review_package.diff(context.ws, task)))
-        found += [Diff(f"Commit {commit[:8]}", _of_commit(root, commit)) for commit in commits]
+            found.append(Diff(title, "now", review_package.changed_files(ws, task)))
+        found += [
+            Diff(f"Commit {commit[:8]}", commit, changes.of_commits(ws.root, f"{commit}^", commit))
+            for commit in commits
+        ]
     for ref in filter(_ATTEMPT.fullmatch, task.shelved[::-1][:_MOST]):
-        found.append(Diff(f"Set aside as {ref}", _between(root, f"{ref}^..{ref}"), True))
-    return [diff for diff in found if diff.text]
+        found.append(
+            Diff(f"Set aside as {ref}", ref, changes.between(ws.root, f"{ref}^", ref), False)
+        )
+    return [diff for diff in found if diff.changes]
 
 
 @lru_cache(64)
@@ -178,16 +184,15 @@ def _commits(root: str, head: str, mission: str, task: str, since: str) -> list[
     return [entry.split()[0] for entry in ours[:_MOST]]
 
 
-@lru_cache(64)
-def _of_commit(root: str, commit: str) -> str:
-    return _shown(root, "show", "--format=", "--no-show-signature", *_OPTIONS, commit)
-
-
-def _between(root: str, span: str) -> str:
-    return _shown(root, "diff", *_OPTIONS, span)
-
-
-def _shown(root: str, *command: str) -> str:
-    text = git.ask(root, *command, "--", ":/", ":(exclude).waypost") or ""
-    cut = f"\n[cut; for the rest: git {command[0]} {command[-1]}]"
-    return clip(mask(text[: 2 * _BYTES].strip("\n")), _BYTES, cut)
+def changed_file(context: PageContext) -> Page:
+    """One file of a diff, or more of its list. A name is only looked up among those changed."""
+    ws, name, query = context.ws, context.query.get("id"), context.query
+    task = missions.find_task(ws, name) if name else None
+    every = _task_diffs(context, task) if task else [job.diff_of(ws, context.mission)]
+    diff = next((diff for diff in every if diff and diff.name == query.get("of")), None)
+    change = diff and next((c for c in diff.changes if c.name == query.get("file")), None)
+    if not diff or (query.get("file") and not change):
+        raise WaypostError("not_found", "That is no longer among the changes.")
+    shown = [diffs.part(change, context.number("offset"))] if change else []
+    back = context.card(task).href if task else context.url("job")
+    return Page("diff", "Changes", diff=diff, shown=shown, back=back, step=diffs.LINES_AT_ONCE)

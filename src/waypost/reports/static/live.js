@@ -3,9 +3,11 @@
 
 const REST_MS = 700;
 const LONGEST_REST_MS = 10_000;
+const SETTLING_MS = 1000;
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 let shown = "";
+let source = location.href;
 let asked = 0;
 let fading;
 
@@ -35,7 +37,7 @@ function morph(old, fresh) {
   const names = new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()]);
   for (const name of names) {
     const value = fresh.getAttribute(name);
-    if (["open", "style", "aria-busy"].includes(name) || value === old.getAttribute(name)) continue;
+    if (["open", "style", "aria-busy", "aria-disabled"].includes(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
@@ -74,7 +76,7 @@ async function update() {
   const turn = ++asked;
   let trouble = "";
   try {
-    const response = await fetch(location.href);
+    const response = await fetch(source);
     const html = await response.text();
     if (turn !== asked) return;
     if (response.status === 403) trouble = "Restarted: open the new URL";
@@ -87,14 +89,33 @@ async function update() {
   pulse.className = trouble && "bad";
 }
 
+function places() {
+  const buttons = [...document.querySelectorAll(".act button")];
+  return new Map(buttons.map((button) => [button, button.getBoundingClientRect().top + scrollY]));
+}
+
+// A button that has only just come to its place may get a click that was meant for another.
+function settle(button) {
+  button.setAttribute("aria-disabled", "true");
+  clearTimeout(button.settling);
+  button.settling = setTimeout(() => button.removeAttribute("aria-disabled"), SETTLING_MS);
+}
+
+function onClick(event) {
+  if (event.target.closest("[aria-disabled]")) event.preventDefault();
+}
+
 function show(html) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   const focused = document.activeElement;
+  const before = places();
   for (const id of ["bar", "nav", "main"]) morph(byId(id), fresh.getElementById(id));
+  for (const [button, place] of places()) if (before.get(button) !== place) settle(button);
   if (focused !== document.activeElement) {
     (focused.isConnected ? focused : byId("main")).focus({ preventScroll: true });
   }
   document.title = fresh.title;
+  source = byId("pinned")?.href ?? source;
   shown = html;
 }
 
@@ -133,8 +154,9 @@ async function send(event) {
     say("bad", "No answer came, so this may not have been recorded. Is waypost serve running?");
   }
   clearTimeout(slow);
-  form.removeAttribute("aria-busy");
+  form.querySelectorAll("button").forEach(settle);
   await update();
+  form.removeAttribute("aria-busy");
 }
 
 function onKey(event) {
@@ -168,6 +190,8 @@ addEventListener("DOMContentLoaded", () => {
   for (const control of [byId("pulse"), byId("theme"), dismiss]) control.hidden = false;
   byId("theme").addEventListener("click", switchTheme);
   dismiss.addEventListener("click", () => (byId("reply").hidden = true));
+  source = byId("pinned")?.href ?? source;
+  document.addEventListener("click", onClick);
   document.addEventListener("submit", send);
   document.addEventListener("keydown", onKey);
   centreGraph();
