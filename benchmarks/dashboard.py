@@ -27,12 +27,16 @@ from waypost.store.workspace import Workspace
 MOST_MS = 200
 _AT_ONCE = 1_000
 _OUTPUT = "test_feature PASSED\n" * 20
-_TRANSCRIPT = '{"type":"assistant","message":{"content":[{"text":"%s"}]}}\n' % ("words " * 40)
+_TRANSCRIPT = '{"type":"assistant","message":{"content":[{"type":"text","text":"%s"}]}}\n' % (
+    "words " * 40
+)
 
 
 def pages(size: int) -> dict[str, str]:
     return {
         "Overview": "/?",
+        "Job, with a diff of 20,000 lines": "/job?",
+        "A page of that diff": "/diff?of=whole&file=large.py&offset=10000&",
         "Board": "/board?",
         "Board, last page of all tasks": f"/board?status=all&offset={size - 50}&",
         "Dependencies": "/graph?",
@@ -127,6 +131,8 @@ def measure(root: Path, size: int, rounds: int) -> bool:
         del os.environ[name]  # the caller's mission or database must play no part
     give_a_past(root, size // 5)
     note = leave_matters_open(root)
+    code = (f'def step_{n}(value):\n    return value * {n} + len("text")\n' for n in range(10_000))
+    (root / "large.py").write_text("".join(code))
     return time_pages(root, size, rounds, note)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from waypost.checks.server import SetupFailed
 from waypost.loop.limits import Stop
+from waypost.plan.jobs import PLAN_IS_READY
 from waypost.records.plan import Task
 from waypost.records.steering import Steering
 from waypost.util.text import duration, line
@@ -133,7 +134,7 @@ def next_step(s: State) -> Step:
     if s.plan_due:
         return with_agent(s, s.plan_due)
     if s.plan_only:
-        return Stop("waiting", "The plan is ready for you to read.")
+        return Stop("waiting", PLAN_IS_READY)
     if s.to_land:
         return where(s, s.to_land)
     if s.undecided and not s.to_review:

@@ -27,6 +27,7 @@ _ROLES = {
     "reviewer": "a critic of the plan",
     "final-reviewer": "the final reviewer",
 }
+PLAN_IS_READY = "The plan is ready for you to read."
 _MISSIONS_LOOKED_AT = 200
 
 
@@ -171,6 +172,9 @@ def _when_stopped(ws: Workspace, mission: Mission) -> Standing:
     if spent := missions.budget_spent(ws, mission):
         more = f"waypost mission amend --mission {mission.id} --max-rounds N --max-hours H"
         return Standing(mission, "needs_you", spent, more)
+    if stop and stop.reason == PLAN_IS_READY:
+        detail = f"Its plan is ready. To read it: waypost task list --mission {mission.id}"
+        return Standing(mission, "needs_you", detail, command)
     rejected = ws.store.first(Task, "task:unreplaced", mission.key)
     if stop and rejected and stop.ending == "stalled":
         command = f"waypost task reopen {rejected.id} --mission {mission.id} && {command}"

@@ -5,9 +5,10 @@ from msgspec import Struct
 from waypost.briefing import changes
 from waypost.checks import baseline
 from waypost.checks.batch import CheckRun
+from waypost.memory import runs
 from waypost.plan import feed, final_review, jobs, steering
 from waypost.records.plan import Mission, Task
-from waypost.records.runs import Receipt
+from waypost.records.runs import Receipt, Run
 from waypost.repo.repository import resolve
 from waypost.reports.context import Page, PageContext
 from waypost.reports.diffs import Diff
@@ -32,6 +33,7 @@ def page(context: PageContext) -> Page:
     status = MissionStatus(ws, mission, context.tree)
     is_planned = jobs.has_plan_to_read(ws, mission)
     plan = ws.store.linked(Task, "task:open", mission.key, _PLANNED) if is_planned else []
+    open_runs = ws.store.linked(Run, "run:open", mission.key, _CHECKS)
     is_there = mission.branch and ws.paths.top and resolve(ws.paths.top, span_of(ws, mission)[1])
     return Page(
         "job",
@@ -39,6 +41,9 @@ def page(context: PageContext) -> Page:
         status=status,
         sections=HandBack(ws, mission).sections if is_there else {},
         plan=[(context.card(task), [ws.id_of(key) for key in task.after]) for task in plan],
+        at_work=[
+            context.card(run) for run in open_runs if run.is_launched and runs.is_alive(ws, run)
+        ],
         may_continue=feed.presence(ws.paths, mission) is not None,
         awaits_verdict=jobs.awaits_verdict(ws, mission),
         seen=version(ws, mission),

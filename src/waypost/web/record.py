@@ -143,10 +143,10 @@ def _task_diffs(context: PageContext, task: Task) -> list[Diff]:
     ws = context.ws
     if not ws.paths.top or not _COMMIT.fullmatch(task.base_commit):
         return []
-    found = []
+    found, tip = [], context.tree.commit
     with review.with_work_in_view(ws, task) as is_in_view:
         if _ATTEMPT.fullmatch(task.unmerged):
-            base = git.ask(ws.root, "merge-base", context.tree.commit, task.unmerged) or "HEAD"
+            base = git.ask(ws.root, "merge-base", tip, task.unmerged) or "HEAD"
             work = (
                 changes.since(ws.root, ws.paths.top, base)
                 if is_in_view
