@@ -50,6 +50,7 @@ _GROUPS = {
     "failing": "Failing",
     "stale": "Stale: passed on other files",
     "unverified": "Unverified: someone's word",
+    "optional": "Optional, and not done",
     "dropped": "Dropped",
     "replaced": "Rejected and replaced",
     "reviewed": "Reviewed: no check, a reviewer passed it",
@@ -141,7 +142,8 @@ class Ledger:
 
     def _task(self, task: Task) -> str:
         ws, status = self._ws, leases.status_of(self._ws, task)
-        state = ", ".join(filter(None, (status, progress.proof_of(ws, self._tree, task))))
+        marks = (status, progress.proof_of(ws, self._tree, task), task.optional and "optional")
+        state = ", ".join(mark for mark in marks if mark)
         facts = {
             "Check": task.check,
             "After": listing([ws.id_of(key) for key in task.after], 99),
@@ -334,6 +336,7 @@ def _tasks(ws: Workspace, mission: Mission, tree: Tree) -> dict[str, list[str]]:
     groups: dict[str, list[Task]] = {name: [] for name in _GROUPS}
     for task in ws.store.linked(Task, "task", mission.key):
         settled = "replaced" if task.replaced_by else "dropped" if task.settled else "unfinished"
+        settled = "optional" if task.is_spare else settled
         proof = progress.proof_of(ws, tree, task) if task.acceptance else None
         groups[proof or settled].append(task)
     return {

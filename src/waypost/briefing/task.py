@@ -1,6 +1,7 @@
 """Everything that bears on one task, and what earlier work has to say about it."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 from waypost.briefing.sections import ESSENTIAL, IMPORTANT, RELEVANT, Item, note_row, warning
 from waypost.memory import invalidation
 from waypost.plan import graph
-from waypost.records.memory import Note
+from waypost.records.memory import Note, Origin
 from waypost.records.plan import Task
 from waypost.records.runs import Receipt
 from waypost.store.paths import STATE
@@ -25,6 +26,13 @@ _NOTES_FETCHED = 40
 RELATED = "Related, from earlier work"
 _MOST, _MOST_PAGES = 5, 2
 
+_PARTS_SHOWN, _PARENTS_SHOWN = 12, 3
+# Imported fields have no schema, so their names tell which ones speak of the work.
+_GUIDANCE = re.compile(
+    r"(?i)(?<!pro)file|path|note|comment|context|hint|instruction|implementation|approach"
+    r"|requirement|references$|documentation|tasks$|tests$|about"
+)
+
 
 def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
     yield Item(f"{task.id}: {block(task.title)}", ESSENTIAL)
@@ -32,10 +40,12 @@ def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
         how = f"`{line(task.applied_check)}`" if task.applied_check else "a person"
         warning = f"One-way step: do it at most once. If it may have happened already, ask {how}."
         yield Item(warning, ESSENTIAL)
-    if isinstance(section := task.extra.get("section"), str):
-        yield Item(f"Section of the plan: {line(section, 300)}", RELEVANT)
+    if task.is_spare:
+        ask = f"{graph.take_command(task)}, or waypost task edit {task.id} --required"
+        yield Item(f"Optional: it holds nothing up. To have it done: {ask}", ESSENTIAL)
     if task.details:
-        yield Item(f"Details: {block(task.details)}", RELEVANT, 1_200)
+        yield Item(f"Details: {block(task.details)}", IMPORTANT, 2_500)
+    yield from _setting_items(ws, task)
     none = "none" if task.scrutiny == "low" or task.answers else "none, so a reviewer decides"
     yield Item(f"Check: {block(task.check) or none}", ESSENTIAL)
     if task.paths:
@@ -53,6 +63,39 @@ def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
     if task.accept:
         points = "".join(f"\n- {block(text)}" for text in task.accept)
         yield Item(f"Accept when:{points}", ESSENTIAL, 1_500)
+
+
+def _setting_items(ws: Workspace, task: Task) -> Iterator[Item]:
+    """What the plan says around a task, which its own text takes for granted."""
+    if isinstance(section := task.extra.get("section"), str):
+        yield Item(f"Section of the plan: {line(section, 300)}", RELEVANT)
+    for name, value in task.extra.items():
+        if _GUIDANCE.search(name) and (text := _as_text(value)):
+            yield Item(f"From the plan, {line(name.replace('_', ' '))}: {block(text)}", RELEVANT)
+    parent = task
+    for _ in range(_PARENTS_SHOWN):
+        if not parent.parent:
+            break
+        parent = ws.store.get(Task, parent.parent)
+        about = "\n".join(filter(None, [parent.title, parent.details, *parent.accept]))
+        yield Item(f"Part of {parent.id}: {block(about)}", RELEVANT)
+    if parts := ws.store.linked(Task, "parent", task.key, _PARTS_SHOWN):
+        rows = [
+            f"{part.id} ({'optional' if part.is_spare else part.stage}) {line(part.title, 80)}"
+            for part in parts
+        ]
+        total = ws.store.count("parent", task.key)
+        yield Item(f"Its parts: {listing(rows, _PARTS_SHOWN, total)}", RELEVANT)
+    if task.origin and isinstance(origin := ws.store.lookup(task.origin), Origin):
+        yield Item(f"The whole plan, for context: {line(origin.path, 300)}", RELEVANT)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{name}: {text}" for name in value if (text := _as_text(value[name]))]
+    if isinstance(value, list):
+        return "; ".join(filter(None, map(_as_text, value)))
+    return value if isinstance(value, str) else ""
 
 
 def _was_tried(ws: Workspace, task: Task) -> bool:

@@ -39,6 +39,9 @@ class _Fields(Command, kw_only=True):
         list[str] | None, doc("A record whose correction would make this suspect.", "ID")
     ] = None
     priority: Annotated[int | None, doc("Lower goes first. Default: 2.", "N")] = None
+    optional: Annotated[
+        bool | None, doc("It holds nothing up, and is handed out only by name.")
+    ] = None
     paths: Annotated[list[str] | None, doc("The files its proof covers. Default: all.", "GLOB")] = (
         None
     )
@@ -115,6 +118,7 @@ class TaskEdit(_Fields, kw_only=True):
 
     id: TaskId
     title: Annotated[str | None, doc("What is to be done.", "TITLE")] = None
+    required: Annotated[bool, doc("It and its parts are no longer optional.")] = False
     add_accept: Annotated[list[str], doc("One more thing that must hold.", "TEXT")] = []
     drop_accept: Annotated[list[int], doc("Remove the one with this number, from 1.", "N")] = []
 
@@ -122,6 +126,10 @@ class TaskEdit(_Fields, kw_only=True):
         if self == TaskEdit(id=self.id):
             raise usage("Nothing to change was given.")
         fields = msgspec.structs.replace(self.fields(), id=None)
+        if self.required:
+            if self.optional:
+                raise usage("Give --optional or --required, not both.")
+            fields.optional = False
         task = missions.find_task(ws, self.id)
         with ws.transaction():
             if self.add_accept or self.drop_accept:
@@ -201,7 +209,7 @@ def _read_entry(entry: object) -> tasks.TaskFields:
             fields[name] = list(map(_as_whole, value if isinstance(value, list) else [value]))
         elif name in ("id", "parent", "replaces", "timeout"):
             fields[name] = _as_text(value)
-        elif name == "one_way" and as_bool(value) is not None:
+        elif name in ("one_way", "optional") and as_bool(value) is not None:
             fields[name] = as_bool(value)
         elif name == "scrutiny" and isinstance(value, str):
             fields[name] = value.strip().lower()

@@ -53,7 +53,7 @@ def task(ws: Workspace, record: Task, tree: "Tree | None" = None) -> Json:
             record, "details accept check timeout paths scrutiny priority one_way applied_check"
         ),
         **pick(record, "because next_step attempts seen_to_fail shelved extra"),
-        **pick(record, "needs expiries waiting rollout"),
+        **pick(record, "needs expiries waiting rollout optional"),
         "needs_artifact": record.inputs,
         "require_evidence": record.requires,
         "review_instructions": record.instructions,
@@ -102,6 +102,7 @@ def task_row(view: Json) -> str:
             (
                 view["status"],
                 view["proof"],
+                view["optional"] and "optional",
                 view["blocked"] and "blocked",
                 view["waiting"] and "waiting",
                 view["suspect"] and "suspect",

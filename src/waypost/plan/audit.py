@@ -221,7 +221,7 @@ def _of_check(finding: Finding) -> Iterator[Gap]:
 
 
 def _of_task(ws: Workspace, task: Task) -> Iterator[Gap]:
-    if not task.settled:
+    if not (task.settled or task.is_spare):
         state: str = "blocked" if task.blocked else task.status
         if state == "rejected":
             state += ", and not yet replaced or dropped"
@@ -315,7 +315,7 @@ def _cover(ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion) ->
         ids = [task.id for task in ws.store.linked(Task, "covers:unfinished", target, 8)]
         basis = f"{listing(ids, total=left)} is unfinished"
         return Coverage(criterion, "unverified", False, basis, ids)
-    named = ws.store.linked(Task, "covers", target)
+    named = [task for task in ws.store.linked(Task, "covers", target) if not task.is_spare]
     if tasks := [task for task in named if task.status != "dropped" and not task.replaced_by]:
         return _by_tasks(ws, mission, tree, criterion, tasks)
     review, outdated = blind_review.current(ws, mission)

@@ -23,6 +23,16 @@ def children(ws: Workspace, task: Task) -> list[Task]:
     return ws.store.linked(Task, "parent", task.key)
 
 
+def descendants(ws: Workspace, task: Task) -> list[Task]:
+    """The unsettled ones. Each is listed once, even where a merge has left a cycle."""
+    found, seen = [task], {task.key}
+    for other in found:
+        new = [child for child in children(ws, other) if not (child.settled or child.key in seen)]
+        seen.update(child.key for child in new)
+        found += new
+    return found[1:]
+
+
 def dependents(ws: Workspace, task: Task) -> list[Task]:
     return ws.store.linked(Task, "after", task.key)
 
@@ -31,7 +41,7 @@ def waits_for(ws: Workspace, task: Task, most: int = 9) -> list[Task]:
     """The first few unsettled tasks that keep this one from being ready."""
     waiting: dict[str, Task] = {}
     for other in _prerequisites(ws, task):
-        if not other.settled:
+        if not other.settled and (task.is_spare or not other.optional):
             waiting[other.key] = other
             if len(waiting) == most:
                 break
@@ -49,8 +59,7 @@ def _prerequisites(ws: Workspace, task: Task) -> Iterator[Task]:
 
 
 def is_ready(ws: Workspace, task: Task) -> bool:
-    is_free = task.status == "open" and not task.blocked and not task.waiting
-    return is_free and not waits_for(ws, task, 1) and not missing_inputs(ws, task)
+    return task.gate().wanted and not waits_for(ws, task, 1) and not missing_inputs(ws, task)
 
 
 def missing_inputs(ws: Workspace, task: Task) -> list[str]:

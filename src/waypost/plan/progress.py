@@ -27,6 +27,8 @@ def counts(ws: Workspace, mission: Mission) -> dict[str, int]:
     found["open"] += lapsed
     if on_their_way := landing(ws, mission):
         found[LANDING] = on_their_way
+    if spare := ws.store.count("task:optional", mission.key):
+        found["optional"] = spare
     return {**found, "total": sum(found.values())}
 
 
@@ -54,7 +56,7 @@ def passed(ws: Workspace, mission: Mission) -> int:
 
 
 def summary(tally: dict[str, int]) -> str:
-    names = (name for name in (*STATUSES, LANDING) if name != "accepted")
+    names = (name for name in (*STATUSES, LANDING, "optional") if name != "accepted")
     others = [f"{tally[name]:,} {name}" for name in names if tally.get(name)]
     return ", ".join([f"{tally['accepted']:,} of {tally['total']:,} tasks accepted", *others])
 

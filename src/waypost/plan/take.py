@@ -36,7 +36,10 @@ def take(
         task = ws.reread(task) if task else graph.best_task(ws, mission, can)
         if task is None:
             unsuited = " for a worker with your --can" if graph.best_task(ws, mission) else ""
-            raise WaypostError("nothing_ready", f"No task is ready{unsuited}.", "See: waypost next")
+            hint = "See: waypost next"
+            if spare := ws.store.first(Task, "task:optional", mission.key):
+                hint += f"\nOptional work is taken only by name: {graph.take_command(spare)}"
+            raise WaypostError("nothing_ready", f"No task is ready{unsuited}.", hint)
         action = "taken over" if task.lease else "taken"
         if task.lease and not takeover:
             if leases.is_mine(ws, task) and ws.store.count("reminder:live", task.key):

@@ -32,6 +32,7 @@ class TaskFields(Struct, kw_only=True):
     after: list[str] | None = None
     parent: str | None = None
     priority: int | None = None
+    optional: bool | None = None
     paths: list[str] | None = None
     protect: list[str] | None = None
     scrutiny: Scrutiny | None = None
@@ -122,6 +123,8 @@ def edit(ws: Workspace, task: Task, fields: TaskFields, pin_first: bool = False)
                 f"{task.id} is a one-way step that has begun, so its safeguards stay as they are.",
                 f"See what to do: waypost show {task.id}",
             )
+        if fields.optional is not None:
+            _set_parts_optional(ws, task, fields.optional)
         _Writer(ws, mission, {}).fill(task, fields)
         if task.one_way and task.lease:
             task.step = task.step or "begun"
@@ -134,6 +137,15 @@ def edit(ws: Workspace, task: Task, fields: TaskFields, pin_first: bool = False)
         if (task.after, task.parent) != order:
             graph.refuse_cycle(ws, [task])
         return task
+
+
+def _set_parts_optional(ws: Workspace, task: Task, optional: bool) -> None:
+    if ws.role not in ("", "planner"):  # or a worker could excuse itself from its task
+        hint = f"Say what is wrong instead: waypost task block {task.id} --because TEXT"
+        raise WaypostError("not_your_role", "In a loop, only the planner decides that.", hint)
+    for part in graph.descendants(ws, task):
+        part.optional = optional
+        ws.store.save(part, "edited")
 
 
 def _drops_violated_guard(ws: Workspace, before: Terms, task: Task) -> bool:
@@ -200,6 +212,8 @@ class _Writer:
             task.timeout = parse_duration(fields.timeout, "--timeout")
         if fields.accept is not None:
             task.accept = [text for text in fields.accept if text.strip()]
+        if fields.optional is not None:
+            task.optional = fields.optional
         if fields.one_way is not None:
             task.one_way = fields.one_way
         task.one_way = task.one_way or bool(task.applied_check)
@@ -248,6 +262,8 @@ class _Writer:
                     f"Reopen it first: waypost task reopen {parent.id}",
                 )
             task.parent = parent.key if parent else ""
+            if parent and parent.is_spare and not task.clock and fields.optional is None:
+                task.optional = True
 
     def _fill_bases(self, task: Task, names: list[str]) -> None:
         near = (self._mission.key, WORKSPACE, None)

@@ -61,15 +61,13 @@ def drop(ws: Workspace, task: Task, because: str) -> list[Task]:
             text = f"Drop the rejected {task.id}, and do not replace it"
             notes.add(ws, Note(mission=task.mission, kind="decision", text=text, because=because))
         missions.note_plan_change(ws, missions.editable(ws, task.mission))
-        pending = [task]
-        for other in pending:
+        for other in [task, *graph.descendants(ws, task)]:
             with changing(
                 ws, other, "dropped", "open", "active", "needs_review", "rejected"
             ) as other:
                 _settle(other, because)
                 other.status = "dropped"
             dropped.append(other)
-            pending += [child for child in graph.children(ws, other) if not child.settled]
     return dropped
 
 

@@ -276,6 +276,8 @@ class Task(Record, kw_only=True):
     after: list[str] = []
     parent: str = ""
     priority: int = DEFAULT_PRIORITY
+    optional: bool = False
+    """No required task waits for it, and it is handed out only by name."""
     replaces: str = ""
     replaced_by: str = ""
     rollout: int = 0
@@ -358,6 +360,12 @@ class Task(Record, kw_only=True):
         return self.stage in ("accepted", "dropped") or bool(self.replaced_by)
 
     @property
+    def is_spare(self) -> bool:
+        """Optional, and nobody is at it. A regression or a one-way step is always seen through."""
+        is_idle = self.status in ("open", "rejected") and not (self.regression or self.step)
+        return self.optional and is_idle and not self.replaced_by
+
+    @property
     def has_high_scrutiny(self) -> bool:
         """Lowering the scrutiny after work began does not lift this."""
         return "high" in (self.scrutiny, self.pinned and self.pinned.scrutiny)
@@ -405,8 +413,10 @@ class Task(Record, kw_only=True):
             basis = "checked" if self.check else self.acceptance.basis
             yield f"accepted:{basis}", self.mission, self.acceptance.order
         else:
-            yield f"task:{self.stage}", self.mission, self.priority
-        if not self.settled:
+            stage = "optional" if self.is_spare and self.status == "open" else self.stage
+            yield f"task:{stage}", self.mission, self.priority
+        is_due = not (self.settled or self.is_spare)
+        if is_due:
             flags = {
                 "task:blocked": self.blocked,
                 "task:waiting": self.waiting,
@@ -419,7 +429,7 @@ class Task(Record, kw_only=True):
         yield from (("after", key, 0) for key in self.after)
         yield from (("guarded-by", key, 0) for key in self.guards.values())
         yield from (("covers", f"{self.mission} {key}", 0) for key in self.covers)
-        if not (self.acceptance or self.settled):
+        if is_due and not self.acceptance:
             yield from (("covers:unfinished", f"{self.mission} {key}", 0) for key in self.covers)
         is_abandoned = self.status == "dropped" and not self.replaced_by
         marks = {
@@ -428,7 +438,7 @@ class Task(Record, kw_only=True):
             "task:unmerged": self.unmerged,
             "task:in-checkout": self.checkout,
             "task:abandoned": is_abandoned and not self.origin and not self.answers,
-            "task:refused": self.refusals and not self.settled,
+            "task:refused": self.refusals and is_due,
             "task:planned": self.planned,
             "task:answering": self.answers,
             "task:high": self.has_high_scrutiny,
@@ -446,8 +456,9 @@ class Task(Record, kw_only=True):
             yield from by_period("task:accepted", self.mission, self.acceptance.at, 1)
 
     def gate(self) -> Gate:
-        wanted = self.status == "open" and not self.blocked and not self.waiting
-        return Gate(tuple(self.after), self.parent, self.priority, wanted, self.settled)
+        wanted = self.status == "open" and not (self.blocked or self.waiting or self.is_spare)
+        is_passable = self.settled or self.optional
+        return Gate(tuple(self.after), self.parent, self.priority, wanted, is_passable)
 
     def searchable(self) -> str:
         summary = self.submission.summary if self.submission else ""
