@@ -85,9 +85,11 @@ def test_an_empty_list_is_a_plan(data):
 
 
 def test_work_that_is_not_imported_is_reported_and_kept():
-    plan = parse_feature_list({"features": [LOGIN | {"subtasks": [LOGOUT]}], "bugs": [LOGOUT]}, "f")
+    plan = parse_feature_list(
+        {"features": [LOGIN | {"subtasks": [{"n": 1}]}], "bugs": [LOGOUT]}, "f"
+    )
     assert plan.extra == {"bugs": [LOGOUT]}
-    assert column(plan, "extra") == [{"subtasks": [LOGOUT]}]
+    assert column(plan, "extra") == [{"subtasks": [{"n": 1}]}]
     assert "bugs" in warned(plan)
     assert "features[0].subtasks" in warned(plan)
 
@@ -218,7 +220,7 @@ def test_priorities(written, priorities, warning):
         (["age", "income"], "bare value 'age'"),
         ([{"name": "age", "dtype": "int"}], "lists names (age)"),
         ({"type": "FeatureCollection", "features": []}, "GeoJSON"),
-        ([LOGIN, {"passes": True}], "[1] has no text"),
+        ([{"passes": True}], "[0] has no text"),
         ([LOGIN | {"Passes": False}], "'passes' and 'Passes'"),
         ([LOGIN | {"notes": ["é" * 32_769]}], "[0].notes[0] is 65,538 bytes"),
         ([LOGIN | {"id": 1}, LOGOUT | {"id": 1, "deps": [1]}], "more than one entry"),

@@ -214,16 +214,18 @@ def test_a_cycle_with_waypost_s_own_order_undoes_the_whole_import(project):
     assert tasks(api) == before
 
 
-def test_a_broken_file_stops_a_folder_and_an_unrelated_one_does_not(project):
+def test_a_broken_or_unrelated_file_is_named_and_the_rest_of_a_folder_is_read(project):
     api = project.api()
-    write(project, FEATURES)
     project.write("prd.json", '{"userStories": [')
     with pytest.raises(WaypostError, match=r"prd\.json, line 1"):
         api.import_(path=str(project.root))
+    write(project, FEATURES)
+    reply = api.import_(path=str(project.root), dry_run=True)
+    assert reply["added"] == 4 and "prd.json, line 1" in reply["warnings"][0]
     for damaged in ({"passes": False}, "Log out"):
         project.write("prd.json", json.dumps({"stories": [FEATURES[0], damaged]}))
-        with pytest.raises(WaypostError, match=r"prd\.json, stories\[1\]"):
-            api.import_(path=str(project.root))
+        reply = api.import_(path=str(project.root), dry_run=True)
+        assert reply["added"] == 5 and "prd.json: left out: stories[1]" in reply["warnings"][0]
     project.write("prd.json", '{"stories": [{"title": "The Long Road", "author": "Nobody"}]}')
     reply = api.import_(path=str(project.root))
     assert reply["added"] == 4 and "prd.json" in reply["warnings"][0]

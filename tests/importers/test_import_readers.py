@@ -153,7 +153,7 @@ def test_beads_hierarchy_is_not_order_and_the_latest_version_wins(path):
         ([issue("a"), "", '{"id": "b", "title'], "line 3, column 13: not valid JSON"),
         (["<<<<<<< HEAD", issue("a"), "=======", issue("a")], "line 1: a merge-conflict"),
         ([issue("a"), "# a remark"], "line 2, column 1: not valid JSON"),
-        ([issue("a"), {"title": "b"}], "line 2 has no id"),
+        ([{"title": "b", "issue_type": "bug"}, {"title": "c"}], "line 1 has no id"),
         ([issue("a", ("blocks", "b")), issue("b", ("blocks", "a"))], "cycle: a, b"),
         ([issue("a", ("parent-child", "b")), issue("b", ("parent-child", "a"))], "cycle: a, b"),
     ],

@@ -53,8 +53,9 @@ class _Rehearsed(Exception):
 class Import(Command, kw_only=True):
     """Bring in another tool's plan or state. What it calls done counts as unverified.
 
-    It reads feature lists, progress logs, Ralph, Task Master, Beads, Markdown plans, task ledgers,
-    .agent, .cca-state and .mission. Repeat it to pick up changes in the source.
+    It reads Markdown plans (spec-kit, Kiro, ralphex and others), GSD, Backlog.md, GitHub issues,
+    feature lists, progress logs, Ralph, Task Master, Beads, task ledgers, .agent, .cca-state and
+    .mission. Repeat it to pick up changes in the source.
     That never undoes progress made in Waypost.
     Given a backup from `export`, or a journal that `reset` archived, it restores that.
     """
@@ -101,6 +102,8 @@ class Import(Command, kw_only=True):
             rows.append("More warnings: add --json")
         if len({plan["mission"] for plan in found} - {None}) > 1 and current:
             rows.append(f"The current mission is {current['id']}. See all: waypost mission list")
+        if any(plan["optional"] for plan in found):
+            rows.append("To have an optional task done: waypost task edit ID --required")
         if self.dry_run:
             rows.append("Nothing was written. To import, run this again without --dry-run.")
         else:
@@ -108,7 +111,7 @@ class Import(Command, kw_only=True):
             rows.append(
                 "Next: waypost resume" + (looping if any(plan["found"] for plan in found) else "")
             )
-        counted = ("found", "done", "added", "updated", "vanished")
+        counted = ("found", "done", "optional", "added", "updated", "vanished")
         data = {name: sum(plan[name] for plan in found) for name in counted}
         data |= {"plans": found, "warnings": warnings, "dry_run": self.dry_run}
         return Reply(current | data, "\n".join(rows))
@@ -150,6 +153,8 @@ def _found(ws: Workspace, report: Report) -> Json:
         "mission": ws.id_of(report.origin.mission) or None,
         "found": len(plan.items),
         "done": sum(item.state == "done" for item in plan.items),
+        "optional": sum(item.optional and item.state in ("open", "active") for item in plan.items),
+        "checks": [term.check for term in plan.terms if term.check],
         "records": dict(kinds),
         **views.pick(report, "added updated vanished"),
         "warnings": warnings,
@@ -159,6 +164,8 @@ def _found(ws: Workspace, report: Report) -> Json:
 def _plan_rows(plan: Json, dry_run: bool) -> list[str]:
     held = [f"{plural(plan['found'], 'task')}, {plan['done']:,} marked done (unverified)"]
     held = held if plan["found"] or not plan["records"] else []
+    held += [f"{plan['optional']:,} optional"] if plan["optional"] else []
+    held += [plural(len(plan["checks"]), "check")] if plan["checks"] else []
     held += [plural(count, kind) for kind, count in plan["records"].items()]
     what = ", ".join(filter(None, [plan["format"].replace("_", " "), line(plan["part"], 80)]))
     changes = f"{plan['added']:,} added, {plan['updated']:,} updated"

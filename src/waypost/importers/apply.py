@@ -22,7 +22,7 @@ from waypost.importers.model import REFERENCE, Item, Plan, Warnings
 from waypost.plan import graph, missions
 from waypost.records.base import READY, WORKSPACE, Invalidation, Record
 from waypost.records.memory import Artifact, Origin
-from waypost.records.plan import DEFAULT_PRIORITY, Acceptance, Criterion, Mission, Submission, Task
+from waypost.records.plan import DEFAULT_PRIORITY, Acceptance, Mission, Submission, Task
 from waypost.store.workspace import Workspace
 from waypost.util import files
 from waypost.util.errors import WaypostError, enforce_limit
@@ -43,41 +43,47 @@ class Report(msgspec.Struct):
     updated: int = 0
     vanished: int = 0
     warnings: list[str] = []
+    is_made_for_it: bool = False
+    """Its mission was started for this plan, and so takes on the plan's criteria."""
 
 
-def bring_in(ws: Workspace, plans: list[Plan]) -> list[Report]:
-    """All of the plans or none. One of them becomes the current mission, unless one of them is."""
+def bring_in(ws: Workspace, plans: list[Plan], into: Mission | None = None) -> list[Report]:
+    """All of the plans or none. One of them becomes the current mission, unless one of them is.
+
+    ``into`` is a mission that was made to hold them.
+    """
     with ws.transaction():
         was_current = missions.current_or_none(ws)
         plans = sorted(plans, key=lambda plan: plan.home != "mission")
-        reports = _place(ws, plans)
+        reports = _place(ws, plans, into)
         keys: dict[str, dict[str, Keys]] = {}
         show_progress = Progress(ws, sum(len(plan.items) + len(plan.records) for plan in plans))
-        known = [_tasks_from(ws, report) for report in reports]
+        known = [
+            tasks_from(ws, report.origin) if report.plan.home == "mission" else {}
+            for report in reports
+        ]
         for plan, report, tasks in zip(plans, reports, known, strict=True):
             own = keys_of(ws.store, plan, report.origin, tasks)
             keys.setdefault(plan.source, {})[plan.identity] = own
         for report, tasks in zip(reports, known, strict=True):
             Writer(ws, report, keys[report.plan.source], show_progress).write(tasks)
-        if not ws.mission_name:
+        if not (ws.mission_name or into):
             _select(
                 ws, [report for report in reports if report.plan.home == "mission"], was_current
             )
         return reports
 
 
-def _tasks_from(ws: Workspace, report: Report) -> dict[str, Task]:
-    if report.plan.home != "mission":
-        return {}
-    tasks = ws.store.linked(Task, "task", report.origin.mission)
-    return {task.key: task for task in tasks if task.origin == report.origin.key}
+def tasks_from(ws: Workspace, origin: Origin) -> dict[str, Task]:
+    tasks = ws.store.linked(Task, "task", origin.mission)
+    return {task.key: task for task in tasks if task.origin == origin.key}
 
 
-def _place(ws: Workspace, plans: list[Plan]) -> list[Report]:
+def _place(ws: Workspace, plans: list[Plan], into: Mission | None) -> list[Report]:
     """Find each plan's origin, and with that its mission, which may not exist yet."""
     current = missions.current_or_none(ws)
     known = ws.store.linked(Origin, "origin", WORKSPACE)
-    named = current.key if current and ws.mission_name else ""
+    named = into.key if into else current.key if current and ws.mission_name else ""
     has_no_plan = current and current.status == "active" and not ws.store.count("task", current.key)
     is_imported = current and any(
         origin.mission == current.key and origin.has_tasks for origin in known
@@ -103,7 +109,7 @@ def _place(ws: Workspace, plans: list[Plan]) -> list[Report]:
             has_room = vacant and plan.status == "active"
             origin.mission = named or (vacant.pop() if has_room else random_hex())
         (ws.store.save if origin.key else ws.store.add)(origin, ACTION)
-        reports.append(Report(plan, origin))
+        reports.append(Report(plan, origin, is_made_for_it=bool(into)))
     return reports
 
 
@@ -190,16 +196,28 @@ class Writer:
         elif self._is_own(stored):
             mission = self._store.save(self._merged(stored, wanted), ACTION)
         else:
+            self._adopt_terms(stored, wanted)
             stored.extra = stored.extra | wanted.extra
             if self._plan.goal:
                 stored.extra["goal"] = wanted.goal
-            if wanted.criteria:
-                stored.extra["criteria"] = self._plan.criteria
-                self._warnings.add(
-                    "the mission keeps its own criteria; the file's are in its extra"
-                )
             mission = self._store.save(stored, ACTION)
         return mission
+
+    def _adopt_terms(self, stored: Mission, wanted: Mission) -> None:
+        """A check is added once, so that one which a person has dropped stays dropped."""
+        offered = stored.extra.get("checks")
+        known = {*stored.checks, *(offered if isinstance(offered, list) else ())}
+        new = [term for term in wanted.criteria if term.check and term.check not in known]
+        words = [term for term in wanted.criteria if not term.check and term not in stored.criteria]
+        if self._report.is_made_for_it:
+            new += words
+        elif words:
+            stored.extra = stored.extra | {"criteria": [term.text for term in words]}
+            self._warnings.add("the mission keeps its own criteria; the file's are in its extra")
+        if stored.status != "completed":
+            stored.criteria, stored.spec = [*stored.criteria, *new], stored.spec or wanted.spec
+            if wanted.checks:
+                stored.extra = stored.extra | {"checks": wanted.checks}
 
     def _is_own(self, mission: Mission) -> bool:
         """Whether this plan made the mission, and so may change its goal."""
@@ -221,9 +239,13 @@ class Writer:
             return
         if not known and self._store.count("task", mission.key):
             missions.editable(self._ws, mission.key)
+        present = {task.key for task in wanted}
+        for task in wanted if self._plan.partial else ():  # its ties to what was not read stand
+            if old := known.get(task.key):
+                task.after += [key for key in old.after if key in known and key not in present]
+                task.parent = task.parent or ("" if old.parent in present else old.parent)
         written = self._write(wanted, known)
         if not self._plan.partial:
-            present = {task.key for task in wanted}
             self._drop([task for key, task in known.items() if key not in present])
         if known:  # the plan alone has no cycle, but with Waypost's own changes it may
             reordered = [
@@ -322,7 +344,7 @@ class Drafter:
             key=self._origin.mission,
             id=plan.id,
             goal=plan.goal.strip() or f"Finish the work in {name}",
-            criteria=[Criterion(text=text) for text in dict.fromkeys(plan.criteria) if text],
+            criteria=plan.terms,
             status=plan.status,
             extra=plan.extra,
         )
@@ -343,6 +365,7 @@ class Drafter:
                 after=[self._keys[identity] for identity in item.after],
                 parent=item.parent and self._keys[item.parent],
                 priority=DEFAULT_PRIORITY if item.priority is None else item.priority,
+                optional=item.optional,
                 because=item.because,
                 extra=item.extra | {"history": item.history} if item.history else item.extra,
             )

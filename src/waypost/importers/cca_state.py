@@ -84,27 +84,24 @@ _SET_ASIDE = {"superseded": "superseded", "rejected": "retracted", "stale": "inv
 def _is_cca_state(source: Source) -> bool:
     if source.name.lower() in (_FOLDER, _BINDINGS):
         return True
-    folder = source if source.is_folder else Source(os.path.dirname(source.path) or ".")
+    folder = source if source.is_folder else source.parent
     is_own = source.is_folder or source.name.lower() in (_GOAL, _MANIFEST, *_CORE)
-    is_inside = _parent(folder).name.lower() == _FOLDER
+    is_inside = folder.parent.name.lower() == _FOLDER
     return is_inside or (is_own and bool(folder.find(_GOAL)) and bool(folder.find(_MANIFEST)))
 
 
 def _read_cca_state(source: Source) -> list[Plan]:
     if source.name.lower() not in (_FOLDER, _BINDINGS):
-        root = source if source.is_folder else _parent(source)
+        root = source if source.is_folder else source.parent
         return [_Task(root, root.name).read()]
     warnings = Warnings(source.path)
-    plans = [_Task(root, key).read() for key, root in _roots(_parent(source), warnings).items()]
+    roots = _roots(source.parent, warnings)
+    plans = warnings.each(roots, lambda key: _Task(roots[key], key).read())
     if not plans:
         message = f"{source.path} holds no bound task."
         raise WaypostError("not_a_plan", message, "To read one anyway, name its folder.")
     plans[0].warnings += warnings.lines()
     return plans
-
-
-def _parent(source: Source) -> Source:
-    return Source(os.path.normpath(os.path.join(source.path, os.pardir)))
 
 
 def _roots(project: Source, warnings: Warnings) -> dict[str, Source]:
@@ -120,9 +117,10 @@ def _roots(project: Source, warnings: Warnings) -> dict[str, Source]:
     bound = _versioned(bindings).get("bindings")
     if not isinstance(bound, dict):
         raise _bad(bindings.path, '"bindings" is not an object')
-    roots: dict[str, Source] = {}
     by_name = {name.casefold(): name for name in folders}
-    for key, binding in bound.items():
+
+    def root_of(key: str) -> tuple[str, Source]:
+        binding = bound[key]
         fields = {fold_key(k): v for k, v in binding.items()} if isinstance(binding, dict) else {}
         path = str(fields.get("formal_state_root", "")).replace("\\", "/")
         folder, _, name = os.path.normpath(path).replace(os.sep, "/").partition("/")
@@ -130,7 +128,9 @@ def _roots(project: Source, warnings: Warnings) -> dict[str, Source]:
         if folder.lower() != _FOLDER or name not in folders:
             cause = f"{line(key)} is bound to {line(path)!r}, which is no folder of its own"
             raise _bad(bindings.path, f"{cause} in {_FOLDER}/")
-        roots[key] = folders.pop(name)
+        return key, folders.pop(name)
+
+    roots = dict(warnings.each(bound, root_of))
     for name in folders:
         warnings.add("folders that are not bound were passed over; name one to import it", name)
     return roots
@@ -162,7 +162,7 @@ class _Task:
     def __init__(self, root: Source, key: str) -> None:
         self._root, self._key = root, key
         self._plan = Plan("cca_state", source=root.path, id=key)
-        self._plan.project = _parent(_parent(root)).path
+        self._plan.project = root.parent.parent.path
         self._warnings = Warnings(root.path)
         self._log: list[tuple[str, str, str]] = []
         self._blockers: list[str] = []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import Struct, structs
 
@@ -9,6 +10,7 @@ from waypost.importers.markdown import (
     MARKS,
     Node,
     Outline,
+    box_ticks,
     heading_words,
     is_placeholder,
     labelled,
@@ -16,9 +18,11 @@ from waypost.importers.markdown import (
     priority_in,
     stage_in,
     stage_named,
+    status_ticks,
     words,
 )
-from waypost.importers.model import UNKNOWN_STATUS, Stage, Warnings
+from waypost.importers.model import UNKNOWN_STATUS, Stage, Tick, Warnings, is_optional
+from waypost.util.text import clip
 from waypost.util.text import line as one_line
 
 _PHASE = re.compile(r"(?:phase|stage|milestone|sprint|week|阶段) ?\d")
@@ -26,7 +30,8 @@ _TITLE_COLUMNS = ("task", "任务", "title", "item", "step", "feature", "name", 
 _ANSWERS = dict.fromkeys(("yes", "true", "x"), "done") | dict.fromkeys(("no", "false"), "open")
 
 _NAMED = (
-    r"(?:phase|step|task|story|stage|milestone|阶段|步骤|任务)\s?#?\d{1,6}+(?:\.\d{1,4}+)*+[a-z]?"
+    r"(?:phase|step|task|iteration|story|stage|milestone|阶段|步骤|任务)"
+    r"\s?#?\d{1,6}+(?:\.\d{1,4}+)*+[a-z]?"
 )
 _CODE = r"(?:#|[a-z]{1,10}+[-_]?)\d{1,9}+(?:[.-]\d{1,4}+)*+[a-z]?"
 _DOTTED = r"\d{1,6}+(?:\.\d{1,4}+)++"
@@ -56,6 +61,15 @@ _BLOCKED = re.compile(r"(?i)blocked(?::| on | by | until | pending )|on hold:")
 _STRUCK = re.compile(r"~~([^~]++)~~(?:$|\s*+[-(:\u2013\u2014])")
 _PADDING = re.compile(r"[\s#_]|(?<=\D)-|(?<!\d)0+(?=\d)")
 _LONG = 140
+_ABOUT_BYTES = 1_000
+_STAR = re.compile(r"\\?\*\s++")
+_PART = re.compile(r"[()\[\]:,\uff08\uff09\uff1a\u2013\u2014]| - ")
+_SPARE = "(?:optional|stretch(?: goal)?|nice.to.have|future|可选)"
+_OPTIONAL_TASK = re.compile(
+    rf"(?i)^[*_]*+(?:[(\[]{_SPARE}[)\]]|{_SPARE}[*_]*+:)"
+    rf"|(?:[(\[\uff08\u2013\u2014]| - )[*_ ]*+{_SPARE}[)\]\uff09*_.]*+$"
+)
+_STEPPED = re.compile(r"(?i)\W{0,4}(?:task|iteration) ++[\w.-]{1,12}+\**+ ?[:\uff1a]")
 _ANY_REMARK = re.compile(r"[(\[\uff08\u2013\u2014;:✅]| - ")
 
 
@@ -75,6 +89,9 @@ class Line(Struct):
     priority: int | None = None
     tags: list[str] = []
     after: str = ""
+    may_be_prose: bool = False
+    """What seems to name a dependency may be part of the sentence: "orders blocked by a bank"."""
+    optional: bool = False
 
 
 class Work(Struct, eq=False):
@@ -90,6 +107,9 @@ class Work(Struct, eq=False):
     after: list[str] = []
     """As written."""
     identity: str = ""
+    about: str = ""
+    """What its section says before it lists its tasks."""
+    ticks: list[Tick] = []
 
 
 class _Scope(Struct, frozen=True):
@@ -101,6 +121,8 @@ class _Scope(Struct, frozen=True):
     priority: int | None = None
     lists_work: bool = False
     """Plain list items are tasks here."""
+    optional: bool = False
+    about: str = ""
 
 
 def find_work(
@@ -110,6 +132,52 @@ def find_work(
     finder = _Finder(outline, warnings, is_plan)
     finder.visit(outline.root, _Scope(lists_work=all_lists), all_lists)
     return finder.found
+
+
+def find_stepped_work(outline: Outline, warnings: Warnings, is_sure: bool) -> list[Work]:
+    """The tasks of a plan in which ``### Task 1:`` is one, and the boxes beneath are its steps.
+
+    Nothing if the file is no such plan. ``is_sure``: something else in it says that it is.
+    """
+    tasks = list(_task_headings(outline.root, outline.title))
+    steps = {task: _steps(task) for task in tasks}
+    inside = {step for found in steps.values() for step in found}
+    outside = [step for step in _steps(outline.root) if step not in inside and step not in steps]
+    has_ids = sum(read_line(step.text).fixed for step in inside) * 2 > len(inside)
+    if not (tasks and is_sure) and (len(inside) <= len(outside) or has_ids):
+        return []
+    finder, rows = _Finder(outline, warnings, True, steps), {task.row for task in tasks}
+    finder.visit(outline.root, _Scope())
+    for work in finder.found:
+        if work.row not in rows and not work.line.optional:  # ralphex runs none of these
+            warnings.add("checkboxes outside a task were taken as optional", f"line {work.row}")
+            work.line.optional = True
+    return finder.found
+
+
+def _task_headings(holder: Node, title: Node | None) -> Iterator[Node]:
+    for node in holder.children:
+        if node.kind == "heading" and node is not title and _STEPPED.match(node.text):
+            yield node
+        elif node.kind == "heading":
+            yield from _task_headings(node, title)
+
+
+def _steps(holder: Node) -> list[Node]:
+    """The boxes beneath it that are not criteria."""
+    criteria = {node for _, nodes in criteria_in(holder.children) for node in nodes}
+    return [
+        step
+        for node in holder.children
+        if not node.used and node not in criteria
+        for step in ([] if node.mark is None else [node]) + (node.children and _steps(node))
+    ]
+
+
+def is_optional_section(name: str) -> bool:
+    """``Future work``, ``Phase 5: Polish (optional)``, but not ``Optional arguments``."""
+    # spec-kit's template says this of tests, which are listed only if they were.
+    return "requested" not in name and any(map(is_optional, _PART.split(name[:200])))
 
 
 def criteria_in(nodes: list[Node]) -> Iterator[tuple[Node, list[Node]]]:
@@ -143,8 +211,16 @@ def take_criteria(nodes: list[Node]) -> list[str]:
 
 
 class _Finder:
-    def __init__(self, outline: Outline, warnings: Warnings, is_plan: bool) -> None:
+    def __init__(
+        self,
+        outline: Outline,
+        warnings: Warnings,
+        is_plan: bool,
+        steps: dict[Node, list[Node]] | None = None,
+    ) -> None:
+        """With ``steps``, only the headings that it names are tasks, and have no parts."""
         self.found: list[Work] = []
+        self._steps = steps or {}
         self._warnings, self._is_plan, self._title = warnings, is_plan, outline.title
         _settle_ticks(outline.root, is_plan)
         self._boxed: set[Node] = set()
@@ -158,12 +234,19 @@ class _Finder:
         return node.mark is not None or any(below)
 
     def visit(self, holder: Node, scope: _Scope, always: bool = False) -> None:
-        nodes = [node for node in holder.children if not node.used]
+        # A task's heading counts wherever it stands, even under that of the criteria.
+        nodes = [n for n in holder.children if not n.used or (self._steps and n.kind == "heading")]
         beside_boxes = any(node.mark is not None and node.kind == "item" for node in nodes)
         plain = scope.lists_work and (always or not self._has_boxes)
+        outer = scope
         for node in nodes:
             if node.kind == "heading":
-                self._heading(node, scope, always)
+                self._heading(node, outer, always)
+            elif self._steps and scope.parent:
+                continue
+            elif node.kind == "text" and node.text.endswith((":", "**")):  # a label for a list
+                is_spare = outer.optional or is_optional_section(node.text)
+                scope = structs.replace(outer, optional=is_spare)
             elif node.kind == "row":
                 self._table_row(node, scope)
             elif node.kind != "item" or node.used:
@@ -186,8 +269,8 @@ class _Finder:
             self._warn("what a whole section depends on was kept as text only", node)
 
     def _is_task(self, node: Node) -> bool:
-        if node.mark is not None:
-            return True
+        if self._steps or node.mark is not None:
+            return node in self._steps or not self._steps
         line = read_line(node.text)
         is_named = line.fixed or line.id.lower().startswith(("task", "story", "任务"))
         criteria = {node for _, listed in criteria_in(node.children) for node in listed}
@@ -224,6 +307,8 @@ class _Finder:
         )
         is_other = name in ("notes", "note", "references", "links", "context", "background", "备注")
         title = one_line(node.text.replace("**", ""), 100)
+        opening = takewhile(lambda child: child.kind == "text", node.children)
+        about = [scope.about, *(child.text for child in opening if not _field(child)[0])]
         return _Scope(
             section=" > ".join(
                 filter(None, [scope.section, title if not kind or name != words(title) else ""])
@@ -232,6 +317,8 @@ class _Finder:
             stage=stage or scope.stage,
             priority=scope.priority if priority is None else priority,
             lists_work=is_list or (scope.lists_work and not is_other),
+            optional=scope.optional or is_optional_section(node.text),
+            about=clip("\n".join(filter(None, about)), _ABOUT_BYTES),
         )
 
     @staticmethod
@@ -251,10 +338,12 @@ class _Finder:
             return
         node.text, node.number = cells.pop(column), cells.pop("id", "").strip("*` ")
         said = cells.pop(state, "")
+        ticks = status_ticks(node, said, "yes" if said.lower() in _ANSWERS else "Done")
         said = _ANSWERS.get(said.lower(), said)
         fields = [f"{name}: {value}" for name, value in (cells | {"status": said}).items() if value]
         node.children = [Node("text", text, node.row, text) for text in fields]
         self._task(node, scope)
+        self.found[-1].ticks = ticks
 
     def _task(self, node: Node, scope: _Scope) -> None:
         node.used = True
@@ -273,11 +362,18 @@ class _Finder:
         work = Work(
             line, node.row, scope.section, scope.parent, after=[line.after] if line.after else []
         )
+        line.optional |= scope.optional
+        steps = self._steps.get(node, [])
+        work.about, work.ticks = scope.about, box_ticks([node, *steps])
         self.found.append(work)
         said = [line.stage] if line.stage else []
+        if steps:  # as ralphex has it, they alone say how far the task is
+            is_begun = any(MARKS.get(step.mark or "") == "done" for step in steps)
+            node.mark = "x" if not box_ticks(steps) else ">" if is_begun else ""
         if node.children:
             listed = [node for _, nodes in criteria_in(node.children) for node in nodes]
             work.ticked = [node.text for node in listed if MARKS.get(node.mark or "") == "done"]
+            work.ticks += box_ticks(listed)
             work.accept = take_criteria(node.children)
             said += self._take_fields(node, work)
             if node.mark is None and not said and 0 < len(work.ticked) == len(work.accept):
@@ -296,6 +392,7 @@ class _Finder:
                 if (stage := stage_in(value)) is None:
                     self._warn(UNKNOWN_STATUS, child)
                 said.append(stage or "blocked")
+                work.ticks += status_ticks(child, value, "complete")
                 work.line.reason = f"Its status in the imported file: {value}"
                 child.used = stage_named(value) is not None
             elif key == "after" and not is_placeholder(value):
@@ -373,7 +470,10 @@ def _settle_ticks(root: Node, is_plan: bool) -> None:
 
 
 def read_line(text: str) -> Line:
-    line = Line(text.removeprefix("* "))
+    line = Line(text)
+    if star := _STAR.match(text):  # Kiro's "- [ ]* 1.2 Title"
+        line.title = text = text[star.end() :]
+        line.optional = True
     if struck := _STRUCK.match(text):
         line.title, line.result = struck[1], text[struck.end(1) + 2 :].strip()
         line.stage = "dropped"
@@ -382,7 +482,13 @@ def read_line(text: str) -> Line:
     _take_tags(line)
     if after := _AFTER.search(line.title):
         line.after = after[1]
+        opening = line.title[: after.start(1)]
+        line.may_be_prose = not re.search(
+            r"[(\[;\u2013\u2014][^()\[\]]{0,20}$|:\W*+$", opening[-40:]
+        )
+    line.optional |= any(map(is_optional, line.tags))
     if _ANY_REMARK.search(line.title):
+        line.optional |= _OPTIONAL_TASK.search(line.title) is not None
         _read_remarks(line)
     if line.title.startswith("**") and line.title.count("**") <= 2:
         line.title = line.title.replace("**", "")

@@ -13,6 +13,7 @@ from waypost.importers.markdown import (
     NOTE_HEADINGS,
     Node,
     Outline,
+    box_ticks,
     parse_outline,
     stage_in,
     uncode,
@@ -125,6 +126,7 @@ class _Reader:
                 child.used = _take_field(item, label, value)
         self._set_state(item, node, said.get("status", "open"), said.get("because", ""))
         self._plan.items.append(item)
+        self._plan.ticks[item.identity] = box_ticks([node])
         return item.identity
 
     def _set_state(self, item: Item, node: Node, status: str, because: str) -> None:
@@ -180,6 +182,8 @@ def _take_field(item: Item, label: str, value: str) -> bool:
         item.check = uncode(value)
     elif label == "next step":
         item.fields["next_step"] = unescape(value)
+    elif label == "optional":
+        item.optional = value.lower() != "no"
     elif label == "one way":
         item.fields["one_way"] = value.lower() != "no"
     else:

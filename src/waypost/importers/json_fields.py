@@ -17,6 +17,7 @@ from waypost.importers.model import (
     as_bool,
     fold_key,
     fold_word,
+    is_optional,
     same_field,
 )
 from waypost.util.errors import WaypostError
@@ -37,7 +38,9 @@ _NAMES = {
     "blocked": "blocked is_blocked skipped skip deferred",
     "reason": "blocked_reason block_reason blocker skip_reason",
     "accept": "steps acceptance acceptance_criteria criteria verification test_steps "
-    "verification_steps success_criteria test_criteria done_when",
+    "verification_steps success_criteria test_criteria done_when done_criteria "
+    "completion_criteria exit_criteria definition_of_done",
+    "optional": "optional is_optional",
     "after": "depends_on dependencies deps depends blocked_by requires prerequisites after",
     "priority": "priority prio rank tier",
 }
@@ -55,12 +58,13 @@ _LARGEST_RANK = 1_000_000
 class Entry:
     """An object in the file. Fields leave ``rest`` as they are understood."""
 
-    __slots__ = ("group", "keys", "place", "rest")
+    __slots__ = ("group", "keys", "parent", "place", "rest")
 
     def __init__(self, fields: Fields, place: str, group: "Entry | None" = None) -> None:
         self.rest = dict(fields)
         self.place = place
         self.group = group
+        self.parent: Entry | None = None
         self.keys = _layout(tuple(fields))
 
     def given(self, meaning: str) -> list[tuple[str, object]]:
@@ -155,6 +159,14 @@ def read_state(entry: Entry, warnings: Warnings) -> tuple[State, str]:
         for key, _ in claims:
             entry.rest.pop(key, None)
     return state
+
+
+def take_optional(entry: Entry) -> bool:
+    """By a flag of its own, or by the name of its group."""
+    given = [key for key, value in entry.given("optional") if as_bool(value) is not None]
+    flags = [as_bool(entry.rest.pop(key)) for key in given]
+    category = entry.group.rest.get("category") if entry.group else ""
+    return any(flags) or is_optional(scalar(category))
 
 
 def raised_flags(entry: Entry, meaning: str) -> list[tuple[str, object]]:
@@ -258,12 +270,14 @@ def set_dependencies(
     if not any("after" in entry.keys for entry in entries):
         return
     names = _Names(items, entries, ids)
+    id_of = dict(zip(entries, ids, strict=True))
     for item, entry in zip(items, entries, strict=True):
         found: list[str] = []
         for key in entry.keys.get("after", ()):
             unknown = False
             for reference in _references(entry.rest[key], names):
-                matches = names.find(reference)
+                sibling = entry.parent and names.find(f"{id_of[entry.parent]}.{reference}")
+                matches = sibling or names.find(reference)
                 if len(matches) > 1:
                     raise _ambiguous(f"{warnings.name}, {entry.place}", reference)
                 if matches in ([], [item.identity]):

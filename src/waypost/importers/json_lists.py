@@ -11,6 +11,7 @@ from waypost.importers.json_fields import (
     scalar,
     set_dependencies,
     set_priorities,
+    take_optional,
 )
 from waypost.importers.json_input import check_sizes
 from waypost.importers.model import STATUSES, Item, Plan, Warnings, fold_key
@@ -43,7 +44,9 @@ def parse_feature_list(data: object, name: str) -> Plan:
     check_sizes(data, name)
     entries, extra = _find_entries(data, warnings)
     items = read_items(entries, warnings)
-    return Plan("feature_list", read_goal(extra), items, extra, warnings.lines(), source=name)
+    plan = Plan("feature_list", read_goal(extra), items, extra, warnings.lines(), source=name)
+    plan.partial = warnings.left_out
+    return plan
 
 
 FEATURE_LIST = Reader(("feature_list.json", "features.json"), _is_feature_list, _read_feature_list)
@@ -67,7 +70,7 @@ def _read_ralph(source: Source) -> list[Plan]:
     items = read_items(entries, warnings, has_known_scale=True)
     goal = read_goal(extra)
     plan = Plan("ralph", goal, items, extra, warnings.lines(), replaceable=True)
-    plan.id = _branch(extra).rpartition("/")[2]
+    plan.id, plan.partial = _branch(extra).rpartition("/")[2], warnings.left_out
     return [plan]
 
 
@@ -145,10 +148,9 @@ class _Search:
                 self.members(value, place, group)
             elif not isinstance(value, dict):
                 cause = f"{line(place)} is the bare value {line(prose(value), 60)!r}, not an object"
-                if any(Entry(fields, "").is_planned() for fields in _objects(values)):
-                    hint = "Remove it, or give it a description."
-                    raise WaypostError("bad_entry", f"{self.warnings.name}, {cause}.", hint)
-                raise unrelated(self.warnings.name, cause)
+                if not any(Entry(fields, "").is_planned() for fields in _objects(values)):
+                    raise unrelated(self.warnings.name, cause)
+                self.warnings.leave_out(cause)
             elif keys := _member_keys(value):
                 self.split(value, keys, place, self.heading(value, place, "", group))
             else:
@@ -256,14 +258,57 @@ def _holds_work(value: object) -> bool:
 def read_items(
     entries: list[Entry], warnings: Warnings, has_known_scale: bool = False
 ) -> list[Item]:
-    ids = [_source_id(entry, warnings) for entry in entries]
-    items = [_item(entry, warnings) for entry in entries]
+    fault = "bad_entry" if any(entry.is_planned() for entry in entries) else "not_a_plan"
+
+    def read(entry: Entry) -> tuple[Entry, str, Item]:
+        return entry, _source_id(entry, warnings), _item(entry, warnings, fault)
+
+    rows = warnings.each(list(_with_parts(entries)), read, "bad_entry")
+    entries, ids, items = [r[0] for r in rows], [r[1] for r in rows], [r[2] for r in rows]
+    _number_parts(entries, ids)
     _refuse_catalogue(items, entries, warnings.name)
     _set_identities(items, ids, warnings)
     _set_aliases(items, ids)
+    item_of = dict(zip(entries, items, strict=True))
+    for entry, item in item_of.items():
+        if entry.parent:
+            item.parent = item_of[entry.parent].identity
+            if item_of[entry.parent].state == "dropped" and item.state != "done":
+                item.state = "dropped"
     set_priorities(items, entries, warnings, has_known_scale)
     set_dependencies(items, entries, ids, warnings)
     return items
+
+
+def _with_parts(entries: list[Entry]) -> Iterator[Entry]:
+    """Each entry, and then the work that is nested in it."""
+    for entry in entries:
+        yield entry
+        for key in [key for key in entry.rest if fold_key(key) in _CHILDREN]:
+            values = entry.rest[key]
+            if not (isinstance(values, list) and values and entry.is_named()):
+                continue
+            # A part with no state of its own has that of the whole.
+            whole = Entry(entry.rest, entry.place, entry.group)
+            parts = [
+                Entry(value, f"{entry.place}.{key}[{index}]", whole)
+                for index, value in enumerate(values)
+                if isinstance(value, dict)
+            ]
+            if len(parts) == len(values) and all(part.is_named() for part in parts):
+                del entry.rest[key]
+                for part in parts:
+                    part.parent = entry
+                yield from _with_parts(parts)
+
+
+def _number_parts(entries: list[Entry], ids: list[str]) -> None:
+    """Parts are often numbered anew in each entry, so part 2 of 7 is ``7.2``."""
+    uses, id_of = Counter(ids), dict(zip(entries, ids, strict=True))
+    for index, entry in enumerate(entries):
+        own = ids[index]
+        if entry.parent and id_of[entry.parent] and own and (own.isdigit() or uses[own] > 1):
+            ids[index] = id_of[entry] = f"{id_of[entry.parent]}.{own}"
 
 
 def _source_id(entry: Entry, warnings: Warnings) -> str:
@@ -274,8 +319,8 @@ def _source_id(entry: Entry, warnings: Warnings) -> str:
     return source
 
 
-def _item(entry: Entry, warnings: Warnings) -> Item:
-    title, details = _texts(entry, warnings.name)
+def _item(entry: Entry, warnings: Warnings, fault: str) -> Item:
+    title, details = _texts(entry, warnings.name, fault)
     state, blocked = read_state(entry, warnings)
     accept = [text for value in entry.take_all("accept") for text in criteria(value)]
     for key, value in entry.rest.items():
@@ -284,16 +329,18 @@ def _item(entry: Entry, warnings: Warnings) -> Item:
     if entry.group and "category" in entry.group.rest:
         entry.rest.setdefault("category", entry.group.rest["category"])
     # Sharing ``rest`` lets the later passes take the fields that they understand.
-    return Item("", "", title, details, accept, [], None, state, blocked, entry.rest)
+    item = Item("", "", title, details, accept, [], None, state, blocked, entry.rest)
+    item.optional = take_optional(entry)
+    return item
 
 
-def _texts(entry: Entry, name: str) -> tuple[str, str]:
+def _texts(entry: Entry, name: str, fault: str) -> tuple[str, str]:
     title = entry.take_text("title")
     details = [entry.rest.pop(key) for key, _ in entry.given("details")]
     parts = [text for value in details if (text := "\n".join(criteria(value))) and text != title]
     if not title and not parts:
         raise WaypostError(
-            "bad_entry" if entry.is_planned() else "not_a_plan",
+            fault,
             f"{name}, {line(entry.place)} has no text under title, name or description. "
             f"Its fields are: {listing(list(entry.rest)) or 'none'}.",
             "Give it one, or check that this file is a feature list.",

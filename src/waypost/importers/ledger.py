@@ -16,6 +16,7 @@ from waypost.importers.markdown import (
     words,
 )
 from waypost.importers.markdown_plan import (
+    add_items,
     current_item,
     keep_the_rest,
     section_entries,
@@ -23,7 +24,6 @@ from waypost.importers.markdown_plan import (
     take_next_step,
     take_notes,
     take_terms,
-    to_items,
 )
 from waypost.importers.model import Item, Plan, Warnings
 from waypost.importers.source import Reader, Source
@@ -89,7 +89,7 @@ def _is_ledger(source: Source) -> bool:
 
 
 def _read_ledger(source: Source) -> list[Plan]:
-    folder = Source(os.path.dirname(source.path) or ".")
+    folder = source.parent
     if _kind(source) in ("compaction digest", "checkpoint entry"):
         source = next((source for source in folder.find("ledger.md") if _is_ledger(source)), source)
     plan, warnings = Plan("ledger", source=source.path, by_title=True), Warnings(source.path)
@@ -187,7 +187,7 @@ def _take_steps(plan: Plan, document: Outline, parts: Parts, warnings: Warnings)
     works = find_work(Outline(steps, {}), warnings, is_plan=True, all_lists=True)
     # Checkboxes elsewhere in a ledger are work too, but no part of the sequence.
     others = find_work(document, warnings, is_plan=False) if _has_boxes(document) else []
-    plan.items = to_items(works + others, document, warnings)
+    add_items(plan, works + others, document, warnings)
     before: dict[str, Item] = {}
     for work, item in zip(works, plan.items, strict=False):
         outcomes, one_way = (terms.get(work.row) or [([], False)]).pop(0)

@@ -4,17 +4,19 @@ Plans are typed by hand and seldom rendered, so this follows what the eye sees, 
 a checkbox needs no bullet, any deeper indent nests, and indented text is never code.
 """
 
+import json
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
 
 from waypost.importers.json_input import refuse_conflict
-from waypost.importers.model import PRIORITIES, STAGE_NAMES, STATUSES, Stage
+from waypost.importers.model import PRIORITIES, STAGE_NAMES, STATUSES, Stage, Tick
 from waypost.records.memory import NoteKind
 from waypost.util.errors import NESTING, WaypostError
 
@@ -42,6 +44,8 @@ _MARKS: dict[Stage, str] = {
 }
 MARKS = {mark: stage for stage, marks in _MARKS.items() for mark in marks}
 MARKS[""] = "open"
+_INSIDE_BOX = r"(?<=[\[【\uff3b])\s*+[^\s\[\]【】\\]?\ufe0f?\s*+(?=\\?[\]】\uff3d])"
+_TICKED = {"☐": "☑", "⬜": "✅", "🔲": "✅"}
 
 _FIELD = re.compile(r"[*_]{0,2}+([^\W\d][\w '/&-]{0,40}+)(?:\([^()]{0,40}\))?[*_ ]{0,3}+[:\uff1a]")
 _WORD = re.compile(r"[^\W_]+")
@@ -116,7 +120,7 @@ class Node(Struct, eq=False):
 class Outline(Struct):
     root: Node
     front: dict[str, str]
-    """The plain fields of the front matter."""
+    """The fields of the front matter. A list is one text, which ``listed`` takes apart."""
 
     @property
     def title(self) -> Node | None:
@@ -177,8 +181,10 @@ class _Scanner:
             return {}
         block = [next(lines) for _ in range(text.count("\n", 0, end.end()) + 1)]
         self._root.children += [Node("code", raw, row, raw) for row, raw in block if raw]
-        pairs = (re.match(r"([\w-]++)\s*+[:=]\s*+(.+)", raw) for _, raw in block)
-        return {pair[1].lower(): pair[2].strip("\"'") for pair in pairs if pair}
+        # Not by a YAML parser: what models and trackers write here is often not valid YAML.
+        written = "\n".join(raw for _, raw in block if raw.strip() != start[1])
+        pairs = re.findall(r"(?m)^([\w-]++) *+[:=](.*+(?:\n[- #].*+|\n$)*+)", written)
+        return {key.lower(): text for key, value in pairs if (text := _scalar(value))}
 
     def _without_comments(self, raw: str, row: int, lines: Iterator[tuple[int, str]]) -> str:
         before, _, rest = raw.partition("<!--")
@@ -274,6 +280,44 @@ class _Scanner:
                 elif (inner := inner - 1) < 0:
                     return
         self._refuse_hidden([child.text for child in node.children], node.row, "code fence", fence)
+
+
+def _scalar(written: str) -> str:
+    text = re.sub(r"\A[>|][-+]?$", "", written.strip(), flags=re.M).strip()
+    if not re.match(r"-\s|[\w-]++:\s*\n", text):
+        text = " ".join(text.split())
+    if quoted := re.fullmatch(r"""('(?:[^']|'')*+'|"(?:[^"\\]|\\.)*+")(?: ++#.*)?""", text):
+        with suppress(ValueError):
+            if (value := json.loads(quoted[1])).isprintable():
+                return str(value)
+        return quoted[1][1:-1].replace("''", "'")
+    return "" if text in ("[]", "null", "~") else text
+
+
+def listed(value: str) -> list[str]:
+    """The members of a list in front matter, in either of its forms."""
+    members = re.findall(r"(?m)^ *+- (.*)", value) or value.partition("]")[0].lstrip("[").split(",")
+    return list(filter(None, (_scalar(re.sub(r" # .*", "", member)) for member in members)))
+
+
+def box_ticks(nodes: Iterable[Node], path: str = "") -> list[Tick]:
+    """For each box among them that is neither ticked nor struck out."""
+    return [
+        Tick(node.row, node.mark, _TICKED[node.mark], path)
+        if node.mark in _TICKED and f"[{node.mark}" not in node.raw
+        else Tick(node.row, _INSIDE_BOX, "x", path)
+        for node in nodes
+        if node.mark is not None and MARKS.get(node.mark) not in ("done", "dropped")
+    ]
+
+
+def status_ticks(node: Node, said: str, done: str, path: str = "") -> list[Tick]:
+    """For a status that follows a label, or fills a cell of a table."""
+    if not said or stage_in(said) == "done":
+        return []
+    value = re.escape(said).replace(r"\ ", r"\s")
+    before, after = (r"\|", r"\s*+(?:\||$)") if node.cells else (r"[:\uff1a=]", "")
+    return [Tick(node.row, rf"""({before}[\s*_'"]*?){value}(?={after})""", done, path)]
 
 
 def _read_markers(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Markdown plans and checklists: their goal, criteria, notes and tasks."""
+"""Markdown plans and checklists, ralphex's among them: their goal, criteria, notes and tasks."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from waypost.importers.checklist import (
     REFERENCE,
     Work,
     criteria_in,
+    find_stepped_work,
     find_work,
     reference_key,
     take_criteria,
@@ -18,25 +19,31 @@ from waypost.importers.checklist import (
 from waypost.importers.markdown import (
     Node,
     Outline,
+    heading_words,
     is_placeholder,
     labelled,
     meaning,
     parse_outline,
     words,
 )
-from waypost.importers.model import ON_HOLD, Item, Plan, Warnings
+from waypost.importers.model import ON_HOLD, Item, Plan, Warnings, in_sequence
 from waypost.importers.source import Reader, Source
 from waypost.records.memory import Note, NoteKind
-from waypost.records.plan import DEFAULT_PRIORITY
+from waypost.records.plan import DEFAULT_PRIORITY, Criterion
 from waypost.util.errors import WaypostError
 from waypost.util.text import digest_of, slug
 from waypost.util.text import line as one_line
 
-_SUFFIXES = (".md", ".markdown", ".mdx", ".mdown")
 _CHECKBOX = re.compile(r"(?m)^[ \t>]*+(?:[-*+] *+|\d++[.)] *+)?\[[ xX>]\] ++\S")
 _PLAN = re.compile(r"\b(?:plan|tasks|todos?|to do|checklist|backlog|roadmap)\b|计划|任务|待办")
 _LIST = re.compile(r"(?:todos?|to do|tasks|checklist|backlog)(?: list)?")
 _MANUALS = ("readme", "contributing", "changelog", "license", "agents", "claude")
+_DESCRIPTION = re.compile(
+    r"\b(?:spec|specification|requirements?|prd|design|proposal|rfc|issue|bug|request|research"
+    r"|summary|report|verification)\b"
+)
+_TASK_ID = re.compile(r"(?i)(?:t|task|step|phase|iteration)\W?\d")
+_KIRO = re.compile(r"(?im)^\s*+- _requirements:")
 _HINT = "Write each task as a checkbox: - [ ] TITLE"
 
 _KINDS: dict[str, NoteKind] = {
@@ -68,7 +75,7 @@ def _is_markdown_plan(source: Source) -> bool:
     if source.is_folder:
         return False
     name, suffix = os.path.splitext(source.name.lower())
-    if suffix in _SUFFIXES:
+    if source.is_markdown:
         return source.json_or_none is None
     if suffix in (".json", ".jsonl") and source.text.lstrip().startswith(("{", "[{", "[\n", "```")):
         return False
@@ -77,8 +84,11 @@ def _is_markdown_plan(source: Source) -> bool:
 
 def _read_markdown_plan(source: Source) -> list[Plan]:
     document, warnings = parse_outline(source.text, source.path), Warnings(source.path)
-    stem = words(os.path.splitext(source.name)[0])
+    stem = _stem(source)
     title = document.title.text if document.title else document.front.get("title", "")
+    if ".kiro" in os.path.abspath(source.path).split(os.sep) or _KIRO.search(source.text):
+        for node in document.root.walk():  # Kiro's "[-]" is a task in progress
+            node.mark = ">" if node.mark == "-" else node.mark
     is_manual = stem.startswith(_MANUALS)
     is_named = not is_manual and _PLAN.search(f"{stem} {words(title)}") is not None
     plan = Plan("markdown", by_title=True)
@@ -92,8 +102,17 @@ def _read_markdown_plan(source: Source) -> list[Plan]:
         only_lists &= not any(node.mark is not None for node in document.root.walk())
     take_notes(plan, top)
     step = take_next_step(top)
-    works = find_work(document, warnings, is_plan, only_lists)
-    plan.items = to_items(works, document, warnings)
+    checks = _take_checks(document, warnings)
+    stepped = find_stepped_work(document, warnings, is_sure=bool(checks))
+    works = stepped or find_work(document, warnings, is_plan, only_lists)
+    add_items(plan, works, document, warnings)
+    if checks:
+        plan.fields["criteria"] = [*plan.terms, *(Criterion(check=check) for check in checks)]
+    if stepped:
+        plan.format = "ralphex"
+        if not any(item.after for item in plan.items):
+            in_sequence(plan.items)
+    plan.is_prose = not stepped and _is_prose(source, title, works, document)
     if not plan.items and not (is_named and (plan.goal or plan.criteria or plan.records)):
         raise _no_tasks(source.path, document)
     if step:
@@ -101,8 +120,69 @@ def _read_markdown_plan(source: Source) -> list[Plan]:
     if not plan.items:
         warnings.add(f"no tasks were found. {_HINT}")
     plan.goal = plan.goal or _goal_from(title)
-    keep_the_rest(plan, document, warnings, source.name)
+    keep_the_rest(plan, document, warnings, source.name, is_spec=bool(stepped))
     return [plan]
+
+
+def _stem(source: Source) -> str:
+    return words(os.path.splitext(source.name)[0])
+
+
+def is_named_as_plan(source: Source) -> bool:
+    """Beside a ``spec.md``, spec-kit's ``plan.md`` is a design, whose boxes are no tasks."""
+    stem = _stem(source)
+    is_design = stem == "plan" and source.parent.find("spec.md")
+    return bool(_PLAN.search(stem) and not (is_design or stem.startswith(_MANUALS)))
+
+
+def _is_prose(source: Source, title: str, works: list[Work], document: Outline) -> bool:
+    """In doubt it is: a planner can plan from a list, but nobody can work from stray bullets."""
+    stem, named = _stem(source), is_named_as_plan(source)
+    label = words(re.split("[:\u2013\u2014]| - ", title)[0])
+    if not named and (stem.startswith((*_MANUALS, "plan")) or _DESCRIPTION.search(stem)):
+        return True
+    if _LIST.fullmatch(stem) or stem in ("task plan", "fix plan"):
+        return False
+    if not named and _DESCRIPTION.search(label) and not _PLAN.search(label):
+        return True
+    if sum(bool(_TASK_ID.match(work.line.id)) for work in works) * 2 > len(works):
+        return False
+    nodes = list(document.root.walk())
+    criteria = {
+        node.row
+        for holder in (document.root, *nodes)
+        for _, listed in criteria_in(holder.children)
+        for node in listed
+    }
+    tasks = [work for work in works if work.row not in criteria]
+    share = sum(len(work.line.title) + len(work.details) for work in tasks) / len(source.text)
+    if named or _PLAN.fullmatch(label.rpartition(" ")[2]):
+        has_boxes = any(work.ticks or work.stage == "done" for work in tasks)
+        return share < (0.15 if has_boxes else 0.4)
+    has_prose = any(node.kind == "text" and not node.used for node in nodes)
+    return not tasks or (has_prose and (len(tasks) < 8 or share < 0.5))
+
+
+def _take_checks(document: Outline, warnings: Warnings) -> list[str]:
+    """The commands under "Validation Commands": each in backticks, or on a line of a code block."""
+    checks = []
+    for section in document.root.walk():
+        if section.kind != "heading" or heading_words(section.text) != "validation commands":
+            continue
+        for node in section.children:
+            if node.kind == "code" and node.children:
+                script = "\n".join(row.text for row in node.children[:-1]).replace("\\\n", " ")
+                checks += re.findall(r"(?m)^(?:\$ )?([^#\n].*)", script)
+            elif found := re.match(r"(?:[^`:]{1,40}:\W*?)?`([^`]++)`[^`]*+$", node.text):
+                checks.append(found[1].strip())
+            elif node.kind == "item" and re.fullmatch(r"[a-z.][^`]*+", node.text):
+                checks.append(node.text)
+            else:
+                if node.kind == "item":
+                    warnings.add("not one command, so kept only as text", f"line {node.row}")
+                continue
+            node.take()
+    return list(dict.fromkeys(checks))
 
 
 def _top_of(document: Outline) -> list[Node]:
@@ -146,9 +226,11 @@ MARKDOWN_PLAN = Reader(
         "plan.md",
         "tasks.md",
         "todo.md",
-        "specs/*/tasks.md",
-        ".kiro/specs/*/tasks.md",
+        "**/specs/**/tasks.md",
+        ".specify/**/tasks.md",
+        "**/.kiro/specs/**/tasks.md",
         "openspec/changes/*/tasks.md",
+        "docs/plans/*.md",
     ),
     _is_markdown_plan,
     _read_markdown_plan,
@@ -193,13 +275,17 @@ def take_next_step(top: list[Node]) -> str:
     return "" if is_placeholder(step) else step
 
 
-def keep_the_rest(plan: Plan, document: Outline, warnings: Warnings, name: str) -> None:
-    """Keep what was not understood, and say so."""
+def keep_the_rest(
+    plan: Plan, document: Outline, warnings: Warnings, name: str, is_spec: bool = False
+) -> None:
+    """Keep what was not understood, and say so. ``is_spec``: it is the setting of every task."""
     active = [item for item in plan.items if item.state == "active" and item.priority is None]
     for item in active:
         item.priority = 1  # work that was begun comes before work that was not
     plan.extra = {**document.front, **plan.extra}
-    if rest := document.leftovers():
+    if (rest := document.leftovers()) and is_spec:
+        plan.set_spec(f"The rest of {name}", rest)
+    elif rest:
         plan.texts[f"The rest of {name}"] = rest
         warnings.add("what is not a task or a note was kept as text, which waypost search finds")
     plan.warnings += warnings.lines()
@@ -293,7 +379,7 @@ def set_next_step(plan: Plan, text: str) -> None:
         plan.items.append(Item(f"next {words(title)}", title=title, details=details))
 
 
-def to_items(works: list[Work], outline: Outline, warnings: Warnings) -> list[Item]:
+def add_items(plan: Plan, works: list[Work], outline: Outline, warnings: Warnings) -> None:
     keys = [reference_key(work.line.id) if work.line.id else "" for work in works]
     uses = Counter(keys)
     _nest_by_number(works)
@@ -315,7 +401,7 @@ def to_items(works: list[Work], outline: Outline, warnings: Warnings) -> list[It
                 warnings.add("steps of a chain that name no task were left out", f"line {row}")
             for first, second in pairwise(found):
                 items[second].after.append(items[first].identity)
-    return items
+    plan.items, plan.ticks = items, {work.identity: work.ticks for work in works}
 
 
 def _nest_by_number(works: list[Work]) -> None:
@@ -352,6 +438,7 @@ def _item(work: Work, has_own_id: bool, warnings: Warnings) -> Item:
         accept=work.accept,
         priority=line.priority,
         state="open" if work.stage == "blocked" else work.stage,
+        optional=line.optional,
         parent=work.parent.identity if work.parent else "",
     )
     if line.id and (has_own_id or line.fixed):
@@ -360,6 +447,8 @@ def _item(work: Work, has_own_id: bool, warnings: Warnings) -> Item:
         item.extra["number"] = line.id
     if work.section:
         item.extra["section"] = work.section
+    if work.about:
+        item.extra["about_its_section"] = work.about
     if work.ticked:
         item.extra["criteria_ticked"] = work.ticked
     if line.tags:
@@ -423,6 +512,7 @@ class _Names:
         """The tasks that a text begins by naming."""
         found: list[Work] = []
         spans = list(_leading_ids(text))
+        is_prose = work.line.may_be_prose and text == work.line.after and not spans
         if not spans:
             names = [text] if (None, words(text)) in self._titles else re.split("[,;]", text)
             spans = [(name, name) for name in names]
@@ -431,7 +521,7 @@ class _Names:
             end = start if last == first else self.find(last, work.row, work.section)
             if start is not None and end is not None and 0 <= end - start < _LONGEST_RANGE:
                 found += self._works[start : end + 1]
-            elif not words(text).startswith(("none", "nothing", "no ", "无")):
+            elif not is_prose and not words(text).startswith(("none", "nothing", "no ", "无")):
                 said = one_line(first if first == last else f"{first} to {last}", 40)
                 kind = "dependencies that name no task were kept as text only"
                 self._warnings.add(kind, f"line {work.row} ({said})")

@@ -73,14 +73,17 @@ def identify(ws: Workspace, plan: Plan, known: list[Origin]) -> Origin:
     fitting = [
         origin
         for origin in known
-        if (origin.format, origin.part) == (plan.format, part) and is_it(origin)
+        # An earlier release may have taken the same file for another format.
+        if origin.format == plan.format or (origin.path == path and origin.has_tasks)
+        if origin.part == part and is_it(origin)
     ]
     origin = max(
         fitting,
         key=lambda origin: (origin.path == path, likeness(origin), origin.clock),
         default=Origin(format=plan.format, part=part, path=path),
     )
-    if not os.path.exists(os.path.join(ws.root, origin.path)):
+    origin.format = plan.format
+    if origin.path == path or not os.path.exists(os.path.join(ws.root, origin.path)):
         origin.path = path
     elif origin.path != path:
         plan.warnings.append(f"{plan.source} is a copy of {origin.path}, and was taken as that.")
@@ -90,8 +93,10 @@ def identify(ws: Workspace, plan: Plan, known: list[Origin]) -> Origin:
 
 def path_of(ws: Workspace, plan: Plan) -> str:
     """The same for a file in the project whichever worktree or clone it is read from."""
-    full, root = os.path.realpath(plan.source), os.path.realpath(ws.root)
-    name = os.path.relpath(full, root).replace(os.sep, "/") if is_inside(full, root) else full
+    full = os.path.realpath(plan.source)
+    roots = map(os.path.realpath, (ws.root, ws.paths.lasting_root))
+    root = next((root for root in roots if is_inside(full, root)), "")
+    name = os.path.relpath(full, root).replace(os.sep, "/") if root else full
     return name.encode(errors="backslashreplace").decode()
 
 
@@ -248,7 +253,9 @@ def merge(store: Store, stored: R, wanted: R) -> tuple[R, list[str]]:
         if new.get(name) in (imported.get(name), current.get(name)):
             continue
         if name in ours:
-            kept.append(name)
+            # A box that was ticked for work accepted here is no disagreement.
+            is_echo = name == "acceptance" and new.get("status") == current.get("status")
+            kept += [] if is_echo else [name]
         elif events.ERASED.encode() not in msgspec.json.encode(current.get(name)):
             current[name] = new.get(name)
     place = {name: getattr(stored, name) for name in _PLACE if hasattr(stored, name)}

@@ -9,12 +9,14 @@ all formats alike, and ``apply`` merges the plan with what Waypost already has.
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from waypost.records.base import Record
+from waypost.records.plan import Criterion
 from waypost.util.errors import WaypostError
 from waypost.util.text import line, listing
 
@@ -23,6 +25,9 @@ State = Literal["open", "active", "needs_review", "done", "rejected", "dropped"]
 note that it was begun."""
 
 REFERENCE = "\0"
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 Stage = Literal["open", "active", "blocked", "done", "dropped"]
 
@@ -62,6 +67,13 @@ PRIORITIES = {word: level for level, words in enumerate(_LEVELS) for word in wor
 ON_HOLD = "It is on hold in the imported file."
 UNKNOWN_STATUS = "an unknown status left these open and blocked"
 
+_OPTIONAL = re.compile(
+    r"(?:(?:optional|future|stretch|bonus|later|someday|icebox|nice to haves?|post mvp)"
+    r"(?: and| or)? ?)++(?:(?:work|tasks?|items?|steps?|goals?|features?|enhancements?|ideas?"
+    r"|improvements?|extensions?|extras?|considerations?|plans?|phases?|polish|maybe|and) ?)*+"
+    r"|(?:可选|未来)(?:任务|功能|计划)?"
+)
+
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
@@ -75,6 +87,17 @@ def ref(identity: str, plan: str | None = None) -> str:
     mission. A reference to nothing is left out, with a warning.
     """
     return REFERENCE + identity + ("" if plan is None else REFERENCE + plan)
+
+
+class Tick(NamedTuple):
+    """An edit to one line, by which the source's own tool sees that something is done."""
+
+    row: int
+    pattern: str
+    text: str
+    """What replaces the pattern's first match, apart from a group with which that begins."""
+    path: str = ""
+    """The file, if that is not the plan's source."""
 
 
 class Item(Struct):
@@ -110,6 +133,15 @@ class Item(Struct):
     """Any other fields of ``Task``, such as ``{"replaces": ref("T1")}``."""
     evidence: dict[str, str] = {}
     """If it awaits review: the files submitted, each with its hash if the source has one."""
+    optional: bool = False
+    """Its parts are then optional too."""
+
+    def set_stage(self, stage: Stage | None, said: str = "") -> None:
+        """``said`` is the status as written. One that is not known holds the work."""
+        if stage is None or stage == "blocked":
+            self.blocked = f"Its status in the imported file: {said}" if said else ON_HOLD
+        else:
+            self.state = stage
 
 
 class Plan(Struct):
@@ -151,6 +183,21 @@ class Plan(Struct):
     """The folder from which the paths in its claims and artifacts start. See ``ProjectPaths``."""
     fleeting: list[str] = []
     """The identities of the records that are retracted once the source no longer has them."""
+    ticks: dict[str, list[Tick]] = {}
+    """For the identity of an item, what is left to tick in the source."""
+    is_prose: bool = False
+    """It describes what is wanted, and its items are only what lists it happens to have."""
+
+    def set_spec(self, title: str, text: str) -> None:
+        """Every briefing points to it."""
+        self.texts[title], self.fields["spec"] = text, ref(f"text: {title} 1")
+
+    @property
+    def terms(self) -> list[Criterion]:
+        """Its criteria, in words and as commands."""
+        given = self.fields.get("criteria")
+        words = [Criterion(text=text) for text in dict.fromkeys(self.criteria) if text]
+        return given if isinstance(given, list) else words
 
 
 class Warnings:
@@ -158,10 +205,35 @@ class Warnings:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.left_out = False
+        """An entry could not be read, so the plan is ``partial``."""
         self._places: dict[str, dict[str, None]] = {}
 
     def add(self, kind: str, place: str = "") -> None:
         self._places.setdefault(kind, {})[place] = None
+
+    def each(self, entries: Iterable[T], read: Callable[[T], U], code: str = "") -> list[U]:
+        """Read what can be read, and name the rest. If that is all of them, refuse.
+
+        With ``code``, any other fault is a refusal too.
+        """
+        found, faults = [], []
+        for entry in entries:
+            try:
+                found.append(read(entry))
+            except WaypostError as error:
+                if code and error.code != code:
+                    raise
+                faults.append(error)
+        if faults and not found:
+            raise faults[0]
+        for fault in faults:
+            self.leave_out(fault.message)
+        return found
+
+    def leave_out(self, cause: str) -> None:
+        self.left_out = True
+        self.add("left out", cause.removeprefix(self.name).strip("/,:. "))
 
     def lines(self) -> list[str]:
         listed = ((kind, list(filter(None, places))) for kind, places in self._places.items())
@@ -169,6 +241,20 @@ class Warnings:
             f"{self.name}: {kind}: {listing(places)}." if places else f"{self.name}: {kind}."
             for kind, places in listed
         ]
+
+
+def is_optional(name: str) -> bool:
+    """Whether a section, group or label of this name holds work that nothing needs."""
+    return _OPTIONAL.fullmatch(" ".join(re.findall(r"[^\W_]+", name[:80].casefold()))) is not None
+
+
+def in_sequence(items: Iterable[Item]) -> None:
+    """Each comes after the last one before it that has to be done."""
+    before = ""
+    for item in items:
+        item.after += [before] if before else []
+        if not item.optional and item.state != "dropped":
+            before = item.identity
 
 
 def as_bool(value: object) -> bool | None:

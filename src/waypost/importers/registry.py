@@ -8,8 +8,10 @@ import msgspec
 
 from waypost.importers import ledger
 from waypost.importers.agent_state import AGENT_STATE
+from waypost.importers.backlog import BACKLOG
 from waypost.importers.cca_state import CCA_STATE
 from waypost.importers.exported_ledger import EXPORTED_LEDGER
+from waypost.importers.gsd import GSD
 from waypost.importers.json_input import SURELY_FITS
 from waypost.importers.json_lists import FEATURE_LIST, RALPH
 from waypost.importers.ledger import LEDGER
@@ -17,7 +19,7 @@ from waypost.importers.markdown_plan import MARKDOWN_PLAN
 from waypost.importers.mission_state import MISSION_STATE
 from waypost.importers.model import Item, Plan, Warnings
 from waypost.importers.source import ProjectPaths, Source, is_inside
-from waypost.importers.trackers import BEADS, TASK_MASTER
+from waypost.importers.trackers import BEADS, GITHUB, TASK_MASTER
 from waypost.memory import evidence
 from waypost.records.memory import Artifact, Claim
 from waypost.records.plan import Document
@@ -31,9 +33,12 @@ READERS = (
     AGENT_STATE,
     MISSION_STATE,
     CCA_STATE,
+    GITHUB,
     BEADS,
     RALPH,
     TASK_MASTER,
+    BACKLOG,
+    GSD,
     ledger.PROGRESS_LOG,
     LEDGER,
     MARKDOWN_PLAN,
@@ -41,42 +46,59 @@ READERS = (
 )
 """The first to recognise something reads it, so the more exact formats come first."""
 
-_UNRELATED = ("not_a_plan", "other_format", "empty_file", "no_file", "not_a_file")
+_UNRELATED = ("not_a_plan", "empty_file", "no_file", "not_a_file")
 _HINT = "See the formats that can be read: waypost import --help"
 
 _COMMANDS = ("check", "applied_check", "command", "verification_command", "setup", "serve", "ready")
 
 
-def read_plans(path: str) -> tuple[list[Plan], list[str]]:
-    """The plans in a file or a project, and why anything that looked like one was passed over."""
-    source = Source(path)
+def read_plans(path: str | Source, strict: bool = False) -> tuple[list[Plan], list[str]]:
+    """The plans in a file or a project, and why anything that looked like one was passed over.
+
+    A project's broken file is a refusal if nothing else can be read, or with ``strict``.
+    """
+    source = Source(path) if isinstance(path, str) else path
     if not source.is_folder or any(reader.recognises(source) for reader in READERS):
         return _read_source(source), []
     plans: list[Plan] = []
     skipped: list[str] = []
     taken: list[str] = []
-    places = (place for reader in READERS for place in reader.places)
-    found = [candidate for place in places for candidate in source.find(place)]
+    faults: list[WaypostError] = []
+    found = [candidate for place in _places(source) for candidate in source.find(place)]
     # Folders first: a file that is read as part of one is not read again.
     for held in sorted(found, key=lambda source: not source.is_folder):
         real = os.path.realpath(held.path)
         if any(is_inside(real, folder) for folder in taken):
             continue
-        if not is_inside(real, os.path.realpath(path)):
+        if not is_inside(real, os.path.realpath(source.path)):
             skipped.append(f"Passed over: {held.path} is a link that leaves the project.")
             continue
         try:
-            plans += _read_source(held)
-            taken.append(real)
+            read = _read_source(held)
         except WaypostError as error:
-            if error.code not in _UNRELATED:
-                raise
+            faults += [] if error.code in _UNRELATED else [error]
             skipped.append(f"Passed over: {error.message}")
+            continue
+        if any(plan.is_prose for plan in read):
+            skipped.append(f"Passed over: {held.path} is mostly prose. To import it, name it.")
+        else:
+            plans += read
+        taken.append(real)
+    if faults and (strict or not plans):
+        raise faults[0]
     skipped = list(dict.fromkeys(skipped))
     if not plans:
-        message = " ".join([f"No plan was found in {os.path.abspath(path)}.", *skipped])
+        message = " ".join([f"No plan was found in {os.path.abspath(source.path)}.", *skipped])
         raise WaypostError("not_a_plan", message, f"Name the file itself. {_HINT}")
     return plans, skipped
+
+
+def _places(folder: Source) -> Iterator[str]:
+    """The folder may itself be on the way to one, as ``docs/plans`` is."""
+    for place in (place for reader in READERS for place in reader.places):
+        yield place
+        if rest := f"/{place}".partition(f"/{folder.name.lower()}/")[2]:
+            yield rest
 
 
 def _read_source(source: Source) -> list[Plan]:
@@ -99,6 +121,8 @@ def check_plan(plan: Plan) -> None:
     items = _by_identity(plan)
     for item in plan.items:
         _drop_dangling(item, items, warnings)
+        if item.parent and items[item.parent].optional:
+            item.optional = True
         for text in (item.title, item.details, item.blocked, item.because, *item.accept):
             if len(text) > SURELY_FITS:
                 check_text(f"{plan.source}, {_name(item)}", text)

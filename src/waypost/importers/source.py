@@ -14,12 +14,27 @@ from waypost.util.errors import WaypostError
 from waypost.util.files import names_in, read_user_text
 from waypost.util.text import line
 
+_DEEPEST = 3
+_NOT_OWN = re.compile(
+    r"(?i)\..*|node_modules|vendor|third.party|venv|target|build|dist|_?archived?|templates?"
+    r"|examples?|fixtures|testdata"
+)
+
 
 class Source:
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = os.path.basename(os.path.abspath(path))
         self.is_folder = os.path.isdir(path)
+
+    @property
+    def parent(self) -> "Source":
+        return Source(os.path.normpath(os.path.join(self.path, os.pardir)))
+
+    @property
+    def is_markdown(self) -> bool:
+        suffixes = (".md", ".markdown", ".mdx", ".mdown")
+        return not self.is_folder and self.name.lower().endswith(suffixes)
 
     @cached_property
     def text(self) -> str:
@@ -56,16 +71,22 @@ class Source:
         return None if isinstance(self._parsed, WaypostError) else self._parsed
 
     def find(self, pattern: str) -> list["Source"]:
-        """What this folder holds at a path like ``specs/*/tasks.md``, in any letter case."""
+        """What this folder holds at a path like ``specs/*/tasks.md``, in any letter case.
+
+        ``**`` stands for up to three folders of the project's own.
+        """
         paths = [self.path]
         for step in _fold(pattern).split("/"):
+            if step == "**":
+                paths = [below for folder in paths for below in _own_folders(folder, _DEEPEST)]
+                continue
             paths = [
                 os.path.normpath(os.path.join(folder, name))
                 for folder in paths
                 for name in names_in(folder)
                 if fnmatchcase(_fold(name), step)
             ]
-        return [Source(path) for path in paths]
+        return [Source(path) for path in dict.fromkeys(paths)]
 
     def find_unlinked(self, pattern: str, warnings: Warnings) -> list["Source"]:
         """Like ``find``. The folder may be a stranger's, whose link could name any private file."""
@@ -94,6 +115,20 @@ def is_readable(folder: str, name: str, warnings: Warnings) -> bool:
     else:
         return True
     return False
+
+
+def _own_folders(folder: str, depth: int) -> Iterator[str]:
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except OSError:
+        return
+    yield folder
+    for name in names if depth else ():
+        below = os.path.join(folder, name)
+        # A folder with a .git of its own is a worktree or another project.
+        if not _NOT_OWN.fullmatch(name) and not os.path.lexists(os.path.join(below, ".git")):
+            yield from _own_folders(below, depth - 1)
 
 
 def _fold(name: str) -> str:

@@ -1,16 +1,34 @@
-"""Task Master's ``tasks.json``, in which each tag is a mission, and Beads' ``issues.jsonl``."""
+"""Trackers that keep JSON: Task Master, in which each tag is a mission, Beads and GitHub."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
-from waypost.importers.json_fields import Entry, Fields, prose, read_state, scalar, set_priorities
+from waypost.importers.json_fields import (
+    Entry,
+    Fields,
+    prose,
+    read_state,
+    scalar,
+    set_priorities,
+    take_optional,
+)
 from waypost.importers.json_input import SURELY_FITS, check_sizes, parse_json, refuse_early
 from waypost.importers.json_lists import criteria, title_and_details
-from waypost.importers.model import Item, Plan, State, Warnings, fold_key, fold_word
+from waypost.importers.markdown import priority_in
+from waypost.importers.model import (
+    Item,
+    Plan,
+    State,
+    Warnings,
+    as_bool,
+    fold_key,
+    fold_word,
+    is_optional,
+)
 from waypost.importers.source import Reader, Source
 from waypost.util.errors import WaypostError
 from waypost.util.text import line, listing
@@ -89,14 +107,15 @@ class _Tag:
                 self._inherit(item, self._items[item.parent])
         plan = Plan("task_master", self._goal(extra), items, extra, self._warnings.lines())
         plan.identity, plan.id, plan.replaceable = self._name, self._name, True
+        plan.partial = self._warnings.left_out
         return plan
 
     def _add(self, values: object, place: str, parent: Item | None) -> None:
         if not isinstance(values, list):
             message = f"{self._warnings.name}, {line(place)} is not a list."
             raise WaypostError("bad_entry", message, "Write it as [...].")
-        for index, value in enumerate(values):
-            item, entry = read_item(value, f"{place}[{index}]", self._warnings)
+        placed = ((f"{place}[{index}]", value) for index, value in enumerate(values))
+        for item, entry in _read_each(placed, self._warnings):
             if parent:
                 item.identity = item.id = f"{parent.id}.{item.id.removeprefix(f'{parent.id}.')}"
                 item.parent = parent.id
@@ -202,13 +221,16 @@ def _read_beads(source: Source) -> list[Plan]:
     warnings = Warnings(source.path)
     issues: dict[str, tuple[Item, Entry]] = {}
     plan = Plan("beads", "Close the open Beads issues")
+    placed = []
     for place, value in _values(source):
-        if peek(value, "_type") not in (None, "issue"):
+        if peek(value, "_type") in (None, "issue"):
+            placed.append((place, value))
+        else:
             warnings.add("records that are not issues were only kept as text", place)
             plan.texts[f"{source.name}: {line(prose(value), 60)}"] = prose(value)
-            continue
-        issue = read_item(value, place, warnings)
+    for issue in _read_each(placed, warnings):
         if earlier := issues.get(issue[0].id):  # what a union merge leaves
+            place = issue[1].place
             warnings.add("of issues that appear twice, the one updated last was taken", place)
             if _is_later(earlier[0], issue[0]):
                 earlier, issue = issue, earlier
@@ -221,7 +243,7 @@ def _read_beads(source: Source) -> list[Plan]:
     for item, entry in issues.values():
         _link(item, entry, warnings)
         _take_prose(item)
-    plan.warnings = warnings.lines()
+    plan.warnings, plan.partial = warnings.lines(), warnings.left_out
     return [plan]
 
 
@@ -290,6 +312,81 @@ BEADS = Reader(
 )
 
 
+def _is_github(source: Source) -> bool:
+    """A feature list may number its entries too, but has its own words for their text and state."""
+    data = source.json_or_none
+    if data is None and not source.is_folder and source.text.startswith("{"):
+        with suppress(WaypostError):  # one issue a line, as after --jq '.[]'
+            data = parse_json(source.text.partition("\n")[0], source.path)
+    names = {fold_key(k) for issue in as_list(data)[:20] if isinstance(issue, dict) for k in issue}
+    if "number" not in names or names.isdisjoint(("title", "body")):
+        return False
+    return names.isdisjoint(("status", "passes", "description", "steps", "done"))
+
+
+def _read_github(source: Source) -> list[Plan]:
+    warnings = Warnings(source.path)
+    placed = [(place, value) for place, value in _values(source) if not peek(value, "pull_request")]
+    items = warnings.each(placed, lambda row: _github_issue(*row, warnings), "bad_entry")
+    # gh lists the newest first, and pages that were joined may overlap.
+    by_number = {item.identity: item for item in items}
+    items = sorted(by_number.values(), key=lambda item: (len(item.id), item.id))
+    if not any(_key_for(value, "body") for _, value in placed if isinstance(value, dict)):
+        warnings.add("the issues have no text. Add body to the fields after --json")
+    plan = Plan("github", "Close the open GitHub issues", items, warnings=warnings.lines())
+    plan.partial = warnings.left_out
+    return [plan]
+
+
+def _github_issue(place: str, value: object, warnings: Warnings) -> Item:
+    if not isinstance(value, dict):
+        return read_item(value, place, warnings)[0]  # which says what it is instead
+    rest = dict(value)
+    state = take(rest, "state") or ("closed" if as_bool(take(rest, "closed")) else "open")
+    known = {"id": take(rest, "number"), "title": take(rest, "title"), "status": state}
+    item, _ = read_item(known | {"details": take(rest, "body")}, place, warnings)
+    reason = fold_word(scalar(take(rest, "state_reason") or take(rest, "statereason")))
+    if item.state == "done" and reason in ("not_planned", "duplicate"):
+        item.state, item.because = "dropped", f"It was closed as {reason.replace('_', ' ')}."
+    labels = [scalar(peek(label, "name") or label) for label in _nodes(take(rest, "labels"))]
+    levels = [priority_in(label) for label in labels if not label.isdigit()]
+    item.priority = min((level for level in levels if level is not None), default=None)
+    item.optional = any(map(is_optional, labels))
+    comments = [
+        f"{scalar(peek(peek(comment, 'author'), 'login'))}: {scalar(peek(comment, 'body'))}"
+        for comment in _nodes(take(rest, "comments"))
+        if peek(comment, "body")
+    ]
+    home = scalar(peek(rest, "url")).rpartition("/")[0]
+
+    def numbers(name: str) -> Iterator[str]:
+        """An issue of another repository goes by its address, and so names no entry."""
+        for other in _nodes(peek(rest, name)):
+            url = scalar(peek(other, "url"))
+            if name == "parent" or fold_word(scalar(peek(other, "state"))) != "closed":
+                is_foreign = home and url and not url.startswith(f"{home}/")
+                yield url if is_foreign else scalar(peek(other, "number") or other)
+
+    item.after, item.parent = list(numbers("blocked_by")), next(numbers("parent"), "")
+    item.extra = rest | {k: v for k, v in (("labels", labels), ("comments", comments)) if v}
+    return item
+
+
+def _nodes(value: object) -> list[object]:
+    """Some of gh's lists are wrapped as GraphQL gave them."""
+    nodes = peek(value, "nodes")
+    return as_list(value if nodes is None else nodes)
+
+
+GITHUB = Reader(("issues.json", "gh_issues.json", "github_issues.json"), _is_github, _read_github)
+
+
+def _read_each(
+    placed: Iterable[tuple[str, object]], warnings: Warnings
+) -> list[tuple[Item, Entry]]:
+    return warnings.each(placed, lambda row: read_item(row[1], row[0], warnings), "bad_entry")
+
+
 def read_item(value: object, place: str, warnings: Warnings) -> tuple[Item, Entry]:
     """An entry's id, texts and state. The item's ``extra`` is the entry's ``rest``."""
     if not isinstance(value, dict):
@@ -307,6 +404,7 @@ def read_item(value: object, place: str, warnings: Warnings) -> tuple[Item, Entr
             "Give it one.",
         )
     item = Item(name, name, *title_and_details(title, details), extra=entry.rest)
+    item.optional = take_optional(entry)
     item.accept = [text for accept in entry.take_all("accept") for text in points(accept)]
     said = entry.given("status")
     if len(said) == 1 and (state := _OWN_STATES.get(fold_word(prose(said[0][1])))):

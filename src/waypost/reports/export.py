@@ -155,6 +155,7 @@ def _task(task: Task, plan: MissionPlan, is_nested: bool) -> Iterator[str]:
         "Part of": "" if is_nested else _ids(plan.named([task.parent])),
         "After": _ids(plan.named(task.after)),
         "Priority": "" if task.priority == DEFAULT_PRIORITY else str(task.priority),
+        "Optional": "yes" if task.optional else "",
         "One way": "yes" if task.one_way else "",
         "Check": task.check and code(task.check),
         "Next step": "" if task.settled else escape(task.next_step),
@@ -258,6 +259,8 @@ def _feature(task: Task, plan: MissionPlan, ranked: bool, as_id: type[int | str]
         fields["status"] = "failed" if status == "rejected" else status.replace(" ", "_")
     if status == "blocked":
         fields["blocked_reason"] = task.blocked
+    if task.optional:
+        fields["optional"] = True
     if ranked:
         fields["priority"] = task.priority
     if after := plan.named(task.after):
@@ -273,7 +276,10 @@ def _misleading(kept: Entry) -> set[str]:
     """Imported fields that a reader would take as today's word on the task."""
     meanings = ("passes", "status", "details", "accept", "after", "priority", "twins")
     keys = {key for meaning in meanings for key in kept.keys.get(meaning, ())}
-    flags = raised_flags(kept, "removed") + raised_flags(kept, "blocked") + finished_flags(kept)
+    held = (
+        flag for name in ("removed", "blocked", "optional") for flag in raised_flags(kept, name)
+    )
+    flags = [*held, *finished_flags(kept)]
     keys.update(key for key, _ in flags)
     return keys | {key for key in kept.rest if fold_key(key) == "features"}
 
