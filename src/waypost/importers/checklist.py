@@ -139,12 +139,13 @@ def find_stepped_work(outline: Outline, warnings: Warnings, is_sure: bool) -> li
 
     Nothing if the file is no such plan. ``is_sure``: something else in it says that it is.
     """
-    tasks = list(_task_headings(outline.root, outline.title))
+    if not (tasks := list(_task_headings(outline.root, outline.title))):
+        return []
     steps = {task: _steps(task) for task in tasks}
     inside = {step for found in steps.values() for step in found}
     outside = [step for step in _steps(outline.root) if step not in inside and step not in steps]
     has_ids = sum(read_line(step.text).fixed for step in inside) * 2 > len(inside)
-    if not (tasks and is_sure) and (len(inside) <= len(outside) or has_ids):
+    if not is_sure and (len(inside) <= len(outside) or has_ids):
         return []
     finder, rows = _Finder(outline, warnings, True, steps), {task.row for task in tasks}
     finder.visit(outline.root, _Scope())

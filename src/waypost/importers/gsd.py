@@ -39,7 +39,7 @@ _NOT_FOR_A_WORKER = ("execution_context", "output")
 _RUNNER = re.compile(
     r"(?:make|test|npm|npx|pnpm|yarn|bun|node|go|cargo|pytest|python3?|uv|poetry|ruff|mypy|tsc|mvn"
     r"|dotnet|swift|flutter|mix|bundle|grep|cd|\./[\w/.-]++)(?: [a-z][\w:-]*+){0,2}"
-    r"(?: (?:-[\w=:./-]*+|[\w*-]*+[./_][\w./*:-]*+(?<![^.][.:])|'[^']*+'|\"[^\"]*+\"))*+"
+    r"(?: (?:-[\w=:./-]*+|[\w*-]*+[./][\w./*:-]*+(?<![^.][.:])|'[^']*+'|\"[^\"]*+\"))*+"
 )
 _ELSEWHERE = re.compile(r"""\bcd ['"]?(?:[/~]|[A-Za-z]:)|/(?:Users|home)/""")
 _SAID_OF_A_COMMAND = re.compile(r" (?:pass|passes|succeeds|works|compiles|runs|builds|that|the)\b")
@@ -49,8 +49,10 @@ _PHASE = re.compile(rf"(?i)[\W_]*+phase ++({_NUMBER})[*_ ]*+(?:[:\u2013\u2014-]|
 _PLAN = re.compile(
     rf"(?i)[\W_]*+({_NUMBER}-\d++[a-z]?)(?:-plan(?:\.md)?)?\b[*`:\s\u2013\u2014-]*+(.*)"
 )
+_PHASE_LIST = re.compile(rf"(?i)(?:^|phases? )((?:{_NUMBER}(?:, and |, | and | & |[-\u2013])?)++)")
+_RANGE = re.compile(rf"(?i)({_NUMBER})(?:[-\u2013]({_NUMBER}))?")
 _ROADMAP = re.compile(r"(?im)^(?:#++ *+phase details|\W{0,4}plans\W{0,2}:)")
-_PHASE_HEADING = re.compile(r"(?im)^#++\W++phase ++\d")
+_PHASE_HEADING = re.compile(r"(?im)^#++[^\w\n]++phase ++\d")
 
 
 def _is_plan_file(source: Source) -> bool:
@@ -324,25 +326,17 @@ class _Roadmap:
 
     def _note_status(self, phase: Item, node: Node, said: str) -> None:
         """A box has the last word on whether it is done."""
-        stage = stage_in(said)
+        if not (stage := stage_in(said)):
+            return
         self._plan.ticks[phase.identity] += status_ticks(node, said, "Complete")
-        if (
-            stage
-            and phase.state == "open"
-            and (stage != "done" or phase.identity not in self._boxed)
-        ):
+        if phase.state == "open" and (stage != "done" or phase.identity not in self._boxed):
             phase.set_stage(stage, said)
 
     def _phases_in(self, text: str) -> list[str]:
         """Of "Phase 2, Phases 4-6 (not phase 7)". One that is no longer listed has shipped."""
         said = re.sub(r"\([^()]*+\)", "", text)
-        lists = re.findall(
-            rf"(?i)(?:^|phases? )((?:{_NUMBER}(?:, and |, | and | & |[-\u2013])?)++)", said
-        )
         found = []
-        for first, last in re.findall(
-            rf"(?i)({_NUMBER})(?:[-\u2013]({_NUMBER}))?", " ".join(lists)
-        ):
+        for first, last in _RANGE.findall(" ".join(_PHASE_LIST.findall(said))):
             span = _rank(first), _rank(last or first)
             found += [key for key in self._phases if span[0] <= _rank(key) <= span[1]]
         return [] if re.match(r"(?i)\W*+no(?:ne|thing)", said) else found

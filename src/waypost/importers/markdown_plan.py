@@ -43,7 +43,7 @@ _DESCRIPTION = re.compile(
     r"|summary|report|verification)\b"
 )
 _TASK_ID = re.compile(r"(?i)(?:t|task|step|phase|iteration)\W?\d")
-_KIRO = re.compile(r"(?im)^\s*+- _requirements:")
+_KIRO = re.compile(r"(?im)^[ \t]*+- _requirements:")
 _HINT = "Write each task as a checkbox: - [ ] TITLE"
 
 _KINDS: dict[str, NoteKind] = {
