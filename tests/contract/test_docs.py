@@ -173,7 +173,7 @@ def check_links(text, folder, own_anchors):
 @each(WITH_EXAMPLES)
 @pytest.mark.local_only("the examples are written for a local workspace")
 def test_the_examples_run_in_order(page, folder, request, tmp_path_factory):
-    if page.stem != "first-mission":  # which begins in an empty folder
+    if page.stem != "first-job":  # which begins in an empty folder
         request.getfixturevalue("project")
     run_examples(read(page), folder.root, tmp_path_factory.mktemp("outputs"))
     parse_examples_that_are_not_run(read(page))
