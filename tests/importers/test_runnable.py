@@ -153,7 +153,7 @@ def test_a_tick_is_what_the_plan_s_own_tool_reads_as_done(folder, ws, text, task
     own = started(ws, path)[task]
     for old, new in changes.items():
         text = text.replace(old, new)
-    assert [tick_off(ws, ws.root, own) for _ in range(2)] == [["docs/plan.md"], []]
+    assert [tick_off(ws, [own]) for _ in range(2)] == [["docs/plan.md"], []]
     assert path.read_text() == text
     assert started(ws, path)[task].status == "accepted"
 
@@ -167,7 +167,8 @@ def test_no_other_byte_changes_although_the_task_has_moved(folder, ws, tmp_path,
     text = "# New\r\n\t \r- [ ] 1. Ship\u2028\n\t-  [{}] 2. Receive 页  \r\n"
     (path := tmp_path / "TODO.md").write_bytes(mark + text.format(" ").encode(encoding))
     path.chmod(0o751)
-    assert tick_off(ws, str(tmp_path), task) == ["TODO.md"]
+    with ws.rooted_at(str(tmp_path)):
+        assert tick_off(ws, [task]) == ["TODO.md"]
     assert path.read_bytes() == mark + text.format("x").encode(encoding)
     assert path.stat().st_mode & 0o777 == 0o751
     assert "[x]" not in (folder.root / "TODO.md").read_text()
@@ -179,7 +180,7 @@ def test_a_backlog_s_task_is_ticked_under_its_new_name_for_its_replacement(folde
     folder.write("backlog/config.yml", "statuses:\n  - To Do\n  - Live\n")
     task = started(ws, folder.root)["TASK-7"]
     new = old.rename(old.with_name("task-7 - b.md"))
-    assert tick_off(ws, ws.root, Task(replaces=task.key)) == ["backlog/tasks/task-7 - b.md"]
+    assert tick_off(ws, [Task(replaces=task.key)]) == ["backlog/tasks/task-7 - b.md"]
     assert "status: Live\n" in new.read_text()
 
 
@@ -193,5 +194,5 @@ def test_a_record_cannot_name_a_file_outside_the_project(folder, ws, path):
         origin = ws.store.get(Origin, task.origin)
         origin.path = path.format(outside=outside)
         ws.store.save(origin, "edited")
-    assert tick_off(ws, ws.root, task) == []
+    assert tick_off(ws, [task]) == []
     assert outside.read_text() == inside_git.read_text() == text

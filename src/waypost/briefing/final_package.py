@@ -14,6 +14,8 @@ from waypost.util.text import block, fenced, line, listing, plural, size
 _DIFF_BYTES = 60_000
 _SPEC_BYTES = 20_000
 _LISTED = 50
+_TASKS = 100
+_TASK_LENGTH = 400
 
 
 def render(ws: Workspace, mission: Mission, found: Verification) -> str:
@@ -25,6 +27,7 @@ def render(ws: Workspace, mission: Mission, found: Verification) -> str:
     verdict = final_review.latest(ws, mission)
     lists = {
         "It must meet": [block(criterion.label) for criterion in mission.criteria],
+        "The person's plan. Nobody else has seen to it that each is done": _unreviewed(ws, mission),
         "The person also said": list(map(block, _persons_words(ws, mission))),
         "What Waypost saw": test_rows(found, _LISTED),
         "Old tests and test configuration that differ": [
@@ -50,6 +53,17 @@ def _specification(ws: Workspace, mission: Mission) -> list[str]:
     if size(spec.text) > _SPEC_BYTES:
         return ["Its specification is too long to be shown here. Read it: waypost mission show"]
     return ["Its specification:", fenced(spec.text)]
+
+
+def _unreviewed(ws: Workspace, mission: Mission) -> list[str]:
+    accepted = ws.store.linked(Task, "accepted:unverified", mission.key)
+    rows = [
+        line(" ".join([f"{task.id}: {task.title}.", *task.accept, task.details]), _TASK_LENGTH)
+        for task in accepted
+        if task.rests_on_job and task.workers
+    ]
+    more = f"and {len(rows) - _TASKS:,} more: waypost task list"
+    return [*rows[:_TASKS], more] if rows[_TASKS:] else rows
 
 
 def _persons_words(ws: Workspace, mission: Mission) -> list[str]:

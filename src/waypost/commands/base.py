@@ -185,10 +185,10 @@ def _steering(command: Command, ws: Workspace) -> tuple[Json, str]:
 def refuse_agents(ws: Workspace) -> None:
     """Also those whose role cannot be looked up: the store is out of reach, or lacks their run."""
     if ws.run_name:
-        raise _not_for("agent")
+        raise not_for("agent")
 
 
-def _not_for(role: str) -> WaypostError:
+def not_for(role: str) -> WaypostError:
     hint = "If the task cannot be done, say so: waypost task block ID --because TEXT"
     return WaypostError("not_your_role", f"A loop's {role} may not do this.", hint)
 
@@ -227,7 +227,7 @@ def _admit(command: Command, ws: Workspace) -> None:
 
         read_in(ws)
     if (role := ws.role) and role not in command.ROLES:
-        raise _not_for(role)
+        raise not_for(role)
     if role and not command.IN_ATTEMPT and ws.paths.is_workers_tree:
         from waypost.plan.acceptance import refuse_in_attempt
 

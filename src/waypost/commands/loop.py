@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from os.path import abspath, expanduser
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec.structs import replace
 
@@ -30,6 +30,7 @@ from waypost.commands.base import (
 )
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
+from waypost.commands.verify import offer_trust
 from waypost.hosts.agent import ShellAgent
 from waypost.hosts.cards import Preset
 from waypost.loop import finish, job_tree, merge, plan_file, startup
@@ -49,9 +50,11 @@ from waypost.store.workspace import Workspace
 from waypost.util import git, globs
 from waypost.util.awake import kept_awake
 from waypost.util.errors import TEXT_BYTES, WaypostError, usage
-from waypost.util.files import read_user_text
 from waypost.util.masking import mask
 from waypost.util.text import clip, line, parse_duration, plural
+
+if TYPE_CHECKING:
+    from waypost.importers.runnable import RunnablePlan
 
 Agent = Annotated[
     str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")
@@ -90,6 +93,7 @@ _NOT_REPEATED = (
     "known_failure",
 )
 _MOST_MERGES = 3
+_FILE_NAME = re.compile(r"(?i)(?!\w+://)\S+(\.(md|markdown|txt|jsonl?)|/)")
 _SCRIPT = re.compile(
     r"\s*(?:\w+=\S* +)*(?:exec +)?(?P<interpreter>(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl) +)?"
     r"(?P<script>[\w./-]+)(?!\S)"
@@ -129,7 +133,9 @@ class Loop(Command, kw_only=True):
     DELIVERS = False
     ON_JOB = False
 
-    goal: Annotated[str, doc("What you want done. Default: the current mission.", "GOAL")] = ""
+    goal: Annotated[
+        str, doc("What you want done, or a plan's file. Default: the current mission.", "GOAL")
+    ] = ""
     spec: Annotated[str, doc("A longer specification, which is copied and kept.", "FILE")] = ""
     issue: Annotated[str, doc("Take the goal from this issue, by gh or glab.", "REF")] = ""
     setup: Annotated[str | None, doc("What to run before each worker.", "CMD")] = None
@@ -185,7 +191,9 @@ class Loop(Command, kw_only=True):
     ] = None
 
     def run(self, ws: Workspace) -> Reply:
-        starter = detach.Starter.find()
+        starter, plan = detach.Starter.find(), self._plan()
+        if plan:
+            offer_trust(ws, [text for text in plan.commands if text not in self.check], self.goal)
         if self.detach and not starter:
             return self._start_detached(ws)
         feed, root = Feed(starter.say if starter else ws.say), ws.root
@@ -201,7 +209,7 @@ class Loop(Command, kw_only=True):
                 sandbox.enforced(ws, self.allow_write, self.no_sandbox),
                 kept_awake(),
             ):
-                reply = self._drive(ws, notifier, feed)
+                reply = self._drive(ws, notifier, feed, plan)
                 feed.end(reply.data["ending"], reply.data["reason"], reply.text)
         except KeyboardInterrupt:
             feed.end("interrupted", "Nothing is lost.", "Interrupted. Nothing is lost.")
@@ -228,7 +236,9 @@ class Loop(Command, kw_only=True):
         variables = {} if self.webhook is None else {"WAYPOST_WEBHOOK": self.webhook}
         return detach.start(ws, words, variables)
 
-    def _drive(self, ws: Workspace, notifier: Notifier, feed: Feed) -> Reply:
+    def _drive(
+        self, ws: Workspace, notifier: Notifier, feed: Feed, plan: "RunnablePlan | None"
+    ) -> Reply:
         if self.remote is not None and (self.no_commit or self.allow_dirty):
             fix = "Commit or stash your changes, and leave out --no-commit and --allow-dirty."
             raise usage("With --remote, what is checked must be what is pushed.", fix)
@@ -265,7 +275,7 @@ class Loop(Command, kw_only=True):
             once=self.once,
             remote="" if self.remote is None else resolved(ws.paths, self.remote),
         )
-        request = self._request(ws)
+        request = self._request(ws, plan)
         forge = self._forge(ws) if self.pr else None
         since = summary.mark(ws) if ws.paths.has_state() else 0
         for merges_left in reversed(range(_MOST_MERGES)):
@@ -303,21 +313,48 @@ class Loop(Command, kw_only=True):
         if self.merge:
             merge.require_person(ws, "merge")
 
-    def _request(self, ws: Workspace) -> Request:
+    @property
+    def _path(self) -> str:
+        """The goal, if it names a file or folder."""
+        path = expanduser(self.goal)
+        if os.path.exists(path):
+            return path
+        if _FILE_NAME.fullmatch(self.goal):  # an agent must not spend the night on a typing error
+            raise usage(
+                f"There is no file {self.goal}.", "Check its name, or give a goal in words."
+            )
+        return ""
+
+    def _plan(self) -> "RunnablePlan | None":
+        if not self._path:
+            return None
+        if self.issue:
+            raise usage(f"{self.goal} and --issue both say what is wanted.", "Choose one.")
+        from waypost.importers.runnable import find_plan  # slow to load
+
+        return find_plan(self._path)
+
+    def _request(self, ws: Workspace, plan: "RunnablePlan | None") -> Request:
         criteria = mission_terms.criteria([], self.check)
         request = Request(goal=self.goal, criteria=criteria, protect=self.protect, setup=self.setup)
         request.junit, request.known_failures = self.junit, self.known_failure
         request.after = jobs.named(ws, self.after) if self.after else None
         if self.spec and self.issue:
             raise usage("--spec and --issue both give the specification.", "Choose one.")
-        if self.spec:
-            text = read_user_text(self.spec)
-            request.spec = Document(title=os.path.basename(self.spec), text=text)
-            if not self.goal and not ws.mission_name:
-                request.goal = line(
-                    re.sub(r"(?s)\A---\n.*?\n---\n", "", text).lstrip("# \n").partition("\n")[0],
-                    300,
-                )
+        spec = self.spec
+        if plan:
+            request.goal, request.plan = plan.title, plan
+        elif self._path:
+            if spec:
+                raise usage(f"{self.goal} and --spec both give the specification.", "Choose one.")
+            request.goal, spec = "", self._path
+        if spec:
+            from waypost.importers.runnable import read_specification
+
+            request.spec = read_specification(spec)
+            if not request.goal and (self.goal or not ws.mission_name):
+                body = re.sub(r"(?s)\A---\n.*?\n---\n", "", request.spec.text)
+                request.goal = line(body.lstrip("# \n").partition("\n")[0], 300)
         if self.issue:
             issue = read_issue(ws.paths.top or ws.root, self.remote or "origin", self.issue)
             request.goal, request.issue = self.goal or line(issue.title, 300), issue.url

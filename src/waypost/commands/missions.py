@@ -22,6 +22,7 @@ from waypost.commands.base import (
     Paged,
     Reply,
     doc,
+    not_for,
     proposed,
 )
 from waypost.memory import notes, runs
@@ -130,7 +131,7 @@ class MissionStart(_Terms, kw_only=True):
 class MissionAmend(_Terms, kw_only=True):
     """Change the mission. An agent may add to it, and only propose to change a person's terms."""
 
-    ROLES = ("planner",)
+    ROLES = ("planner", "worker")
 
     goal: Annotated[str, doc("A new goal.", "GOAL")] = ""
     drop_criterion: Annotated[list[int], doc("Remove the criterion with this number.", "N")] = []
@@ -139,6 +140,11 @@ class MissionAmend(_Terms, kw_only=True):
     def run(self, ws: Workspace) -> Reply:
         if self == MissionAmend(because=self.because):
             raise usage("Nothing to change was given.")
+        if ws.role == "worker" and not (
+            self == MissionAmend(check=self.check, because=self.because)
+            and progress.is_first_work_on_plan(ws, missions.current(ws))
+        ):
+            raise not_for(ws.role)
         if self.goal:
             mission_terms.check_goal(self.goal)
         # A new goal with no new criterion would never be audited.

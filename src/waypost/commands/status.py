@@ -257,17 +257,18 @@ class TaskList(Paged, kw_only=True):
     ready: Annotated[bool, doc("Only those that can be taken now, the best first.")] = False
     can: Annotated[list[str] | None, doc("With --ready: only those that these suit.", "CAP")] = None
     blocked: Annotated[bool, doc("Only the blocked ones.")] = False
+    optional: Annotated[bool, doc("Only the optional ones that nobody has begun.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        if sum(map(bool, (self.status, self.ready, self.blocked))) > 1:
-            raise usage("Give at most one of --status, --ready and --blocked.")
+        if sum(map(bool, (self.status, self.ready, self.blocked, self.optional))) > 1:
+            raise usage("Give at most one of --status, --ready, --blocked and --optional.")
         if self.can is not None and not self.ready:
             raise usage("--can goes with --ready.", "Add that, or leave out --can.")
         targets = scopes(ws)[1:] if ws.mission_name == "all" else [missions.current(ws).key]
         for key in targets:  # or work whose holder is gone would be hidden
             with suppress(WaypostError):  # a workspace that cannot be written can still be read
                 leases.sweep(ws, ws.store.get(Mission, key))
-        flag = "blocked" if self.blocked else self.status
+        flag = "blocked" if self.blocked else "optional" if self.optional else self.status
         rel = f"task:{flag}" if flag else "task"
         found, total = (
             self._ready(ws, targets) if self.ready else across(ws, Task, rel, targets, self)

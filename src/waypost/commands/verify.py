@@ -28,13 +28,14 @@ from waypost.memory.artifacts import Freshness
 from waypost.plan import acceptance, jobs, mission_terms, missions, progress, review
 from waypost.plan.leases import review_command
 from waypost.plan.verify import Finding, evidence_checks, mission_checks, require_check, verify
+from waypost.records.base import TRUSTED
 from waypost.records.memory import Artifact
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verification
-from waypost.store import config
+from waypost.store import config, maintenance
 from waypost.store.workspace import Workspace
 from waypost.util.errors import Json, WaypostError, usage
-from waypost.util.text import exact, fenced, line, listing, plural, tail
+from waypost.util.text import digest_of, exact, fenced, line, listing, plural, tail
 
 if TYPE_CHECKING:
     from waypost.loop.workdir import InPlace
@@ -180,7 +181,7 @@ class Trust(Command, kw_only=True):
             return Reply(data | {"trusted": True}, "Nothing waits for your trust.")
         rows = [row for item in items for row in _item_rows(item)]
         agreed = self.yes
-        if not agreed and all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        if not agreed and _can_ask():
             agreed, rows = _ask(rows), []
         if not agreed:
             rows.append(
@@ -191,6 +192,23 @@ class Trust(Command, kw_only=True):
         grant_trust(ws, items)
         rows += [f"Trusted {plural(len(items), 'item')}, in this clone only.", NEXT]
         return Reply(data | {"trusted": True}, "\n".join(rows))
+
+
+def offer_trust(ws: Workspace, commands: list[str], source: str) -> None:
+    """Ask a person who is there about a plan's commands, so that its job need not stop for them."""
+    if not commands or not _can_ask():
+        return
+    maintenance.initialise(ws.store, ws.actor)
+    items = [UntrustedItem("command", text, digest_of(text), [source]) for text in commands]
+    if items := [item for item in items if not ws.store.count(TRUSTED, item.digest)]:
+        if not _ask([row for item in items for row in _item_rows(item)]):
+            fix = f"Take out of {source} the commands that you do not want."
+            raise WaypostError("untrusted", "Nothing was trusted, so no job was started.", fix)
+        grant_trust(ws, items)
+
+
+def _can_ask() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
 def _item_rows(item: UntrustedItem) -> list[str]:

@@ -111,4 +111,5 @@ def _fields(item: Item, ids: dict[str, str]) -> dict[str, object]:
         "parent": ids.get(item.parent, ""),
         "priority": DEFAULT_PRIORITY if item.priority is None else item.priority,
         "one_way": bool(item.fields.get("one_way")),
+        "optional": item.optional,
     }

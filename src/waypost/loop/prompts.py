@@ -6,7 +6,7 @@ from waypost.briefing.resume import briefing
 from waypost.briefing.sections import STEERING_HEADING, steering_batch, steering_row
 from waypost.briefing.task import RELATED, recall
 from waypost.hosts.cards import role_card
-from waypost.plan import leases, reminders, steering
+from waypost.plan import leases, progress, reminders, steering
 from waypost.plan.audit import Gap
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
@@ -50,6 +50,10 @@ CHANGE_COURSE = (
     "\nA model has graded the runs on it so far, and thinks that they are going nowhere. That is "
     "only advice. Take a different approach; or, if the task cannot be done as it is, block it "
     "and say why."
+)
+_FIND_CHECKS = (
+    "\nThe job has no check yet. First see what the project's CI and contributing notes require of "
+    "a change, and record each gate that runs here: waypost mission amend --check CMD"
 )
 _EARLIER_RUNS = 3
 _LONG_COMMAND = 60
@@ -120,6 +124,8 @@ def for_worker(ws: Workspace, task: Task) -> str:
         text += (
             f"\nIf it is too much for one run, split it: waypost task add TITLE --parent {task.id}"
         )
+    if progress.lacks_checks(ws, ws.store.get(Mission, task.mission)):
+        text += _FIND_CHECKS
     if task.planned:
         text += f"\nThe planner wrote these for it: {listing(list(task.planned))}."
     return text + render_inputs(gather_inputs(ws, task))

@@ -1,17 +1,21 @@
 """What a person asks of the loop, and how that becomes a mission or changes one."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from waypost.checks import trust
-from waypost.plan import final_review, mission_terms, missions, steering, tasks
+from waypost.plan import final_review, mission_terms, missions, progress, steering, tasks
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Amendment, Criterion, Document, Mission, Purpose, Task
 from waypost.store.workspace import Workspace
 from waypost.util.errors import usage
 from waypost.util.masking import mask
-from waypost.util.text import line, listing
+from waypost.util.text import line, listing, plural
+
+if TYPE_CHECKING:
+    from waypost.importers.runnable import RunnablePlan
 
 
 class Request(Struct, kw_only=True):
@@ -25,6 +29,7 @@ class Request(Struct, kw_only=True):
     issue: str = ""
     """The URL that the goal came from."""
     after: Mission | None = None
+    plan: "RunnablePlan | None" = None
 
     def find(self, ws: Workspace) -> Mission | None:
         """The same goal means the same mission, so one command carries on after a kill."""
@@ -34,18 +39,22 @@ class Request(Struct, kw_only=True):
         every = ws.store.linked(Mission, "mission", WORKSPACE, last=True)
         if not ws.mission_name:
             kept = (mission for mission in every if mission.outcome_of_branch != "discarded")
-            return next(filter(self._is_for, kept), None)
+            return self._first_for(ws, list(kept))
         named = next((mission for mission in every if mission.id == ws.mission_name), None)
-        if named and not self._is_for(named):
+        if named and not self._first_for(ws, [named]):
             raise usage(
                 f"Mission {named.id} has another goal.", "Leave out the goal, or --mission."
             )
         return named
 
-    def _is_for(self, mission: Mission) -> bool:
-        if self.issue:  # whose title may have been edited since
-            return mission.issue == self.issue
-        return mission_terms.has_goal(mission, self.goal)
+    def _first_for(self, ws: Workspace, known: list[Mission]) -> Mission | None:
+        """The title of a plan or an issue may be another's too, or have been edited since."""
+        if self.plan:
+            origin = self.plan.origin_in(ws, {mission.key for mission in known})
+            return ws.store.get(Mission, origin.mission) if origin else None
+        if self.issue:
+            return next((mission for mission in known if mission.issue == self.issue), None)
+        return next((one for one in known if mission_terms.has_goal(one, self.goal)), None)
 
     def start(self, ws: Workspace) -> Mission:
         mission_terms.check_start(ws, self.goal, ws.mission_name, self.protect)
@@ -54,8 +63,27 @@ class Request(Struct, kw_only=True):
                 return found
             mission = Mission(id=ws.mission_name, goal=self.goal, issue=self.issue)
             mission.criteria, mission.after = self.criteria, self.after.key if self.after else ""
+            if self.plan and not self.plan.has_work:
+                fix = "Add a task to it, or give the goal in words."
+                raise usage(f"Nothing is left to do in {self.plan.plan.source}.", fix)
             self._inherit(ws, mission)
-            return mission_terms.start(ws, mission)
+            return self.take_in_plan(ws, mission_terms.start(ws, mission))
+
+    def take_in_plan(self, ws: Workspace, mission: Mission) -> Mission:
+        """As it is now, in the person's checkout. New work in it reopens a finished job."""
+        if not self.plan:
+            return mission
+        with ws.transaction():
+            if mission.status == "completed":
+                if not self.plan.adds_to(ws, mission):
+                    return mission
+                mission = missions.reopen(ws, mission)
+            report = self.plan.import_into(ws, mission)
+        ws.store.notices += report.warnings
+        if report.added or report.updated or report.vanished:
+            left = plural(progress.unfinished(ws, mission), "task")
+            ws.say(f"The plan in {line(report.origin.path, 200)} has {left} to do.")
+        return ws.reread(mission)
 
     def line_up(self, ws: Workspace, mission: Mission) -> Mission:
         """For a mission that has no branch yet."""

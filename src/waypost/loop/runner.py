@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from waypost.briefing import live, live_file
 from waypost.checks import sandbox, trust
 from waypost.checks.server import SetupFailed
-from waypost.loop import finish, peers, planner, preflight, startup
+from waypost.loop import finish, imported_plan, peers, planner, preflight, startup
 from waypost.loop.baseline import take_baseline
 from waypost.loop.job import Job
 from waypost.loop.limits import POLL_SECONDS, BackingOff, Stop
@@ -210,18 +210,23 @@ class Runner:
             case TakeBaseline():
                 take_baseline(self._here)
             case Finish():
+                imported_plan.tick_off(self._here)
                 finish.finish(self._here, step)
             case Finalize():
                 self._finalize(step)
             case Wait():
                 self._wait(step)
             case Stop():
+                if not self._workers.busy and step.ending != "interrupted":
+                    imported_plan.tick_off(self._here)
                 raise step
 
     def _run_task(self, step: RunTask) -> None:
         job, task = self._job, step.task
         is_new_work = task.status == "open"
         if is_new_work:
+            if imported_plan.close_heading(self._ws, task):
+                return
             self._catch_up_with_peers()
         if step.in_worktree:
             if is_new_work:
@@ -349,7 +354,8 @@ def _banner(job: Job) -> str:
         place = f"Working in {ws.root}" + (f", on {line(branch)}" if branch else "")
     checks = listing([f"`{line(check, 100)}`" for check in mission.checks], 4)
     has_tasks = ws.store.count("task", mission.key)
-    without = "each task's own" if has_tasks else "the first run looks for the project's own"
+    looks = not has_tasks or progress.lacks_checks(ws, mission)
+    without = "the first run looks for the project's own" if looks else "each task's own"
     reviewer = f"; reviews by {job.reviewer.description}" if job.reviewer is not job.agent else ""
     confined = "in a sandbox" if ws.sandbox else "with NO sandbox"
     return (

@@ -62,6 +62,7 @@ def prepared(ws: Workspace, request: Request, options: Options, feed: Feed) -> I
     maintenance.initialise(ws.store, ws.actor)
     live.read_in(ws)
     known = request.find(ws)
+    known = known and request.take_in_plan(ws, known)
     if request.after and not (known and known.branch):
         known = known and request.line_up(ws, known)
         lineup.require_prospect(ws, request.after)

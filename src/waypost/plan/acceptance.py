@@ -268,7 +268,8 @@ def _review_reasons(
         )
     if _was_rejected_in_review(ws, task):
         found.append("its last submission was rejected, and no check shows that the gap is closed")
-    if not receipt and task.scrutiny != "low" and not task.answers:
+    is_left_to_the_end = task.answers or (task.rests_on_job and (ws.run_name or ws.loop_key))
+    if not receipt and task.scrutiny != "low" and not is_left_to_the_end:
         found.append("it has no check")
     if task.instructions:
         found.append("its verification plan has instructions for a reviewer")

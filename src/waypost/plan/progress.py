@@ -151,3 +151,13 @@ def describe_status(task: Task) -> str:
     if task.waiting:
         return f"{task.id} is waiting, at no cost in attempts."
     return f"{task.id} {task.status_text}. {line(task.because, 400)}".strip()
+
+
+def lacks_checks(ws: Workspace, mission: Mission) -> bool:
+    """A person's plan that names none. It has no planner, so its first worker is to find them."""
+    return not mission.checks and is_first_work_on_plan(ws, mission)
+
+
+def is_first_work_on_plan(ws: Workspace, mission: Mission) -> bool:
+    first = ws.store.first(Task, "task", mission.key)
+    return bool(first and first.rests_on_job) and not passed(ws, mission)

@@ -368,6 +368,11 @@ class Task(Record, kw_only=True):
         return self.optional and is_idle and not self.replaced_by
 
     @property
+    def rests_on_job(self) -> bool:
+        """It is from a person's plan and has no check, so a loop holds it to the job's proof."""
+        return bool(self.origin) and not (self.check or self.covers or self.one_way)
+
+    @property
     def has_high_scrutiny(self) -> bool:
         """Lowering the scrutiny after work began does not lift this."""
         return "high" in (self.scrutiny, self.pinned and self.pinned.scrutiny)

@@ -156,7 +156,11 @@ class PageContext:
     def _marks(self, record: Record) -> list[str]:
         if isinstance(record, Task):
             proof = progress.proof_of(self.ws, self.tree, record)
-            flags = {"blocked": record.blocked, "waiting": record.waiting}
+            flags = {
+                "blocked": record.blocked,
+                "waiting": record.waiting,
+                "optional": record.optional,
+            }
             flags["regressed"] = bool(record.regression)
             held = [flag for flag in flags if flags[flag] and not record.settled]
             return [record.stage, proof or "", *held]

@@ -100,7 +100,7 @@ class HandBack:
     def _left(self) -> list[str]:
         ws, mission = self._ws, self.mission
         rows = [f"Not met: {line(text, 300)}" for text in mission.shortfalls[:_LISTED]]
-        for flag in ("open", "active", "needs_review", "unreplaced", "dropped"):
+        for flag in ("open", "active", "needs_review", "unreplaced", "dropped", "optional"):
             found = ws.store.linked(Task, f"task:{flag}", mission.key, _LISTED)
             rows += _bounded(
                 [_unfinished(task, self._said) for task in found],
@@ -187,6 +187,7 @@ def _note(note: Note) -> str:
 
 def _unfinished(task: Task, said: str) -> str:
     state = "is blocked" if task.blocked else task.status_text
+    state += ", and optional" if task.is_spare else ""
     why = line(task.blocked or task.because, 300)
     return f"{task.id} {state}: {line(task.title, 200)}" + (f" ({why})" if why not in said else "")
 

@@ -30,7 +30,7 @@ from waypost.wiki import search as searching
 
 _IN_COLUMN = 15
 _TASK_LISTS = {"all": "task"} | {
-    name: f"task:{name}" for name in ("ready", "blocked", LANDING, *STATUSES)
+    name: f"task:{name}" for name in ("ready", "blocked", LANDING, *STATUSES, "optional")
 }
 
 _EVIDENCE_LISTED = 10
@@ -100,7 +100,7 @@ def _columns(context: PageContext) -> dict[str, list[Card]]:
     store, key = context.store, context.mission.key
     columns: dict[str, list[Card]] = {name: [] for name in STATUSES}
     seen: set[str] = set()
-    for name in ("active", "ready", "blocked", LANDING, *STATUSES):
+    for name in ("active", "ready", "blocked", LANDING, *STATUSES, "optional"):
         for task in store.linked(Task, _TASK_LISTS[name], key, _IN_COLUMN, last=name == "accepted"):
             if task.key not in seen and len(columns[task.status]) < _IN_COLUMN:
                 seen.add(task.key)
