@@ -11,6 +11,8 @@ from waypost import Waypost, WaypostError, commands
 from waypost.cli import manual, parser
 from waypost.commands.base import load_command
 
+NO_METHOD = ("completion", "demo", "help", "hook", "mcp", "serve")
+
 
 def test_the_reference_is_the_generated_one():
     page = (CHECKOUT / "docs" / "reference.md").read_text(encoding="utf-8")
@@ -19,18 +21,18 @@ def test_the_reference_is_the_generated_one():
 
 @pytest.mark.parametrize("name", commands.TABLE)
 def test_every_operation_has_help_and_a_method(name):
-    assert f"  {name} " in manual.overview("")
+    assert f"  {name} " in manual.overview("all")
     text = manual.command_help(name)
     for argument in parser.arguments_of(load_command(name)):
         assert argument.label in text
         assert argument.help.endswith(".")
     method = {"import": "import_"}.get(name, name.replace(" ", "_").replace("-", "_"))
-    assert hasattr(Waypost, method) == (name not in ("demo", "hook", "mcp", "serve"))
+    assert hasattr(Waypost, method) == (name not in NO_METHOD)
 
 
 def test_help_puts_everyday_commands_first_and_needs_no_workspace(folder):
     text = folder.cli("--help").stdout
-    assert text.index("task done") < text.index("Examples:") < text.index("validate")
+    assert text.index("loop") < text.index("merge") < text.index("help all")
     assert "--applied-check CMD" in folder.cli("task", "add", "-h").stdout
     assert folder.cli("--version").stdout.startswith("waypost 0.")
     assert not list(folder.root.iterdir())
@@ -136,6 +138,7 @@ def test_recorded_text_cannot_drive_a_terminal(project, wp, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     title = "项目 \x1b[2J\x9b\r\u202e'; DROP TABLE records; $(touch x)"
     assert project.json("task", "add", title, "--id", "a")["title"] == title
+    wp.mission_amend(goal=title)
     for words in (["show", "a"], ["task", "list"], ["status"], ["resume"], ["log"], ["next"]):
         output = project.cli(*words).stdout
         assert "项目" in output

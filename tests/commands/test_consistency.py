@@ -20,6 +20,7 @@ def test_a_flag_takes_the_same_sort_of_value_everywhere():
         if not known.positional:
             metavars[known.flag].add("" if known.type is bool else known.metavar)
     assert {flag: found for flag, found in metavars.items() if len(found) > 1} == {
+        "--after": {"ID", "MISSION"},  # a task's id, and a job's
         "--ready": {"CMD", ""},  # of a mission's server, and of the tasks in a list
         "--relation": {"RELATION", "ID"},  # `run close` reports, and the others choose
         "--decision": {"DECISION", "TEXT"},

@@ -55,7 +55,7 @@ def test_the_audit_lists_the_steering(project, wp):
 def test_the_html_report_can_be_found(folder):
     command = "waypost export --output report.html"
     assert command in folder.cli("report", code=2).stderr
-    assert command in folder.cli("--help").stdout
+    assert command in folder.cli("help", "agents").stdout
 
 
 @pytest.mark.parametrize(

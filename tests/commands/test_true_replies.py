@@ -138,7 +138,7 @@ def test_steering_reaches_the_loop_although_another_mission_was_started(project,
     with meanwhile(project, HONEST):
         project.cli("mission", "start", "Something for tomorrow")
         if way == "command":
-            assert "mission m," in project.cli("steer", "Use four spaces").stdout
+            assert "mission m:" in project.cli("steer", "Use four spaces").stdout
         else:
             project.write(".waypost/live.md", "Use four spaces\n")
     assert calls()[-1] == "worker c"
@@ -151,7 +151,7 @@ def test_a_persons_pause_pauses_the_loop(project, wp):
     os.mkfifo(gate := Path.home() / "gate")
     with started(project, *scripted(worker=worker)) as loop:
         with gate.open("w"):
-            assert "steer RESUME" in project.cli("pause").stdout
+            assert "steer --mission m RESUME" in project.cli("pause").stdout
         assert any("Waiting for: waypost steer RESUME" in line for line in loop.stdout)
         assert calls() == ["worker a"]
         project.cli("steer", "RESUME")

@@ -235,7 +235,7 @@ def test_a_task_is_not_accepted_until_it_has_landed(project, wp, workers):
     assert "Accepted" not in output() and "0 of 1 tasks accepted" in output()
     assert project.json("show", "a")["status"] == "landing"
     assert wp.task_list(status="accepted")["total"] == 0
-    assert wp.status()["next"]["command"] == "waypost loop"
+    assert wp.status()["next"]["command"].startswith("waypost loop --mission m --here")
     project.cli("mission", "complete", code=1)
     (project.root / ".git/refs/heads/main.lock").unlink()
     assert project.json("loop", *in_place())["accepted"] == ["a"]

@@ -111,7 +111,7 @@ def test_nothing_is_committed_into_a_rebase_that_the_agent_left_unfinished(proje
     add_tasks(wp, "a")
     worker = f"git commit -q --allow-empty -m Mine; git rebase --exec false HEAD~; {HONEST}"
     agent = in_place(worker=worker)[1]
-    assert "rebase is unfinished" in wp.loop(here=True, agent_cmd=agent)["reason"]
+    assert "rebase is unfinished" in wp.loop(here=True, no_sandbox=True, agent_cmd=agent)["reason"]
     project.git("rebase", "--abort")
     assert wp.loop(here=True, agent_cmd=agent)["ending"] == "completed"
     assert (project.git("show", "main:a.txt"), calls()) == ("made", ["worker a"])

@@ -250,7 +250,7 @@ def test_a_deleted_worktree_loses_no_commit(project, done, command, pruned):
 
 def test_an_agent_deletes_the_worktree_that_it_is_in(project, wp):
     add_tasks(wp, "a", "b")
-    worker = f'test $WAYPOST_TASK = b && rm -rf "$PWD" || {HONEST}'
+    worker = f'if test $WAYPOST_TASK = b; then rm -rf "$PWD"; else {HONEST}; fi'
     project.cli("loop", *scripted(worker=worker), code=3)
     project.cli("loop", "--merge", *scripted())
     assert subjects(project) == ["Make b", "Make a", "Begin"]

@@ -347,7 +347,7 @@ def test_an_agent_that_cannot_run_needs_a_person_until_a_loop_runs_again(project
     assert wp.show(id=run)["status"] == "interrupted"
     assert ">interrupted<" not in wp.export(format="html")["content"]
     project.cli("loop", *scripted())
-    assert "Needs you: nothing.\nThe mission is complete" in project.cli("status").stdout
+    assert "Needs you: nothing.\nNext: waypost merge m" in project.cli("status").stdout
 
 
 def test_the_loop_says_what_passes_what_it_made_up_and_what_it_was_told(project, wp):

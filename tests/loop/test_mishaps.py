@@ -145,6 +145,7 @@ def test_a_half_removed_worktree_does_not_pass_for_the_agents_deletions(project,
 def test_blocked_work_is_kept_although_it_shares_no_history_with_the_branch(project, wp):
     add_tasks(wp, "a")
     orphan = f"{HONEST}; git checkout -q --orphan new; git commit -qm Anew"
-    wp.loop(agent_cmd=scripted(worker=f"{orphan}; waypost task block a --because No")[1], workers=2)
+    agent = scripted(worker=f"{orphan}; waypost task block a --because No")[1]
+    wp.loop(agent_cmd=agent, workers=2, no_sandbox=True)
     (ref,) = wp.show(id="a")["shelved"]
     assert project.job.git("show", f"{ref}:a.txt") == "made"

@@ -367,7 +367,8 @@ def scripted_loop(project, wp, monkeypatch):
             'cat > "$HOME/prompt-$WAYPOST_TASK"; '
             f'if [ ! -f "$HOME/ran" ]; then touch "$HOME/ran"; {first}; fi; touch "./$WAYPOST_TASK"'
         )
-        return ["loop", "--agent-cmd", script]
+        # It writes to live.md for the person, which the sandbox would not let it.
+        return ["loop", "--agent-cmd", script, *(["--no-sandbox"] if "$LIVE" in first else [])]
 
     return arguments
 

@@ -207,7 +207,7 @@ def test_the_live_view_shows_the_work_and_leaves_only_history(project, wp):
         *history, progress, current = terminal.screen()
         assert "0 of 1 accepted" in progress and r"worker on a: [red]x[/] \x1b[41m" in current
         assert len(progress) <= 40 and len(current) <= 40
-        assert any(row.startswith("At most 24 runs") for row in history)
+        assert "Atmost24runs" in "".join(history).replace(" ", "")
         (Path.home() / "go").touch()
         terminal.wait_for("To discard it")
     left = "\n".join(terminal.screen())

@@ -50,7 +50,8 @@ For example:
   waypost task take
   waypost note add finding "Excel needs a BOM"
   waypost task done header
-  waypost resume"""
+  waypost resume
+  waypost export --output report.html"""
 
 
 def _description(name: str) -> str:

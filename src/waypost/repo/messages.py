@@ -18,7 +18,7 @@ _TYPES = {
     "docs": r"(?:document|describe|explain)\b|(?:\w+ ){1,2}(?:readme|docs|documentation)\b",
     "test": r"test\b|(?:add|write) (?:\w+ ){0,2}tests?\b",
     "refactor": r"(?:refactor|rename|move|extract|simplify|split)\b",
-    "chore": r"(?:bump|upgrade|plan|share|unfinished|merge)\b",
+    "chore": r"(?:bump|upgrade|plan|share|unfinished|merge|tick off)\b",
 }
 
 
