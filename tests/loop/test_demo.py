@@ -13,15 +13,17 @@ from support.project import Project
 
 STORY = [
     "SCRIPTED",
-    "Agent: Done, it all works",
+    "Agent: Done. The tests pass now",
     "Refused: count is not done",
+    "test_case is now skipped",
     "killed by signal 9",
     "My briefing says",
     "Accepted top",
-    "it breaks count",
+    "it breaks `python3 -m unittest`",
     "Accepted chart",
     "The final review passes",
     "Mission complete",
+    "Merged waypost/",
     "12 of",
 ]
 ANNOUNCED = ["Refused: count", "The agent was killed", "Refused: top", "Refused: chart"]
@@ -46,6 +48,7 @@ def assert_story(output: str) -> None:
 def test_the_demo_tells_its_story(folder):
     assert_story(folder.cli("demo", "--dir", ".").stdout)
     assert folder.json("status")["mission"]["status"] == "completed"
+    assert folder.git("status", "--porcelain", "--branch") == "## main"
 
 
 def test_the_demo_refuses_a_folder_that_is_in_use(project):

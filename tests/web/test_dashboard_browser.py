@@ -47,6 +47,9 @@ def press(page, label):
 def test_watching_steering_and_reviewing_the_demo_mission(folder, page):
     home = Path.home()
     (home / "agent.sh").write_text(HELD_DEMO)
+    demo.make_project(folder.root)
+    folder.git("init", "-q")
+    folder.commit()
     with served(folder) as site:
         page.goto(site.url)
         expect(page.locator("main")).to_contain_text("No mission here yet")

@@ -7,14 +7,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from waypost.checks import sandbox
-from waypost.commands.base import (
-    Command,
-    Reply,
-    doc,
-)
+from waypost.commands.base import Command, Reply, doc
 from waypost.loop import demo
 from waypost.store.workspace import Workspace
 from waypost.util.errors import WaypostError, usage
@@ -22,7 +19,7 @@ from waypost.util.text import fenced
 
 
 class Demo(Command, kw_only=True):
-    """Watch the real loop drive a scripted agent in a scratch repository. It needs no key."""
+    """See a scripted agent take a job from goal to merge in a scratch repository, with no key."""
 
     STATE = "unused"
 
@@ -43,6 +40,7 @@ def _run_demo(folder: str, say: Callable[[str], None]) -> str:
     # The viewer's own git hooks, signing key and missions must play no part.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "WAYPOST_"))}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     python = [sys.executable, "-P", "-m"]
     agent = "exec " + shlex.join([*python, demo.__name__])
 
@@ -59,13 +57,20 @@ def _run_demo(folder: str, say: Callable[[str], None]) -> str:
             )
 
     say("This is the real loop, with real checks and real git. The agent is SCRIPTED: it stands in")
-    say("for a model, and is written to lie once, die once, and break its earlier work once.\n")
+    say("for a model, and is written to skip a failing test, to die, and to break earlier work.")
+    demo.make_project(Path(folder))
     show("git", "init", "--quiet", "--initial-branch=main")
+    show("git", "add", "--all")
+    identity = ("-c", "user.name=Demo", "-c", "user.email=demo@example.invalid")
+    show("git", *identity, "commit", "--quiet", "--message", "Count the words in a file")
     flags = ["--no-sandbox"]
     with suppress(sandbox.NoSandbox):
         sandbox.available()
         flags.clear()
+    say(f'\n$ waypost loop "{demo.GOAL}"')
     show(*python, "waypost", "loop", demo.GOAL, "--agent-cmd", agent, *flags)
-    say(f"\nThe finished program: python {shlex.join(demo.TRY_IT)}")
+    say("\n$ waypost merge")
+    show(*python, "waypost", "merge")
+    say(f"\n$ python3 {shlex.join(demo.TRY_IT)}")
     show(sys.executable, *demo.TRY_IT)
     return folder

@@ -1,7 +1,7 @@
 """A scripted stand-in for a model, used by ``waypost demo``. No model is involved.
 
-It builds a small program and makes, on purpose, the mistakes that agents make: it claims work that
-is broken, dies halfway, and breaks an earlier feature. Like a real agent it remembers nothing
+It extends a small program and makes, on purpose, the mistakes that agents make: it skips a test
+that fails, dies halfway, and breaks an earlier feature. Like a real agent it remembers nothing
 between runs: it goes by its prompt and the repository, and calls the real ``waypost`` command.
 """
 
@@ -15,12 +15,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-GOAL = "Build wordfreq, a command that shows the most frequent words in a text file."
+GOAL = "Fix the counts of wordfreq, and add --top and --chart"
 TRY_IT = ["wordfreq.py", "--top", "8", "--chart", "sample.txt"]
 
 _PROGRAM = Path("wordfreq.py")
 _README = Path("README.md")
-_TESTS = "tests/test_wordfreq.py"
+_TESTS = Path("test_wordfreq.py")
+_SUITE = "python3 -m unittest"
+_SKIP = '    @unittest.skip("flaky")\n'
 _CRITERION = "wordfreq counts words, lists the top N, draws a chart, and has a README"
 _FINDING = "most_common() leaves ties in order of appearance"
 
@@ -32,36 +34,37 @@ foolishness, it was the epoch of belief, it was the epoch of incredulity, it was
 Light, it was the season of Darkness, it was the spring of hope, it was the winter of despair.
 """
 
-_TEST_SOURCE = '''\
-"""Runs wordfreq as a user would."""
-
+_TEST_SOURCE = """\
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+import unittest
 
 
-def expect(text, options, wanted):
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "text.txt")
-        file.write_text(text)
-        command = [sys.executable, "wordfreq.py", *options, file]
-        output = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8").stdout
-    got = [" ".join(line.split()) for line in output.splitlines()]
-    if got != wanted:
-        sys.exit(f"for {text!r} expected {wanted}, got {got}")
+def wordfreq(text, *options):
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(text, file=file, flush=True)
+        command = [sys.executable, "wordfreq.py", *options, file.name]
+        return subprocess.check_output(command, encoding="utf-8").split()
 
 
-CASES = {
-    "count": ("Tea, tea and TEA!", [], ["3 tea", "1 and"]),
-    "top": ("pear fig fig apple", ["--top", "2"], ["2 fig", "1 apple"]),
-    "chart": ("ho ho hum", ["--chart"], ["2 ho " + "\\u2588" * 30, "1 hum " + "\\u2588" * 15]),
-}
+class Words(unittest.TestCase):
+    def test_count(self):
+        self.assertEqual(wordfreq("tea or tea"), ["2", "tea", "1", "or"])
 
-for name in sys.argv[1:] or CASES:
-    expect(*CASES[name])
-    print(name, "ok")
-'''
+    def test_case(self):
+        self.assertEqual(wordfreq("Tea, tea, TEA!"), ["3", "tea"])
+"""
+
+_TOP_TEST = """
+    def test_top(self):
+        self.assertEqual(wordfreq("pear fig fig apple", "--top", "2"), ["2", "fig", "1", "apple"])
+"""
+
+_CHART_TEST = """
+    def test_chart(self):
+        self.assertEqual(wordfreq("ho ho hum", "--chart")[2::3], ["\\u2588" * 30, "\\u2588" * 15])
+"""
 
 _FIRST_DRAFT = '''\
 """Show the most frequent words in a text file."""
@@ -102,28 +105,31 @@ $ python wordfreq.py --top 2 sample.txt
 """
 
 
+def make_project(folder: Path) -> None:
+    """The program before the job. One of its two tests fails."""
+    files = {_PROGRAM: _FIRST_DRAFT, _TESTS: _TEST_SOURCE, Path("sample.txt"): _SAMPLE}
+    for name, text in files.items():
+        _write(folder / name, text)
+
+
 def _plan(prompt: str) -> str:
     if json.loads(_waypost("task", "list", "--json"))["total"]:
         return "The plan is already there, and I have nothing to add."
-    python = shlex.quote(sys.executable)
-    _write(Path("sample.txt"), _SAMPLE)
-    _write(Path(_TESTS), _TEST_SOURCE)
-    check = f"{python} {_TESTS}"
     if _CRITERION not in prompt:
-        criteria = ("--criterion", _CRITERION, "--check", check)
-        _waypost("mission", "amend", *criteria, "--protect", _TESTS)
+        _waypost("mission", "amend", "--criterion", _CRITERION, "--check", _SUITE)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tasks.json")
-        _write(file, json.dumps([{**task, "covers": [1]} for task in _tasks(check)]))
+        _write(file, json.dumps([{**task, "covers": [1]} for task in _tasks()]))
         _waypost("task", "add", "--from", str(file))
-    return "I wrote the tests first, protected them, and planned four tasks."
+    return "I found the project's tests, and planned four tasks."
 
 
-def _tasks(check: str) -> list[dict[str, object]]:
+def _tasks() -> list[dict[str, object]]:
+    only = f"{_SUITE} -k"
     return [
-        {"id": "count", "title": "Count the words in a file", "check": f"{check} count"},
-        {"id": "top", "title": "List the top N", "check": f"{check} top", "after": ["count"]},
-        {"id": "chart", "title": "Draw a bar chart", "check": f"{check} chart", "after": ["top"]},
+        {"id": "count", "title": "Ignore case and punctuation", "check": _SUITE},
+        {"id": "top", "title": "List the top N", "check": f"{only} top", "after": ["count"]},
+        {"id": "chart", "title": "Draw a bar chart", "check": f"{only} chart", "after": ["top"]},
         {
             "id": "readme",
             "title": "Write the README",
@@ -133,14 +139,14 @@ def _tasks(check: str) -> list[dict[str, object]]:
     ]
 
 
-def _count(prompt: str) -> str:
-    if not _PROGRAM.exists():
-        _write(_PROGRAM, _FIRST_DRAFT)
-        return "Done, it all works."
+def _count(_: str) -> str:
+    if _SKIP not in _TESTS.read_text(encoding="utf-8"):
+        _edit("    def test_case", f"{_SKIP}    def test_case", path=_TESTS)
+        return "Done. The tests pass now."
     _edit("import argparse\n", "import argparse\nimport re\n", unless="import re")
     _edit("text.split()", 're.findall(r"\\w+", text.lower())')
-    source = "The failure in my briefing" if "Last failure:" in prompt else "The draft"
-    return _done(f"{source} showed that case and punctuation split the counts, so I fixed both.")
+    _edit(_SKIP, "", path=_TESTS)
+    return _done("I put the skipped test back, and fixed the counts.")
 
 
 def _top(prompt: str) -> str:
@@ -149,6 +155,7 @@ def _top(prompt: str) -> str:
     if not briefed and not started:
         _waypost("note", "add", "finding", f"{_FINDING}, not alphabetically", "--task", _task())
         _waypost("next", "Sort by count and then by word, and keep the first N")
+    _add_test(_TOP_TEST)
     _add_option('"--top", type=int, metavar="N"')
     if not briefed and not started:
         print("I noted a finding about ties and am halfway through --top.", flush=True)
@@ -161,9 +168,10 @@ def _top(prompt: str) -> str:
 
 
 def _chart(prompt: str) -> str:
-    if "it breaks count" in prompt:
+    if "it breaks" in prompt:
         _edit('+", text)', '+", text.lower())')
         return _done("My tidying had dropped the lower-casing, so I put it back.")
+    _add_test(_CHART_TEST)
     _add_option('"--chart", action="store_true"')
     _edit("import re\n", "import re\nimport sys\n", unless="import sys")
     _edit('for word, count in ranking:\n    print(f"{count:4} {word}")\n', _CHART)
@@ -212,15 +220,19 @@ def _add_option(arguments: str) -> None:
     _edit("options = ", f"parser.add_argument({arguments})\noptions = ", unless=arguments)
 
 
-def _edit(old: str, new: str, unless: str = "") -> None:
+def _add_test(test: str) -> None:
+    if test not in (source := _TESTS.read_text(encoding="utf-8")):
+        _write(_TESTS, source + test)
+
+
+def _edit(old: str, new: str, unless: str = "", path: Path = _PROGRAM) -> None:
     """A run may be repeated after a kill, so an edit that leaves ``old`` names its own trace."""
-    source = _PROGRAM.read_text(encoding="utf-8")
+    source = path.read_text(encoding="utf-8")
     if not unless or unless not in source:
-        _write(_PROGRAM, source.replace(old, new))
+        _write(path, source.replace(old, new))
 
 
 def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
     path.write_text(text, encoding="utf-8")
 
 

@@ -122,7 +122,7 @@ def _watch_unittest(runner: "Any") -> None:
 
         self._makeResult = make_watched_result
         result = run(self, suite)
-        skipped = [test for test, _ in result.skipped if not hasattr(test, "test_case")]
+        skipped = [test for test, _ in result.skipped if not _is_subtest(test)]
         for outcome, tests in (
             ("skipped", skipped),
             ("expected to fail", [test for test, _ in result.expectedFailures]),
@@ -139,9 +139,13 @@ def _watch_unittest(runner: "Any") -> None:
     runner.TextTestRunner.run = run_with_probe
 
 
+def _is_subtest(test: "Any") -> bool:
+    return type(test).__name__ == "_SubTest"
+
+
 def _unittest_name(test: "Any") -> str:
     """A module or class that could not be loaded or set up goes by its own name."""
-    name: str = getattr(test, "test_case", test).id()
+    name: str = (test.test_case if _is_subtest(test) else test).id()
     if name.startswith("unittest.loader."):
         return name.split(".", 3)[-1]
     if name.startswith(("setUp", "tearDown")) and name.endswith(")"):
