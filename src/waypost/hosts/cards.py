@@ -6,8 +6,6 @@ from importlib import resources
 from importlib.resources import files
 from typing import Literal, get_args
 
-import tomlkit
-
 from waypost.util.errors import WaypostError
 
 Preset = Literal["full", "minimal"]
@@ -122,6 +120,8 @@ def _yaml(fields: Mapping[str, object]) -> str:
 
 
 def _toml(role: str) -> str:
+    import tomlkit  # slow to load
+
     # No read-only sandbox for the reviewer: its verdict is a write to the journal.
     instructions = tomlkit.string(_instructions(role), multiline=True)
     fields = {"name": _name(role), "description": _description(role)}

@@ -5,10 +5,8 @@ import os
 from msgspec import Struct
 
 from waypost.importers.model import Item
-from waypost.importers.registry import read_plans
 from waypost.plan import steering, tasks, transitions
 from waypost.records.plan import DEFAULT_PRIORITY, Mission, Task
-from waypost.reports.export import plan_as_markdown
 from waypost.store.workspace import Workspace
 from waypost.util import files
 from waypost.util.errors import WaypostError
@@ -30,6 +28,8 @@ def path_of(ws: Workspace, mission: Mission) -> str:
 
 def write(ws: Workspace, mission: Mission) -> str:
     """Returns the text. A copy is kept, so that only what the person changes is taken up."""
+    from waypost.reports.export import plan_as_markdown  # slow to load
+
     text, path = plan_as_markdown(ws, mission), path_of(ws, mission)
     ws.paths.folder("plans")
     for target in (f"{path}.shown", path):
@@ -58,6 +58,8 @@ def take_up(ws: Workspace, mission: Mission) -> bool:
 
 
 def _items(path: str) -> list[Item]:
+    from waypost.importers.registry import read_plans  # slow to load
+
     plans, _ = read_plans(path)
     items = [item for plan in plans for item in plan.items]
     if not items:
