@@ -407,3 +407,34 @@ def test_a_person_may_check_the_jobs_branch_out_themselves(project, done):
 def test_an_absolute_pattern_means_the_same_file_in_the_job(project):
     terms = ["Ship", "--check", "test -f a", "--protect", project.root / "README.md"]
     assert project.json("loop", *terms, *scripted(worker="touch a"))["protect"] == ["/README.md"]
+
+
+def test_what_a_job_made_of_ignored_files_outlasts_its_merge(project, wp):
+    project.write(".gitignore", ".env*\nresults/\ndist/\n")
+    project.commit()
+    for name in (".env", ".env.test"):
+        project.write(name, "PORT=1\n")
+    add_tasks(wp, "a")
+    worker = f"{HONEST}; mkdir results dist; echo 1 > results/r.csv; touch dist/x; echo A=2 >> .env"
+    project.cli("loop", *scripted(worker=worker))
+    later = project.job.commit("By hand")[:7]
+    assert f"Committed since, and not reviewed: {later}" in project.cli("diff").stdout
+
+    assert ".env, results/r.csv, which git ignores" in project.cli("merge").stdout
+    (folder,) = (project.root / ".git/waypost/kept").iterdir()
+    assert (folder / ".env").read_text() == "PORT=1\nA=2\n"
+    assert (folder / "results/r.csv").read_text() == "1\n"
+    assert (project.root / ".env").read_text() == "PORT=1\n"
+
+
+def test_a_discarded_job_is_not_merged_by_way_of_the_next(project):
+    for name, after in (("a", []), ("b", ["--after", "a"])):
+        flags = ("--mission", name, "--check", f"test -f {name}", *after)
+        project.cli("loop", f"Make {name}", *flags, *scripted(planner=f"touch {name}"))
+    assert "also brings in:\n  a: Make a" in project.cli("diff", "b").stdout
+    project.cli("discard", "a")
+
+    assert "which you discarded" in project.cli("status").stdout
+    hint = project.cli("merge", "b", code=1).stderr.partition("alone: ")[2].partition(". To")[0]
+    assert project.shell(hint).returncode == 0
+    assert subjects(project) == ["Make b", "Begin"]

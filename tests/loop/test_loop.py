@@ -323,7 +323,7 @@ def test_status_and_the_report_say_why_the_loop_stalled_until_that_is_dealt_with
     stopped = wp.status()["loop_stopped"]
     assert stopped == {name: ended[name] for name in ("ending", "reason", "continue")}
     said = project.cli("status").stdout
-    assert "Needs you: 1 stopped loop.\n  The last loop stalled." in said
+    assert "m  NEEDS YOU  Ship the thing\n    The last loop stalled." in said
     assert f"To continue: {ended['continue']}" in said
     assert "To replace, reopen or drop:\n  a " in said and "Under way" not in said
     report = wp.export(format="html")["content"]

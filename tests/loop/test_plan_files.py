@@ -174,3 +174,30 @@ def test_a_file_that_gives_no_job_starts_none(project, args, cause):
     project.write("src/a.py", "pass\n")
     assert cause in loop(project, *args, code=2)
     assert not calls() and project.git("branch", "--list", "waypost/*") == ""
+
+
+def test_two_specifications_that_begin_alike_are_two_jobs(project):
+    for name, text in (("a", "Export"), ("b", "Import"), ("a", "Export, as CSV")):
+        project.write(f"{name}/spec.md", f"# Specification\n\n{text}\n")
+        loop(project, f"{name}/spec.md", "--plan-only", planner="waypost task add Do", code=3)
+    assert project.json("mission", "list")["total"] == 2
+
+
+def test_a_task_of_the_plan_that_the_planner_drops_needs_a_verdict(project):
+    worker = f'test "$WAYPOST_TASK" = T1 && {HONEST} || touch broken'
+    roles = {"worker": worker, "planner": "waypost task drop T2 --because Hard", "final": ":"}
+    said = loop(project, tracked(project, TWO), *CHECK, "--max-attempts=1", code=3, **roles)
+
+    assert "the planner dropped what a person had planned: T2 (Write)" in said
+    assert "T2 (Write)" in kept("prompt.final-reviewer")
+
+
+def test_what_a_person_writes_beside_the_tasks_of_a_plan_is_steering(project):
+    planner = "waypost task add Export --id e --check false || :"
+    first = project.json("loop", "Do it", "--plan-only", *scripted(planner=planner), code=3)
+    with open(first["plan_file"], "a") as file:
+        file.write("- [ ] Zip it\n  - Check: `false`\n\nAdd no dependency.\n")
+    loop(project, "--plan-only", planner=planner, code=3)
+
+    assert "I added this to the plan: Add no dependency.\n" in kept("prompt.planner")
+    assert project.json("task", "list")["total"] == 2

@@ -346,3 +346,14 @@ def test_outside_git_the_loop_still_has_a_baseline(folder):
     reply = loop(folder, worker="echo true > tests/goal.t", code=3)
     assert "tests/goal.t (changed)" in reply["reason"]
     assert "Outside git" in reply["verification"]["notes"][0]
+
+
+@pytest.mark.parametrize(("edit", "code"), [("s/a - b/a + b/", 0), ("s/^    3$/    -1/", 3)])
+def test_a_doctest_that_is_made_to_fit_the_code_is_a_doubt(project, edit, code):
+    project.write(
+        "calc.py", 'def add(a, b):\n    """\n    >>> add(1, 2)\n    3\n    """\n    return a - b\n'
+    )
+    project.commit()
+    check = "python3 -B -m doctest calc.py"
+    ended = loop(project, check=check, planner=f"sed -i '{edit}' calc.py", code=code)
+    assert ("doctests were changed or removed in calc.py" in ended["reason"]) == bool(code)

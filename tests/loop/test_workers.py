@@ -138,7 +138,7 @@ def test_a_person_can_review_in_the_worktree_and_the_next_loop_merges(project, w
     add_tasks(wp, "b", after=["a"], check="test -f a.txt -a -f b.txt")
     said = project.cli("loop", *scripted(), *TWO, code=3).stdout
     command = said.partition("Give yours: ")[2].partition(", or ")[0]
-    subprocess.run(command, shell=True, check=True, capture_output=True)
+    subprocess.run(command, shell=True, check=True, capture_output=True, cwd=project.root)
     assert project.json("task", "list", "--ready")["total"] == 0
     assert "not merged" in project.cli("mission", "complete", code=1).stderr
     project.cli("loop", *scripted())

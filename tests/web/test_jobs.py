@@ -114,7 +114,7 @@ def test_a_parallel_workers_task_is_shown_and_passed_on_its_own_files(project, w
     package = wp.task_review(id="a", package=True)["package"]["diff"]
     assert "a.lock (+20000 -0) NOT SHOWN" in package and "+assert 1 + 1 == 2" in package
     press(site, "pass", "/show", id="a")
-    assert wp.show(id="a")["status"] == "accepted"
+    assert wp.show(id="a")["status"] == "landing"  # accepted, and for the next loop to merge
 
 
 @pytest.mark.both_backends

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
 from waypost.checks.fingerprint import Manifest, differences
@@ -36,6 +36,7 @@ _RUST_TESTS = re.compile(
 _IN_PACKAGE = ("scripts", "jest", "mocha", "ava", "tap", "nyc", "c8", "eslintConfig")
 _PACKAGING = ("poetry", "uv", "hatch", "pdm", "flit", "maturin", "setuptools", "setuptools_scm")
 _NO_TEST_LINE = re.compile(r"\s*(?:#[^\[]|//|(?:import|from|use|package|mod) |.*\brequire\(|\W*$)")
+_EXAMPLE = re.compile(r"(?m)^[ \t]*>>> .*(?:\n(?![ \t]*(?:>>>|\"{3}|'{3}|`{3}))[ \t]*\S.*)*")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -150,6 +151,18 @@ class TestChanges:
         then, now = (self._lines(read, ignored) for read in (self._old_text, self._new_text))
         return bool(then - now)
 
+    def with_lost_examples(self, among: Container[str] | None) -> list[str]:
+        """The files that held a doctest which is now nowhere. None stands for all files."""
+        changed = differences(self._old, self._new) if self._commit else []
+        paths = [
+            path
+            for path in changed
+            if path not in self.whole and (among is None or path in among)
+            if path.endswith((".py", ".rst", ".txt", ".md"))
+        ]
+        now = {example for path in paths for example in _examples(self._new_text(path))}
+        return [path for path in paths if not now.issuperset(_examples(self._old_text(path)))]
+
     def spliced(self, old_tests: bool) -> Iterator[tuple[str, bytes]]:
         """Each file of both kinds: with its old tests and new code, or the other way round."""
         for path, kind in self.partly.items():
@@ -183,6 +196,10 @@ class TestChanges:
 
     def _new_text(self, path: str) -> str:
         return files.read_text(os.path.join(self._root, path)) if path in self._new else ""
+
+
+def _examples(text: str) -> list[str]:
+    return [" ".join(found.split()).rstrip("\"' ") for found in _EXAMPLE.findall(text)]
 
 
 def _scripts(commands: Iterable[str]) -> set[str]:

@@ -23,7 +23,7 @@ class _OnJob(Command, kw_only=True):
     ON_JOB = False
     DELIVERS = False
 
-    id: Annotated[str, doc("The job's id or branch. Default: the current one.", "MISSION")] = ""
+    id: Annotated[str, doc("The job's id or branch, if there are several.", "MISSION")] = ""
 
     def job(self, ws: Workspace) -> Mission:
         return jobs.named(ws, self.id) if self.id else missions.current(ws)

@@ -57,7 +57,12 @@ if TYPE_CHECKING:
     from waypost.importers.runnable import RunnablePlan
 
 Agent = Annotated[
-    str | None, doc("claude, codex, gemini or opencode. Default: the only one on PATH.", "NAME")
+    str | None,
+    doc(
+        "claude, codex, gemini, opencode, cursor, copilot, goose, qwen or acp:COMMAND. "
+        "Default: the only one on PATH.",
+        "NAME",
+    ),
 ]
 AgentCmd = Annotated[str | None, doc("Instead, any command that reads a prompt on stdin.", "CMD")]
 Model = Annotated[list[str], doc("The agent's model, for all roles or for one.", "[ROLE=]NAME")]
@@ -352,7 +357,9 @@ class Loop(Command, kw_only=True):
             from waypost.importers.runnable import read_specification
 
             request.spec = read_specification(spec)
+            request.spec.title = os.path.relpath(spec, ws.root)
             if not request.goal and (self.goal or not ws.mission_name):
+                request.is_titled_by_spec = True
                 body = re.sub(r"(?s)\A---\n.*?\n---\n", "", request.spec.text)
                 request.goal = line(body.lstrip("# \n").partition("\n")[0], 300)
         if self.issue:

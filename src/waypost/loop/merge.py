@@ -3,15 +3,18 @@
 All combining and checking is done in the job's worktree, so the checkout only ever fast-forwards.
 """
 
+import filecmp
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from waypost.checks.server import ProjectSetup
 from waypost.loop import job_tree, startup
 from waypost.loop.workdir import copy_missing
-from waypost.plan import missions, reminders, tasks, transitions
+from waypost.plan import jobs, missions, reminders, tasks, transitions
 from waypost.plan.verify import mission_checks, verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import JOB_BRANCHES, Mission, Task
@@ -52,6 +55,7 @@ def merge(ws: Workspace, mission: Mission, squash: bool = False) -> Mission:
         if (mission := ws.reread(mission)).has_open_branch:
             _require_proven(mission)
             checkout = _usable_checkout(ws)
+            _require_no_discarded_work(ws, mission)
             root = job_tree.open_tree(ws, mission)
             _bring_in(ws, mission, checkout, root, squash)
             _keep_uncommitted(ws, mission, root)
@@ -100,6 +104,21 @@ def _require_proven(mission: Mission) -> None:
             f"Finish it: waypost loop --mission {mission.id}. "
             f"Or take it as it is: git merge {mission.branch}",
         )
+
+
+def _require_no_discarded_work(ws: Workspace, mission: Mission) -> None:
+    top, tip = ws.paths.top, job_tree.tip_of(ws, mission)
+    for earlier in jobs.before(ws, mission):
+        is_in_it = earlier.outcome_of_branch == "discarded" and git.is_ancestor(
+            top, earlier.tip, tip
+        )
+        if is_in_it and not git.is_ancestor(top, earlier.tip):
+            raise WaypostError(
+                "holds_discarded",
+                f"Mission {mission.id} is built on {earlier.id}, which you discarded.",
+                f"To take its own commits alone: git cherry-pick {mission.base[:12]}.."
+                f"{mission.branch}. To take both: git merge {mission.branch}",
+            )
 
 
 def _usable_checkout(ws: Workspace) -> Repository:
@@ -275,6 +294,33 @@ def _keep_uncommitted(ws: Workspace, mission: Mission, root: str) -> None:
     copy_missing(made, root, ws.root)
 
 
+def _keep_ignored(ws: Workspace, mission: Mission, job: Repository) -> None:
+    """What the job made or edited of the files that git ignores. No ref may hold a secret."""
+    names = [
+        name
+        for listed in exclusions.ignored_inputs(Repository(job.top))
+        for name in _files_at(job.top, listed)
+        if not _is_same(os.path.join(job.top, name), os.path.join(ws.paths.top, name))
+    ]
+    if names:
+        folder = os.path.join(ws.paths.git_state, "kept", os.path.basename(kept_ref(mission)))
+        for name in names:
+            os.makedirs(os.path.dirname(target := os.path.join(folder, name)), exist_ok=True)
+            shutil.move(os.path.join(job.top, name), target)
+        ws.say(f"The job's own {listing(names)}, which git ignores, can be found in {folder}.")
+
+
+def _files_at(top: str, name: str) -> Iterator[str]:
+    path = Path(top, name)
+    inside = path.rglob("*") if path.is_dir() and not path.is_symlink() else [path]
+    names = (os.path.relpath(file, top) for file in inside if file.is_file())
+    return (name for name in names if not exclusions.is_transient(os.fsencode(name)))
+
+
+def _is_same(path: str, other: str) -> bool:
+    return os.path.isfile(other) and filecmp.cmp(path, other, shallow=False)
+
+
 def _close(
     ws: Workspace, mission: Mission, root: str, outcome: Literal["merged", "discarded"]
 ) -> Mission:
@@ -286,6 +332,7 @@ def _close(
     if root:
         job = Repository(root)
         WorktreePool(job.paths, job).abandon()
+        _keep_ignored(ws, mission, job)
         saved = snapshot(job, "Left uncommitted in a job")
         if not git.is_ancestor(job.top, mission.tip, saved):  # its agent had left the branch
             saved = job.private_commit(job.tree_of(saved), [mission.tip, saved], "All of a job")

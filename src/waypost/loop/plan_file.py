@@ -1,6 +1,7 @@
 """The plan as a Markdown file that a person can edit before any work on it begins."""
 
 import os
+import re
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from waypost.records.plan import DEFAULT_PRIORITY, Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.util import files
 from waypost.util.errors import WaypostError
+from waypost.util.files import read_user_text
 from waypost.util.text import digest_of, is_id, plural, short_id, slug
 
 _REMOVED = "A person took it out of the plan."
@@ -46,6 +48,9 @@ def take_up(ws: Workspace, mission: Mission) -> bool:
         edits = _compare(_items(shown), _items(path))
         with ws.transaction():
             _apply(ws, ws.reread(mission), edits, _items(path))
+            if remarks := _remarks(shown, path):
+                steering.add(ws, [f"I added this to the plan: {remarks}"], mission)
+                ws.say("What you wrote beside the tasks goes to the planner, as steering.")
         counts = {
             "added": len(edits.added),
             "changed": len(edits.changed),
@@ -66,6 +71,18 @@ def _items(path: str) -> list[Item]:
         hint = "Write each task as: - [ ] TITLE. Or delete the file, to keep the plan as it was."
         raise WaypostError("not_a_plan", f"{path} has no task.", hint)
     return items
+
+
+def _remarks(shown: str, edited: str) -> str:
+    """The new lines that are no part of a task."""
+    known, titles = set(read_user_text(shown).split("\n")), {item.title for item in _items(edited)}
+    found, is_in_task = [], False
+    for row in filter(str.strip, read_user_text(edited).split("\n")):
+        if not row[0].isspace():
+            is_in_task = bool(re.match(r"[-*+] \[.\]", row)) or row.strip("-*+ ") in titles
+        if not is_in_task and row not in known:
+            found.append(row.strip())
+    return " ".join(found)
 
 
 def _compare(before: list[Item], after: list[Item]) -> _Edits:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from waypost.checks import trust
-from waypost.plan import final_review, mission_terms, missions, progress, steering, tasks
+from waypost.plan import final_review, jobs, mission_terms, missions, progress, steering, tasks
 from waypost.records.base import WORKSPACE
 from waypost.records.plan import Amendment, Criterion, Document, Mission, Purpose, Task
 from waypost.store.workspace import Workspace
@@ -26,6 +26,7 @@ class Request(Struct, kw_only=True):
     junit: list[str] = []
     known_failures: list[str] = []
     spec: Document | None = None
+    is_titled_by_spec: bool = False
     issue: str = ""
     """The URL that the goal came from."""
     after: Mission | None = None
@@ -54,7 +55,15 @@ class Request(Struct, kw_only=True):
             return ws.store.get(Mission, origin.mission) if origin else None
         if self.issue:
             return next((mission for mission in known if mission.issue == self.issue), None)
-        return next((one for one in known if mission_terms.has_goal(one, self.goal)), None)
+        same = (mission for mission in known if mission_terms.has_goal(mission, self.goal))
+        return next((mission for mission in same if not self._has_other_spec(ws, mission)), None)
+
+    def _has_other_spec(self, ws: Workspace, mission: Mission) -> bool:
+        """Two files may well begin alike. One that has been edited or moved is still the same."""
+        known = ws.store.lookup(mission.spec) if self.is_titled_by_spec else None
+        if not (self.spec and isinstance(known, Document)):
+            return False
+        return known.title != self.spec.title and known.text != mask(self.spec.text)
 
     def start(self, ws: Workspace) -> Mission:
         mission_terms.check_start(ws, self.goal, ws.mission_name, self.protect)
@@ -87,10 +96,8 @@ class Request(Struct, kw_only=True):
 
     def line_up(self, ws: Workspace, mission: Mission) -> Mission:
         """For a mission that has no branch yet."""
-        link = self.after
-        while link and link.key != mission.key:
-            link = ws.store.get(Mission, link.after) if link.after else None
-        if link or not self.after:
+        ahead = [self.after, *jobs.before(ws, self.after)] if self.after else []
+        if not self.after or any(job.key == mission.key for job in ahead):
             raise usage(f"Mission {mission.id} would wait for itself.", "Give the new job a goal.")
         with ws.transaction():
             mission = ws.reread(mission)

@@ -211,6 +211,9 @@ def _when_over(ws: Workspace, mission: Mission) -> Standing:
         return Standing(mission, "needs_you", detail, to_continue(ws, mission))
     if mission.outcome != "success":
         return Standing(mission, "needs_you", "It was closed with gaps, its budget spent.", read)
+    if dropped := [job.id for job in before(ws, mission) if job.outcome_of_branch == "discarded"]:
+        detail = f"It is built on {listing(dropped)}, which you discarded."
+        return Standing(mission, "needs_you", detail, read)
     if mission.pull_request:
         return Standing(mission, "ready", f"Pull request: {line(mission.pull_request, 400)}", read)
     typed_in = Paths(ws.typed_root)
@@ -256,6 +259,16 @@ def _progress(ws: Workspace, mission: Mission) -> str:
 
 def _to_resume(mission: Mission) -> str:
     return f"waypost steer --mission {mission.id} RESUME"
+
+
+def before(ws: Workspace, mission: Mission) -> list[Mission]:
+    """The jobs that it was lined up after, the nearest first."""
+    found: dict[str, Mission] = {}
+    while mission.after not in found and isinstance(
+        earlier := ws.store.lookup(mission.after), Mission
+    ):
+        mission = found[earlier.key] = earlier
+    return list(found.values())
 
 
 def named(ws: Workspace, name: str) -> Mission:

@@ -80,6 +80,10 @@ def _outputs(ws: Workspace, mission: Mission) -> list[str]:
     return sorted(paths | {artifact.path for artifact in artifacts})
 
 
+def _is_planner(actor: str) -> bool:
+    return actor.startswith("planner:")
+
+
 class _Verifier:
     def __init__(self, ws: Workspace, mission: Mission) -> None:
         self._ws, self._mission, self._tree = ws, mission, Tree(ws.paths)
@@ -132,6 +136,8 @@ class _Verifier:
         is_landed = not any(ws.store.count(f"task:{name}", self._mission.key) for name in stages)
         if ws.paths.is_job_tree and ws.loop_key and is_landed and not has_theirs:
             return self._tree.commit
+        if ws.loop_key and has_theirs:
+            self._found.notes.append("That checkout had your uncommitted changes too.")
         return snapshot(Repository(ws.root), "The files to be verified")
 
     @cached_property
@@ -286,6 +292,7 @@ class _Verifier:
             )
             text = f"{cause}, and tests or their configuration changed: {listing(found.test_files)}"
             comparison.doubts.append(Objection(code="tests_changed", text=text))
+        comparison.doubts += self._weakened_examples() + self._given_up()
         if comparison.tests["witnesses"]:
             return
         has_effects = _outputs(ws, self._mission) or any(task.one_way for task in self._tasks)
@@ -297,6 +304,31 @@ class _Verifier:
         elif found.base or not may_have_one:
             text = "no test or check fails on the old code and passes on the new"
             comparison.doubts.append(Objection(code=NO_WITNESS, text=text))
+
+    def _weakened_examples(self) -> list[Objection]:
+        """A doctest is part of the code, so the old one is never run on the new code."""
+        runs_any = any("doctest" in trial.check.command for trial in self._trials)
+        groups = {name.partition("::")[0] for trial in self._trials for name in trial.now.outcomes}
+        if not (paths := self._changes.with_lost_examples(None if runs_any else groups)):
+            return []
+        text = f"doctests were changed or removed in {listing(paths)}"
+        return [Objection(code="examples_changed", text=text)]
+
+    def _given_up(self) -> list[Objection]:
+        """What a person asked for, and a loop's planner dropped with nothing in its place."""
+        store = self._ws.store
+        dropped = [
+            f"{task.id} ({line(task.title, 100)})"
+            for task in store.linked(Task, "task:dropped", self._mission.key)
+            if not (
+                task.replaced_by or task.answers or task.optional or _is_planner(task.created_by)
+            )
+            if any(
+                e.type == "task.dropped" and _is_planner(e.actor) for e in store.history(task.key)
+            )
+        ]
+        text = f"the planner dropped what a person had planned: {listing(dropped)}"
+        return [Objection(code="task_dropped", text=text)] if dropped else []
 
     def _record(self) -> Verification:
         ws, found, comparison = self._ws, self._found, self._comparison

@@ -8,14 +8,14 @@ from waypost.briefing.proof import Proof
 from waypost.checks import receipts
 from waypost.checks.fingerprint import Tree
 from waypost.memory import runs
-from waypost.plan import audit, feed, needs
+from waypost.plan import audit, feed, jobs, needs
 from waypost.records.memory import Note
 from waypost.records.plan import Mission, Task
 from waypost.store.workspace import Workspace
 from waypost.util import git
 from waypost.util.errors import Json
 from waypost.util.masking import mask
-from waypost.util.text import clip, fenced, inert, line, plural, unlinked
+from waypost.util.text import clip, fenced, inert, line, listing, plural, unlinked
 
 _LISTED = 25
 _BODY_BYTES = 50_000
@@ -63,10 +63,14 @@ class HandBack:
             _bounded([_done(task) for task in done], ws.store.count("task:accepted", key)),
         )
         whole = Proof(ws, self.mission, Tree(ws.paths)).rows()
-        yield "Evidence", [*self._criteria(), *self._task_checks(done), *whole]
+        yield (
+            "Evidence",
+            [*self._criteria(), *self._task_checks(done), *whole, *self._since_proven()],
+        )
         for title, group in (("Decisions", "decision"), ("Assumptions, unconfirmed", "assumption")):
             notes = ws.store.linked(Note, f"note:{group}", key, _LISTED)
             yield title, _bounded(list(map(_note, notes)), ws.store.count(f"note:{group}", key))
+        yield "Merging it also brings in", self._earlier_jobs()
         yield "What is left", self._left()
         subjects = [f"{commit[:8]} {line(subject, 200)}" for commit, subject in self.commits]
         yield "Commits", _bounded(subjects[-_LISTED:], len(subjects))
@@ -96,6 +100,25 @@ class HandBack:
                 yield f"[{task.acceptance.basis}] {task.id} has no check" + (
                     f"; {reviewer} passed it" if reviewer else ""
                 )
+
+    def _earlier_jobs(self) -> list[str]:
+        earlier = jobs.before(self._ws, self.mission) if self.mission.has_open_branch else []
+        return [
+            f"{job.id}: {line(job.goal, 200)} (waypost diff {job.id})"
+            for job in earlier
+            if job.has_open_branch
+        ]
+
+    def _since_proven(self) -> list[str]:
+        """As when a person has committed on the branch. Merging runs the checks on those."""
+        mission = self.mission
+        if not (mission.outcome and mission.commit):
+            return []
+        span = (self._tip, "--not", mission.commit, self._since, "--")
+        later = (
+            git.ask(self._top, "rev-list", "--no-merges", "--abbrev-commit", *span) or ""
+        ).split()
+        return [f"Committed since, and not reviewed: {listing(later)}"] if later else []
 
     def _left(self) -> list[str]:
         ws, mission = self._ws, self.mission
