@@ -9,19 +9,24 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
 BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop sandbox job_start dashboard
 MODEL ?= .model/small.gguf
 
-.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools runners test-runners shortcuts
+.PHONY: demo test test-system collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools runners test-runners shortcuts
 
 demo: .venv/has-waypost
 	@$(BIN)/waypost demo
 
 # For some of the tests: make test ARGS="-k loop"
 test: .venv/has-test
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not system" $(ARGS)
+
+# The rest: real hosts, Chromium, PostgreSQL and test runners, and the loop under faults.
+test-system: .venv/has-test
+	$(PYTEST) -m system $(ARGS)
 
 collect: .venv/has-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --collect-only -qqq >/dev/null
 
-# `make test` runs only the store's and the missions' tests on PostgreSQL too. Needs its initdb.
+# `make test-system` runs only the store's and the missions' tests on PostgreSQL too. Needs its initdb.
 test-postgres: .venv/has-test
 	$(PYTEST) --postgres $(ARGS)
 
@@ -84,7 +89,7 @@ runners:
 test-runners: runners .venv/has-test
 	WAYPOST_TEST_EVERYTHING=1 $(PYTEST) --all-runners -m slow_runners $(ARGS)
 
-# The tests of all four hosts. `make test` leaves out Gemini CLI and OpenCode.
+# The tests of all four hosts. `make test-system` leaves out Gemini CLI and OpenCode.
 test-hosts: hosts .venv/has-test
 	$(INSTALL_HOSTS) @google/gemini-cli opencode-ai @opencode-ai/plugin @playwright/mcp
 	WAYPOST_TEST_EVERYTHING=1 $(BIN)/python -m pytest --all-hosts tests/system/test_real_*.py $(ARGS)

@@ -179,6 +179,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "real_model: run only by `make test-model`")
     config.addinivalue_line("markers", "real_tools: run only by `make test-tools`")
     config.addinivalue_line("markers", "slow_runners: run only by `make test-runners`")
+    config.addinivalue_line("markers", "system: run by `make test-system`, and not by `make test`")
     config.addinivalue_line("markers", "soak: run only by `make soak`")
     config.addinivalue_line(
         "markers", "slow: begun first, so that no process is left alone with it"
@@ -205,6 +206,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     """Leave these out rather than skip them, since a skip fails CI."""
+    for item in filter(_is_system_test, items):
+        item.add_marker("system")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     optional = {"--all-hosts": "all_hosts", "--gguf": "real_model", "--soak": "soak"}
     optional |= {"--tools": "real_tools", "--all-runners": "slow_runners"}
@@ -216,6 +219,11 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--postgres"):
         config.hook.pytest_deselected(items=[item for item in items if not _has_database(item)])
         items[:] = filter(_has_database, items)
+
+
+def _is_system_test(item):
+    needs_program = {"chromium", "runners"} & {*item.fixturenames} or _has_database(item)
+    return needs_program or item.path.parent.name == "system" or item.get_closest_marker("slow")
 
 
 def _has_database(item):

@@ -23,6 +23,8 @@ from waypost.checks.server import ProjectSetup, path_of
 from waypost.plan import missions
 from waypost.store.workspace import Workspace
 
+pytestmark = pytest.mark.system
+
 # Like most servers, it answers with the code as it was when it started.
 SERVER = """
 import os, socket, sys

@@ -26,6 +26,8 @@ from waypost.cli import parser
 from waypost.commands.base import load_command
 from waypost.util.errors import WaypostError
 
+pytestmark = pytest.mark.system
+
 MANUAL = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 PAGES = [*MANUAL, *sorted(CHECKOUT.glob("examples/*/README.md"))]
 # The programs that these two show are run by their own tests and targets.

@@ -20,6 +20,8 @@ from waypost.hosts.cards import (
 )
 from waypost.util.errors import WaypostError
 
+pytestmark = pytest.mark.system
+
 PAGES = skill_files()
 CARDS = {f"{name}/{preset}": role_card(name, preset) for name in ROLE_CARDS for preset in PRESETS}
 HOSTS = ["claude", "codex", "gemini", "opencode"]

@@ -15,6 +15,8 @@ from support.scripted_agent import (
     scripted,
 )
 
+pytestmark = pytest.mark.system
+
 GUT_THE_TEST = "echo true > test.sh"
 
 

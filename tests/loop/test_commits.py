@@ -21,6 +21,8 @@ from support.scripted_agent import (
     wait_until,
 )
 
+pytestmark = pytest.mark.system
+
 ANY_WORKERS = pytest.mark.parametrize("workers", [1, 2])
 KEY = "sk-ant-" + "a1B2c3D4" * 4
 PEM = "-----BEGIN " + f"PRIVATE KEY-----\n{'MIIEvQIB' * 8}\n-----END " + "PRIVATE KEY-----\n"

@@ -11,6 +11,8 @@ from support import CHECKOUT, OUTER_ENVIRONMENT
 from support.dashboard import served
 from support.project import Project
 
+pytestmark = pytest.mark.system
+
 STORY = [
     "SCRIPTED",
     "Agent: Done. The tests pass now",

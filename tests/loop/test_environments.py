@@ -11,6 +11,8 @@ from waypost.checks import launch
 from waypost.repo import provision
 from waypost.store.paths import Paths
 
+pytestmark = pytest.mark.system
+
 TWO = ("--workers", "2")
 FINDER = "__editable___shop_finder"
 

@@ -3,6 +3,8 @@
 import pytest
 from support.scripted_agent import HANG, HONEST, REJECT, add_tasks, calls, hanging, in_place, kept
 
+pytestmark = pytest.mark.system
+
 SPOIL = "echo spoilt > README.md; echo junk > junk.txt"
 
 

@@ -16,6 +16,8 @@ from waypost.repo.shelve import shelve, snapshot
 from waypost.util import git as base_git
 from waypost.util.git import GitError
 
+pytestmark = pytest.mark.system
+
 REF = "refs/waypost/attempt"
 ODD_NAMES = ["-rf", "a\nb", "*", "[a].txt", ":(top)x", ":!x", 'q"\\ é', "dir/ x"]
 if sys.platform == "linux":

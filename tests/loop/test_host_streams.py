@@ -16,6 +16,8 @@ from waypost.loop import agent_run
 from waypost.loop.job import Job
 from waypost.loop.limits import _RETRIES, Backoff
 
+pytestmark = pytest.mark.system
+
 FOLDERS = {"claude": "claude-code", "codex": "codex", "opencode": "opencode"}
 
 

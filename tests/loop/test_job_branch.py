@@ -22,6 +22,8 @@ from support.scripted_agent import (
 
 from waypost import WaypostError
 
+pytestmark = pytest.mark.system
+
 BRANCH = "waypost/ship-the-thing"
 
 

@@ -10,6 +10,8 @@ from support.scripted_agent import HONEST, PASS, add_tasks, calls, in_place, kep
 from waypost.repo.worktrees import Worktree
 from waypost.store.paths import Paths
 
+pytestmark = pytest.mark.system
+
 TWO = ("--workers", "2")
 AS_PERSON = "env -u WAYPOST_RUN -u WAYPOST_ROLE -u WAYPOST_TASK -u WAYPOST_ACTOR waypost"
 FIRST_TIME = 'mkdir "$HOME/once" 2> /dev/null'

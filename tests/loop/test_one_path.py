@@ -11,6 +11,8 @@ from support.fleet import bare_remote, subjects
 from support.project import Project
 from support.scripted_agent import HONEST, PASS, add_tasks, calls, in_place, kept
 
+pytestmark = pytest.mark.system
+
 WAYS = {
     "in place": ({}, ()),
     "worktree": ({}, ("--workers", "2")),

@@ -20,6 +20,8 @@ from support.scripted_agent import (
     scripted,
 )
 
+pytestmark = pytest.mark.system
+
 SUITE = "sh tests/run.sh"
 # A suite in TAP, which starts at once. Each test is a file that holds a command.
 RUNNER = """n=0 bad=0

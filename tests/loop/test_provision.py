@@ -11,6 +11,8 @@ from support import OUTER_ENVIRONMENT
 from support.project import Project
 from support.scripted_agent import HONEST, add_tasks, calls, scripted
 
+pytestmark = pytest.mark.system
+
 WORKERS = pytest.mark.parametrize("workers", [1, 2])
 
 

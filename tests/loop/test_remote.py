@@ -11,6 +11,8 @@ from support.scripted_agent import HONEST, add_tasks, calls, in_place, kept, scr
 
 from waypost.repo.remote import without_credentials
 
+pytestmark = pytest.mark.system
+
 ORIGIN = ("--remote", "origin")
 
 

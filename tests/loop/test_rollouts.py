@@ -9,6 +9,8 @@ from support.scripted_judge import KEY, error
 
 from waypost import WaypostError
 
+pytestmark = pytest.mark.system
+
 # Each launch gets the next number, also when they run side by side.
 NUMBERED = 'n=1; until mkdir "$HOME/launch.$n" 2>/dev/null; do n=$((n + 1)); done\n'
 WRITE = 'echo "quality=0.$n" >> a.txt'

@@ -12,6 +12,8 @@ from support.scripted_agent import add_tasks, living, scripted, wait_until
 
 from waypost.util.errors import UsageError
 
+pytestmark = pytest.mark.system
+
 # It says something, and makes the file that its goal names once the test lets it.
 AGENT = (
     r"printf 'Making \033[31m%s\033]0;title\007 now\n' $WAYPOST_MISSION; echo And more;"

@@ -20,6 +20,8 @@ from support.scripted_agent import (
     meanwhile_here,
 )
 
+pytestmark = pytest.mark.system
+
 ANY_WORKERS = pytest.mark.parametrize("workers", [1, 2])
 WRONG = "echo wrong >> wrong.txt"
 ALLOW_FILES = ("-c", "protocol.file.allow=always")

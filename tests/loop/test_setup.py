@@ -13,6 +13,8 @@ from support.scripted_agent import (
     wait_until,
 )
 
+pytestmark = pytest.mark.system
+
 # Like a real server, it answers with the files as they were when it started.
 INIT = """
 ls > "$HOME/served"

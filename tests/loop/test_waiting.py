@@ -14,6 +14,8 @@ from support.scripted_agent import (
     wait_until,
 )
 
+pytestmark = pytest.mark.system
+
 JOB = 'until test -f "$HOME/go"; do sleep 0.05; done; cat train.txt > a.txt; echo Loss 0.01'
 TRAIN = f"""case $WAYPOST_TASK in
 a) test -f a.txt || {{ echo made > train.txt; waypost task wait a --run '{JOB}'; }} ;;

@@ -22,6 +22,8 @@ from support.scripted_agent import (
     scripted,
 )
 
+pytestmark = pytest.mark.system
+
 TWO = ("--workers", "2")
 # Neither goes on until both have begun, and b ends only once a is merged.
 IN_TURN = """touch "$HOME/began.$WAYPOST_TASK"

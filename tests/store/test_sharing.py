@@ -15,7 +15,10 @@ from support.scripted_agent import add_tasks, scripted
 
 from waypost import WaypostError
 
-pytestmark = pytest.mark.local_only("its clones must know each other only through git")
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.local_only("its clones must know each other only through git"),
+]
 
 
 @pytest.fixture

@@ -165,13 +165,19 @@ def delete_ref(top: str, ref: str) -> None:
         Guard(top).run("update-ref", "--no-deref", "-d", ref)
 
 
+class _Git(subprocess.Popen[bytes]):
+    def wait(self, timeout: float | None = None) -> int:
+        """Git has closed its pipes by now. With a timeout, Python would poll for its end."""
+        return super().wait()
+
+
 def _execute(
     cwd: str, args: Sequence[str], stdin: bytes, env: Env | None, timeout: float = _LONGEST_CALL
 ) -> bytes:
     pipe = subprocess.PIPE
     hooks = () if args[0] == "rev-parse" else _NO_HOOKS  # which may be asked where they are
     try:
-        child = subprocess.Popen(
+        child = _Git(
             [*_GIT, *hooks, *map(native, args)],
             cwd=cwd,
             stdin=pipe,
