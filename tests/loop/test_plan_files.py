@@ -62,12 +62,14 @@ def tracked(project, text, name="docs/plan.md"):
     ids=["spec-kit", "kiro", "ralphex"],
 )
 def test_one_command_takes_a_plan_to_its_merge(project, name, goal, text, tasks, flags):
+    project.write(f"{Path(name).parent}/requirements.md", "Clerks want it.")
     path = tracked(project, text, name)
     loop(project, goal or name, "--merge", *CHECK, *flags)
 
     assert (sorted(calls()), final_reviews()) == ([f"worker {task}" for task in tasks], 1)
     assert all((project.root / f"{task}.txt").exists() for task in tasks)
     assert all(f"\n- {task}: " in kept("prompt.final-reviewer") for task in tasks)
+    assert ("Clerks want it." in kept("prompt.final-reviewer")) == name.endswith("tasks.md")
     assert path.read_text() == text.replace("[ ] ", "[x] ")
     assert project.git("status", "--porcelain") == ""
 

@@ -46,7 +46,8 @@ def terms_items(ws: Workspace, task: Task) -> Iterator[Item]:
     if task.details:
         yield Item(f"Details: {block(task.details)}", IMPORTANT, 2_500)
     yield from _setting_items(ws, task)
-    none = "none" if task.scrutiny == "low" or task.answers else "none, so a reviewer decides"
+    is_unread = task.scrutiny == "low" or task.answers or (task.rests_on_job and ws.run_name)
+    none = "none" if is_unread else "none, so a reviewer decides"
     yield Item(f"Check: {block(task.check) or none}", ESSENTIAL)
     if task.paths:
         yield Item(f"Covers: {listing(task.paths)}", RELEVANT)

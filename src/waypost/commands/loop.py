@@ -348,7 +348,7 @@ class Loop(Command, kw_only=True):
             raise usage("--spec and --issue both give the specification.", "Choose one.")
         spec = self.spec
         if plan:
-            request.goal, request.plan = plan.title, plan
+            request.goal, request.plan, spec = plan.title, plan, spec or plan.specification
         elif self._path:
             if spec:
                 raise usage(f"{self.goal} and --spec both give the specification.", "Choose one.")

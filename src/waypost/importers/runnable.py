@@ -35,7 +35,21 @@ class RunnablePlan(Struct):
     @property
     def title(self) -> str:
         """A goal for its mission."""
-        return self.plan.goal.strip() or f"Finish the work in {Source(self.plan.source).name}"
+        source = Source(self.plan.source)
+        name = source.parent.name if source.name.lower() == "tasks.md" else source.name
+        return self.plan.goal.strip() or f"Finish the work in {name}"
+
+    @property
+    def specification(self) -> str:
+        """The file in which spec-kit and Kiro say what the tasks beside it are for, if any."""
+        source = Source(self.plan.source)
+        if source.name.lower() != "tasks.md" or "spec" in self.plan.fields:
+            return ""
+        names = ("spec.md", "requirements.md")
+        beside = (
+            file for name in names for file in source.parent.find_unlinked(name, Warnings(""))
+        )
+        return next((file.path for file in beside if file.text_or_empty), "")
 
     @property
     def commands(self) -> list[str]:

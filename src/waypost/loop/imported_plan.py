@@ -27,9 +27,7 @@ def close_heading(ws: Workspace, task: Task) -> bool:
         return False
     with ws.transaction():
         if (now := ws.reread(task)).head == task.head:
-            now.submission = Submission(
-                by=ws.actor, at=ws.timestamp(), summary="Its parts are done."
-            )
+            now.submission = Submission(by=ws.actor, at=ws.timestamp())
             acceptance.accept(ws, now)
             ws.say(f"{task.id} is done with its parts: {line(task.title)}")
     return True

@@ -141,7 +141,7 @@ def describe_status(task: Task) -> str:
         how = {
             "checked": "Waypost ran its check",
             "reviewed": "reviewed",
-            "unverified": "unverified",
+            "unverified": "no check of its own" if task.rests_on_job else "unverified",
         }
         return f"Accepted {task.id} ({how[task.acceptance.basis]})."
     if task.status == "needs_review" and task.submission:

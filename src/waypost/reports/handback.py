@@ -94,8 +94,11 @@ class HandBack:
             checked, receipts.proofs_of(ws, Tree(ws.paths), wanted), strict=True
         ):
             yield f"[{proof}] `{line(task.check, 200)}`, the check of {task.id}"
+        unread = [task for task in done if task.acceptance and not task.acceptance.reviewer]
+        if resting := [task.id for task in unread if task.rests_on_job and task.submission]:
+            yield f"With no check of their own, these rest on the job's: {listing(resting)}"
         for task in done:
-            if task.acceptance and not task.check:
+            if task.acceptance and not task.check and task.id not in resting:
                 reviewer = line(task.acceptance.reviewer, 60)
                 yield f"[{task.acceptance.basis}] {task.id} has no check" + (
                     f"; {reviewer} passed it" if reviewer else ""
