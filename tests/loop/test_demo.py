@@ -48,7 +48,9 @@ def assert_story(output: str) -> None:
 
 
 def test_the_demo_tells_its_story(folder):
-    assert_story(folder.cli("demo", "--dir", ".").stdout)
+    assert_story(said := folder.cli("demo", "--dir", ".").stdout)
+    quoted = re.search(r"(?s)```console\n(.*?)```", (CHECKOUT / "README.md").read_text())[1]
+    assert all(row.removesuffix("...") in said for row in quoted.splitlines())
     assert folder.json("status")["mission"]["status"] == "completed"
     assert folder.git("status", "--porcelain", "--branch") == "## main"
 
