@@ -7,12 +7,27 @@ from pathlib import Path
 import pytest
 from support.scripted_agent import HONEST, add_tasks, calls, kept, scripted
 
-from waypost.checks import launch
+from waypost.checks import launch, probe
 from waypost.repo import provision
 from waypost.store.paths import Paths
 
 TWO = ("--workers", "2")
 FINDER = "__editable___shop_finder"
+# Like that of setuptools, it is asked last, and also for the modules in a package.
+WORKING_FINDER = """import sys
+from importlib.machinery import PathFinder
+class Finder:
+    def find_spec(name, path=None, target=None):
+        if name.startswith("shop."):
+            return PathFinder.find_spec(name, [MAPPING["shop"]])
+def install():
+    sys.meta_path.append(Finder)
+"""
+TEST_TAX = """import subprocess, unittest
+class Tax(unittest.TestCase):
+    def test_it_loads(self):
+        subprocess.run({!r}, shell=True, check=True)
+"""
 
 
 def environment(folder: Path, files: dict[str, str]) -> Path:
@@ -26,8 +41,8 @@ def environment(folder: Path, files: dict[str, str]) -> Path:
     return folder
 
 
-def finder(path):
-    source = f"MAPPING: dict[str, str] = {{'shop': {str(path)!r}}}\nraise SystemExit\n"
+def finder(path, code="raise SystemExit\n"):
+    source = f"MAPPING: dict[str, str] = {{'shop': {str(path)!r}}}\n{code}"
     return {"a.pth": f"import {FINDER}; {FINDER}.install()", f"{FINDER}.py": source}
 
 
@@ -52,7 +67,8 @@ def activate(monkeypatch, folder):
 
 
 def pythonpath(root, command="true"):
-    return launch.own_code(Paths(str(root)), command).get("PYTHONPATH")
+    found = launch.own_code(Paths(str(root)), command).get("PYTHONPATH")
+    return found and found.removeprefix(probe.PYTHON + os.pathsep)
 
 
 def test_a_worktree_is_judged_by_its_own_code(project, wp, shop, monkeypatch):
@@ -70,6 +86,29 @@ def test_a_worktree_is_judged_by_its_own_code(project, wp, shop, monkeypatch):
     assert [wp.show(id=name)["status"] for name in ("broken", "right")] == ["rejected", "accepted"]
     assert (kept("saw.broken"), kept("saw.right")) == ("3\n", "2\n") and "3" in kept("set-up")
     assert said.count("own src first on PYTHONPATH") == 1
+
+
+@pytest.mark.parametrize(("kind", "start"), [("pth", "PYTHONPATH=lib "), ("finder", "")])
+def test_a_deleted_module_is_not_found_in_the_checkout(project, wp, shop, monkeypatch, kind, start):
+    project.write("src/tax.py")
+    project.write("src/shop/tax.py")
+    project.write("src/built.so")
+    module = {"pth": "tax", "finder": "shop.tax"}[kind]
+    project.write("test_tax.py", TEST_TAX.format(f"{start}python -B -c 'import {module}'"))
+    project.commit()
+    venv.create(Path.home() / "env", symlinks=True)
+    (site,) = Path.home().glob("env/lib/*/site-packages")
+    files = finder(shop / "shop", WORKING_FINDER) if kind == "finder" else {"a.pth": str(shop)}
+    for name, text in files.items():
+        (site / name).write_text(text, encoding="utf-8")
+    activate(monkeypatch, Path.home() / "env")
+    add_tasks(wp, "a", check=f"{start}python -B -m unittest")
+    agent = "rm src/tax.py src/shop/tax.py"
+    wp.loop(agent_cmd=agent, max_runs=1, no_review=True)
+    assert wp.show(id="a")["status"] == "open"
+    logs = project.local.glob("logs/check-*")
+    assert any(f"No module named '{module}'" in log.read_text() for log in logs)
+    assert (project.job.root / "src" / "built.so").exists()
 
 
 @pytest.mark.parametrize("kind", ["pth", "egg-link", "finder"])

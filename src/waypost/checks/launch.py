@@ -59,9 +59,13 @@ def own_code(paths: Paths, *commands: str) -> dict[str, str]:
     # The checkout may need them, once a set-up points a shared environment at a worktree.
     if not paths.origin and not os.path.isdir(os.path.join(paths.local, WORKTREES)):
         return {}
+    from waypost.checks.probe import PYTHON
     from waypost.repo import editable
 
-    return editable.variables(paths, *commands)
+    variables = editable.variables(paths, *commands)
+    if editable.MOVES in variables:  # or what this tree lacks would be found in the other
+        variables["PYTHONPATH"] = PYTHON + os.pathsep + variables["PYTHONPATH"]
+    return variables
 
 
 def run_or_join(

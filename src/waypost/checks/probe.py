@@ -12,13 +12,13 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from waypost.repo.editable import words_in
+from waypost.repo.editable import MOVES, words_in
 from waypost.store.paths import Paths
 from waypost.util import files
 from waypost.util.text import digest_of
 
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "probes")
-_PYTHON = os.path.join(_FOLDER, "python")
+PYTHON = os.path.join(_FOLDER, "python")
 _KEPT_SECONDS = 3_600
 _LARGEST_SCRIPT = 200_000
 
@@ -34,9 +34,9 @@ def variables(
     """What to add to ``env``. ``names`` are the project's files."""
     _forget_old_output(paths)
     preload = os.path.join(_FOLDER, "node.cjs").replace("\\", "/")
-    passed_on = "testenv.pass_env+=PYTHONPATH,WAYPOST_PROBE,WAYPOST_PROBE_ROOT"
+    passed_on = f"testenv.pass_env+=PYTHONPATH,WAYPOST_PROBE,WAYPOST_PROBE_ROOT,{MOVES}"
     added = {
-        "PYTHONPATH": (_PYTHON, os.pathsep),
+        "PYTHONPATH": (PYTHON, os.pathsep),
         "NODE_OPTIONS": (f'--require "{preload}"', " "),
         "TOX_OVERRIDE": (passed_on, ";"),
         "PATH": (_shims(paths, command, env.get("PATH", ""), names), os.pathsep),
@@ -64,9 +64,9 @@ def _shims(paths: Paths, command: str, search: str, names: Collection[str]) -> s
     if any(name.endswith("go.mod") for name in names):
         probe = shlex.join([sys.executable, "-I", "-S", os.path.join(_FOLDER, "gotest.py")])
         leads["go"] = f'test "$1" = test && exec {probe} "$real" "$@"'
-    if _replaces_python_path(paths.root, command):
-        restore = f"PYTHONPATH={shlex.quote(_PYTHON)}${{PYTHONPATH:+:$PYTHONPATH}}"
-        lead = f'test -n "$WAYPOST_PROBE" && export {restore}'
+    if any("PYTHONPATH" in text for text in scripts_of(paths.root, command)):
+        restore = f"PYTHONPATH={shlex.quote(PYTHON)}${{PYTHONPATH:+:$PYTHONPATH}}"
+        lead = f'test -n "$WAYPOST_PROBE${MOVES}" && export {restore}'
         leads |= dict.fromkeys(("python", "python3", "pytest"), lead)
     scripts = {
         name: f'#!/bin/sh\nreal={shlex.quote(real)}\n{lead}\nexec "$real" "$@"\n'
@@ -82,11 +82,12 @@ def _shims(paths: Paths, command: str, search: str, names: Collection[str]) -> s
     return folder
 
 
-def _replaces_python_path(root: str, command: str) -> bool:
+def scripts_of(root: str, command: str) -> list[str]:
+    """The command, and the text of the scripts that it may run."""
     scripts = (os.path.join(root, name) for name in ("Makefile", *words_in(command)))
     small = (path for path in scripts if os.path.isfile(path))
     texts = (files.read_text(path) for path in small if os.path.getsize(path) < _LARGEST_SCRIPT)
-    return any("PYTHONPATH" in text for text in (command, *texts))
+    return [command, *texts]
 
 
 def _forget_old_output(paths: Paths) -> None:

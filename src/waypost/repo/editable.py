@@ -19,6 +19,8 @@ from waypost.store.paths import WORKTREES, Paths
 from waypost.util.files import names_in, read_text
 
 SITES = ("lib/python*/site-packages", "lib/python*/dist-packages", "Lib/site-packages")
+MOVES = "WAYPOST_PROBE_MOVES"
+"""For the probe: lines in pairs, of a folder in another tree and the same folder in this one."""
 _USER_SITES = ("~/.local", "~/Library/Python/*")
 
 
@@ -26,8 +28,13 @@ class Install(Struct, frozen=True):
     environment: str
     folder: str
     """What it makes importable, from the top of the repository."""
+    top: str
+    """Of the tree that it points into."""
     obstacle: str = ""
     """Why no PYTHONPATH can stand in for it."""
+
+    def within(self, top: str) -> str:
+        return os.path.normpath(join(top, self.folder))
 
 
 def variables(paths: Paths, *commands: str) -> dict[str, str]:
@@ -36,9 +43,12 @@ def variables(paths: Paths, *commands: str) -> dict[str, str]:
     found = [install for install in elsewhere(paths, *commands) if not install.obstacle]
     if not found or _keeps_to_its_own(paths, found, *commands):
         return moved
-    folders = [os.path.normpath(join(paths.top, install.folder)) for install in found]
+    folders = {install.within(install.top): install.within(paths.top) for install in found}
     inherited = filter(None, _variable(paths, "PYTHONPATH").split(os.pathsep))
-    return moved | {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders, *inherited]))}
+    return moved | {
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys([*folders.values(), *inherited])),
+        MOVES: "\n".join(folder for pair in folders.items() for folder in pair),
+    }
 
 
 def _moved_variables(paths: Paths) -> dict[str, str]:
@@ -61,13 +71,13 @@ def elsewhere(paths: Paths, *commands: str) -> list[Install]:
     """Those that would give the commands another tree's code."""
     return [
         install
-        for top, install in _installs(paths, commands)
-        if top != paths.top and (paths.origin or _workers_top(paths, top))
+        for install in _installs(paths, commands)
+        if install.top != paths.top and (paths.origin or _workers_top(paths, install.top))
     ]
 
 
 def of_repository(paths: Paths, *commands: str) -> list[Install]:
-    return [install for _, install in _installs(paths, commands)]
+    return list(_installs(paths, commands))
 
 
 def _keeps_to_its_own(paths: Paths, installs: list[Install], *commands: str) -> bool:
@@ -97,8 +107,7 @@ def words_in(text: str) -> list[str]:
     return [os.path.expanduser(os.path.expandvars(word)) for word in words]
 
 
-def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, Install]]:
-    """Each with the top of the tree that it points into."""
+def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[Install]:
     inherited = _variable(paths, "PYTHONPATH").split(os.pathsep)
     targets = [("PYTHONPATH", path, "") for path in inherited if os.path.isabs(path)]
     for environment in _environments(paths, commands):
@@ -108,7 +117,7 @@ def _installs(paths: Paths, commands: tuple[str, ...]) -> Iterator[tuple[str, In
     for environment, path, obstacle in dict.fromkeys(targets):
         if top := _top_around(paths, realpath(path), environment):
             folder = os.path.relpath(realpath(path), top)
-            yield top, Install(environment, folder, obstacle or _obstacle(paths, path))
+            yield Install(environment, folder, top, obstacle or _obstacle(paths, path))
 
 
 def _environments(paths: Paths, commands: tuple[str, ...]) -> list[str]:

@@ -162,8 +162,7 @@ def _needed(source: Repository, tree: Repository, only_installed: bool) -> list[
         if _DEPENDENCIES.fullmatch(base) or _is_venv(source, name):
             installed.append(name)
         elif _SETTINGS.fullmatch(base) or (
-            base.endswith(_BUILT_MODULES)
-            and os.path.exists(os.path.join(source.top, folder, "__init__.py"))
+            base.endswith(_BUILT_MODULES) and _is_importable(source, folder)
         ):
             local.append(name)
     if os.path.isfile(os.path.join(source.top, INCLUDE)):
@@ -174,6 +173,12 @@ def _needed(source: Repository, tree: Repository, only_installed: bool) -> list[
     ignored = _ignored_in(tree, source, [name for name in installed + local if name not in caches])
     chosen = sorted({*caches, *ignored})
     return [name for name in chosen if not any(name.startswith(f"{outer}/") for outer in chosen)]
+
+
+def _is_importable(source: Repository, folder: str) -> bool:
+    if os.path.exists(os.path.join(source.top, folder, "__init__.py")):
+        return True
+    return (folder or ".") in {install.folder for install in editable.of_repository(source.paths)}
 
 
 def _is_venv(source: Repository, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The probe for pytest and unittest, which every Python that a check starts finds on its path.
 
+It also turns editable installs of another tree to this one.
 It runs in the project's Python, so it imports nothing of Waypost's and keeps to old syntax.
 """
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE = os.path.dirname(__file__)
+_MOVES = os.environ.get("WAYPOST_PROBE_MOVES", "").split("\n")
 
 
 class Report:
@@ -23,9 +25,9 @@ class Report:
         self._folder = os.environ.pop("WAYPOST_PROBE", "")
         self._path = os.path.join(self._folder, f"{time.time():.6f}-{os.getpid()}.jsonl")
         self._process = os.getpid()
-        path = [
-            part for part in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if part != _HERE
-        ]
+        path = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
+        if not any(_MOVES):  # which a program that a test starts needs too
+            path = [part for part in path if part != _HERE]
         if path and path != [""]:
             os.environ["PYTHONPATH"] = os.pathsep.join(path)
         self._write([("", "begun")])
@@ -174,6 +176,24 @@ class Finder:
         return spec
 
 
+def _move_installs() -> None:
+    """Coming first on the path is not enough: a module that was deleted here is still there."""
+    moves = {_MOVES[index - 1]: _MOVES[index] for index in range(1, len(_MOVES), 2)}
+
+    def moved_package(path: str) -> str:
+        real = os.path.realpath(path)
+        above = [folder for folder in moves if real.startswith(folder + os.sep)]
+        return moves[above[0]] + real[len(above[0]) :] if above else path
+
+    sys.path[:] = [moves.get(os.path.realpath(folder), folder) for folder in sys.path]
+    for name, finder in list(sys.modules.items()):
+        if name.startswith("__editable__"):  # setuptools' import hook
+            for package, path in getattr(finder, "MAPPING", {}).items():
+                finder.MAPPING[package] = moved_package(path)
+            for folders in getattr(finder, "NAMESPACES", {}).values():
+                folders[:] = map(moved_package, folders)
+
+
 def _step_aside() -> None:
     """Load the ``sitecustomize`` that this one hides, if there is one."""
     sys.path[:] = [folder for folder in sys.path if folder != _HERE]
@@ -187,4 +207,6 @@ def _step_aside() -> None:
 
 
 sys.meta_path.insert(0, Finder())
+if any(_MOVES):
+    _move_installs()
 _step_aside()
