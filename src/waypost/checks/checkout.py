@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from waypost.checks import sandbox, trust
+from waypost.checks import detours, sandbox, trust
 from waypost.checks.batch import Batch, Check, CheckRun
 from waypost.checks.fingerprint import Tree
 from waypost.checks.results import TestResults
@@ -43,12 +43,13 @@ class Checkout:
     def __init__(self, ws: Workspace, mission: Mission, kept: list[str]) -> None:
         self.ws, self._mission = ws, mission
         self._kept = [*_KEPT, *("/" + re.sub(r"[][*?\\]", r"\\\g<0>", name) for name in kept)]
-        self._shown = ""
+        self.copied = kept
+        self._shown, self._is_redirected = "", False
         self._setup = ProjectSetup(ws, mission)
 
     def show(self, commit: str, outputs: Sequence[str] = (), source: str = "") -> None:
         """``outputs`` are files that no commit holds, to be taken from the root ``source``."""
-        if commit == self._shown:
+        if commit == self._shown and not self._is_redirected:
             return
         self._setup.clear()
         guard = Guard(self.ws.paths.top)
@@ -58,7 +59,14 @@ class Checkout:
         _move_submodules(Repository(self.ws.paths.top))
         os.makedirs(self.ws.root, exist_ok=True)
         provision.lend(source, self.ws.root, outputs)
-        self._shown = commit
+        self._shown, self._is_redirected = commit, False
+
+    def redirect(self, base: str) -> list[str]:
+        """Until the next ``show``, paths to the person's checkout lead here. Gives their files."""
+        changed = detours.redirect(self.ws.paths, base, self.copied)
+        self._is_redirected = bool(changed)
+        self._setup.clear()  # a server may have read one
+        return changed
 
     def run(self, check: Check, trial: str) -> CheckRun:
         """It is neither judged nor saved yet. A set-up that fails is the check's failure."""

@@ -30,7 +30,7 @@ def announce(job: Job, tasks: list[Task]) -> None:
     """Before any agent works on these tasks in a worktree. Each thing is said once."""
     ws, mission = job.ws, job.mission
     commands = [criterion.check for criterion in mission.criteria] + [task.check for task in tasks]
-    for command in commands:
+    for command in [*commands, mission.serve]:
         _require_relative(ws.paths, command)
     # An environment among the project's files is copied, and then leads to the copy's own code.
     found = editable.of_repository(ws.paths, *commands)
@@ -58,7 +58,7 @@ def _require_relative(paths: Paths, command: str) -> None:
         ):
             raise Stop(
                 "waiting",
-                f"The check `{line(command, 200)}` names {line(word, 300)}, so it would test your "
+                f"`{line(command, 200)}` names {line(word, 300)}, so the checks would test your "
                 "checkout and not the job's code. Write that path as a relative one, with "
                 "`waypost mission amend` or `waypost task edit`.",
             )

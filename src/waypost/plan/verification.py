@@ -9,7 +9,7 @@ import os
 from contextlib import ExitStack
 from functools import cached_property
 
-from waypost.checks import baseline, receipts, rules
+from waypost.checks import baseline, detours, receipts, rules
 from waypost.checks.batch import Check, CheckRun
 from waypost.checks.checkout import Checkout, clean_checkout
 from waypost.checks.fingerprint import Tree, committed_files
@@ -86,6 +86,8 @@ class _Verifier:
         self._tasks, self._start = _accepted(ws, mission), baseline.start_of(ws, mission)
         self._seen_to_fail = {task.check for task in self._tasks if task.seen_to_fail}
         self._checkout: Checkout | None = None
+        self._reached: dict[int, str] = {}
+        """The ports of the person's own servers, each with a check during which it was used."""
         self._found = Verification(mission=mission.key, fingerprint=self._tree.fingerprint())
         self._comparison = Comparison(mission, lambda: self._changes)
         trials = {command: Trial(Check(command, mission)) for command in mission.checks}
@@ -104,6 +106,8 @@ class _Verifier:
                 comparison.compare(trial)
             self._find_witness(others)
             self._judge_as_a_whole()
+            if self._checkout and self._ws.paths.origin and self._found.base:
+                self._look_for_detours(self._checkout)
         for trial in trials:
             comparison.judge_steadiness(trial)
         return self._record()
@@ -197,7 +201,10 @@ class _Verifier:
             trial.new.append(CheckRun.load(ws, run_check(ws, trial.check, fresh=True)))
             return
         self._checkout.show(self._found.commit, self._lent, ws.root)
+        earlier = detours.connections(ws.paths.origin)
         run = self._checkout.run(trial.check, "in a clean checkout")
+        for port, _ in detours.connections(ws.paths.origin) - earlier:
+            self._reached[port] = trial.check.command
         files = self._tree.files
         rules.judge(mission, run, trial.before, lambda: baseline.test_changes(ws, mission, files))
         trial.new.append(run.save(ws))
@@ -297,6 +304,57 @@ class _Verifier:
         elif found.base or not may_have_one:
             text = "no test or check fails on the old code and passes on the new"
             comparison.doubts.append(Objection(code=NO_WITNESS, text=text))
+
+    def _look_for_detours(self, checkout: Checkout) -> None:
+        """A check that reaches the person's checkout passes whatever the job has done."""
+        ws, doubts = self._ws, self._comparison.doubts
+        checkout.show(self._found.commit, self._lent, ws.root)
+        for port, command in self._reached.items():
+            # The person may have used it meanwhile. A check would have to know the port.
+            texts, top = [str(port)], checkout.ws.paths.top
+            if texts[0] in command or detours.files_naming(top, texts, checkout.copied):
+                text = (
+                    f"while it ran, something connected to port {port}, which a server in your "
+                    "checkout holds, so it may have tested your code and not the job's"
+                )
+                doubts.append(Objection(code="own_server", text=text, check=command))
+        for trial in self._trials:
+            # Results test by test show that the probe got in, and so redirected the install.
+            command = trial.check.command
+            if not trial.now.outcomes and detours.may_ignore_pythonpath(ws.paths, command):
+                text = (
+                    "it replaces or ignores PYTHONPATH, so it may have imported your code, through "
+                    "its editable install, and not the job's"
+                )
+                doubts.append(Objection(code="own_install", text=text, check=command))
+        if names := checkout.redirect(self._found.base):
+            self._run_redirected(checkout, listing(names))
+
+    def _run_redirected(self, checkout: Checkout, names: str) -> None:
+        """Redirecting may itself break a check. It would then fail on the old code too."""
+
+        def failure(trial: Trial) -> CheckRun | None:
+            for _ in range(2):  # it may be flaky
+                run = checkout.run(trial.check, "with paths to your checkout redirected")
+                if rules.holds(self._mission, run):
+                    return None
+            return baseline.save_trial(self._ws, self._mission, run)
+
+        failures = [(trial, run) for trial in self._trials if (run := failure(trial))]
+        if failures:
+            checkout.show(self._found.base)
+            checkout.redirect(self._found.base)
+        for trial, run in failures:
+            text = (
+                f"it fails once the paths to your checkout in {names} lead to the job's files "
+                f"(waypost show {run.receipt.id})"
+            )
+            if failure(trial):
+                text += ", so it may have tested your code and not the job's"
+                self._comparison.doubts.append(rules.objection("checkout_path", run, text))
+            else:
+                text += ", as they will after a merge. Make them relative, and mend what fails"
+                self._comparison.refusals.append(rules.objection("checkout_path", run, text))
 
     def _record(self) -> Verification:
         ws, found, comparison = self._ws, self._found, self._comparison
