@@ -94,6 +94,11 @@ def test_a_backup_restores_exactly_and_once(backup, project, other, tmp_path):
     assert other.validate()["ok"]
 
 
+def lose_wiki(project):
+    for folder in [project.root / ".waypost/wiki", *project.root.glob(".git/waypost/wiki-*")]:
+        shutil.rmtree(folder)
+
+
 def test_a_deleted_page_stays_deleted_but_a_new_or_lost_one_comes(
     backup, busy, project, other, tmp_path
 ):
@@ -105,7 +110,7 @@ def test_a_deleted_page_stays_deleted_but_a_new_or_lost_one_comes(
     project.write(".waypost/wiki/new.md", "# New\n")
     busy.export(output=str(tmp_path / "later"))
     assert other.import_(path=str(tmp_path / "later"))["restored"]["pages"] == 1
-    shutil.rmtree(project.root / ".waypost/wiki")
+    lose_wiki(project)
     assert busy.import_(path=str(backup))["restored"]["pages"] == 2
 
 
@@ -137,10 +142,10 @@ def test_a_backup_unites_with_other_work_and_twin_ids_are_told(backup, other, tm
 def test_a_redaction_holds_both_ways(busy, project, other, tmp_path):
     old, new = str(tmp_path / "old"), str(tmp_path / "new")
     busy.note_add(kind="finding", text="It is hunter2")
-    page = project.write(".waypost/wiki/leak.md", "It is hunter2\n")
+    project.write(".waypost/wiki/leak.md", "It is hunter2\n")
     busy.export(output=old)
     busy.redact(text="hunter2")
-    shutil.rmtree(page.parent)
+    lose_wiki(project)
     busy.export(output=new)
     assert "lacks a redaction" in busy.import_(path=old)["warnings"][0]
     assert "hunter2" not in busy.export()["content"]

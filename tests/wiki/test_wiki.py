@@ -221,3 +221,32 @@ def test_a_lesson_cannot_pose_as_the_pages_mark(project, wp):
     wp.mission_reopen()
     wp.mission_complete()
     assert path.read_text().count("Pages end in <!-- waypost:key ids -->") == 1
+
+
+@pytest.mark.parametrize("options", ["-fdxq", "-fdq"])
+def test_pages_outlive_git_clean_but_not_their_deletion(project, wp, options):
+    deleted = page(project, "notes/deleted", body="apple")
+    page(project, "notes/typed", body="apple")
+    assert len(found(wp, "apple")) == 2
+    deleted.unlink()
+    wp.wiki_write(title="Written", content="apple 4711-blue")
+    wp.redact(text="4711-blue")
+    project.git("clean", options)
+    project.cli("status")
+    assert sorted(path.stem for path in project.root.glob(f"{WIKI}/*/*")) == ["typed", "written"]
+    assert project.shell("grep -r 4711-blue .").returncode == 1
+
+
+@pytest.mark.parametrize(
+    "there_and_back", [("switch -q old", "switch -q main"), ("stash -u", "stash pop")]
+)
+def test_a_page_that_git_has_put_away_is_not_put_in_its_way(project, wp, there_and_back):
+    there, back = there_and_back
+    project.git("branch", "old")
+    wp.wiki_write(title="Kept", content="apple")
+    if there.startswith("switch"):
+        project.commit()
+    project.git(*there.split())
+    assert found(wp, "apple") == []
+    project.git(*back.split())
+    assert found(wp, "apple") == ["methods/kept"]

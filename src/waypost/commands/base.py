@@ -19,6 +19,7 @@ from waypost.store.workspace import Workspace
 from waypost.util import masking
 from waypost.util.errors import NOTHING_RECORDED, Json, WaypostError, check_text, usage
 from waypost.util.text import line, plural
+from waypost.wiki.mirror import Mirror
 
 if TYPE_CHECKING:
     from waypost.records.memory import Note
@@ -269,6 +270,7 @@ def _carry_out(command: Command, ws: Workspace) -> Reply:
         )
         if stateful:
             _admit(command, ws)
+            Mirror(ws.paths).bring_back()
         writes, commits = ws.store.writes, ws.store.commits
         with in_job_tree(ws, _job_in_view(command, ws) if stateful else None):
             reply = command.run(ws)

@@ -37,6 +37,7 @@ from waypost.store.workspace import Workspace
 from waypost.util import files, process_trees, processes, shell
 from waypost.util.errors import WaypostError
 from waypost.util.text import line, short_id
+from waypost.wiki import pages
 
 DEFAULT_RUN_SECONDS = 3_600.0
 
@@ -407,6 +408,7 @@ def _close(ws: Workspace, run: AgentRun) -> None:
             text = " ".join(filter(None, words)) or ("finished" if outcome else "stopped")
             runs.close(ws, record, text, interrupted=cut_short)
     refresh_status(ws, ws.store.get(Mission, record.mission))
+    pages.scan(ws.paths)  # which mirrors the agent's pages, as it could not from its sandbox
 
 
 def end_leftovers(run: Run) -> int:

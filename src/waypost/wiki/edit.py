@@ -66,9 +66,13 @@ def write(ws: Workspace, draft: Draft) -> tuple[Page, str]:
         path, old = _place_for(ws, title, draft.category)
         if draft.capabilities and not path.startswith("workers/"):
             raise usage("Only a worker's page has capabilities.", "Add: --category workers")
-        page = save(ws.paths, path, _text(ws, title, draft, old))
+        page = save(ws.paths, path, _text(ws, title, draft, old), _in_loop(ws))
         _start_vocabulary(ws, page.values("capabilities") if draft.capabilities else [])
     return page, "created" if old is None else "extended" if draft.append else "replaced"
+
+
+def _in_loop(ws: Workspace) -> bool:
+    return bool(ws.paths.top and (ws.loop_key or ws.run_name))
 
 
 def free_path(ws: Workspace, category: str, name: str) -> str:
@@ -168,7 +172,7 @@ def _write_lessons(ws: Workspace, mission: Mission) -> Page | None:
     rows += ["", f"<!-- waypost:{mission.key} {' '.join(copied)} -->"]
     fields = {"updated": mission.completed_at[:10]}
     rows[0] = rows[0].removesuffix(_PARTIAL) + (_PARTIAL if mission.outcome == "partial" else "")
-    return save(ws.paths, path, with_fields("\n".join(rows), fields))
+    return save(ws.paths, path, with_fields("\n".join(rows), fields), _in_loop(ws))
 
 
 def _own_page(ws: Workspace, mission: Mission) -> tuple[str, Page | None]:
@@ -220,6 +224,7 @@ def erase_all(ws: Workspace, leaks: list[str], scope: str | None, text: str = ""
                     changed.append(shown(_rename(ws, path, text)))
             except OSError as error:
                 troubles[path] = f"{shown(path)}: {error.strerror}."
+        scan(ws.paths)  # so that the mirror follows
         search.forget_index(ws.paths)
     ws.store.notices += [f"This may still hold the text: {reason}" for reason in troubles.values()]
     return changed

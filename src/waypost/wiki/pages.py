@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from waypost.store.paths import STATE, Paths, git_tracks, publish_file
 from waypost.util.errors import WaypostError, enforce_limit
-from waypost.util.files import read_user_text
+from waypost.util.files import names_in, read_user_text
+from waypost.wiki.mirror import Mirror
 
 _FIELD = r"(?i)\s*(?:[-*+]\s+)?\**(summary|tags|capabilities|updated)\**\s*[:\uff1a]\**(.*)"
 _FENCE = r"\s*(?:[-*+]\s+|\d+[.)]\s+)?(`{3,}(?=[^`]*$)|~{3,})(.*)"
@@ -152,6 +153,7 @@ def scan(paths: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
     troubles: Troubles = {}
     if os.path.islink(location(paths)) or _came_linked(paths):
         return found, {"": _linked("").message}
+    (mirror := Mirror(paths)).bring_back()
     folders = [""]
     for folder in folders:
         try:
@@ -173,7 +175,8 @@ def scan(paths: Paths) -> tuple[dict[str, os.stat_result], Troubles]:
             continue
         except OSError as error:
             troubles[folder] = f"{shown(folder)} cannot be read: {error.strerror}."
-    return dict(sorted(found.items())), troubles
+    mirror.match(found := dict(sorted(found.items())))
+    return found, troubles
 
 
 def read(paths: Paths, path: str) -> Page:
@@ -198,14 +201,17 @@ def read_all(paths: Paths) -> tuple[list[Page], Troubles]:
     return pages, troubles
 
 
-def save(paths: Paths, path: str, text: str) -> Page:
+def save(paths: Paths, path: str, text: str, in_loop: bool = False) -> Page:
     data = f"{text.rstrip()}\n".encode()
     enforce_limit(shown(path), len(data), PAGE_BYTES, "Split the page.")
-    file, is_first = unlinked(paths, path), not os.path.isdir(location(paths))
+    file, mirror = unlinked(paths, path), Mirror(paths)
+    mirror.bring_back()
+    is_first = not names_in(location(paths))  # the sandbox makes the folder, to be able to open it
     os.makedirs(os.path.dirname(file), exist_ok=True)
-    if is_first and paths.origin:  # a job leaves nothing in the person's `git status`
+    if is_first and (paths.origin or in_loop):  # a job leaves nothing in the person's `git status`
         publish_file(paths, location(paths, ".gitignore"), [_KEPT_LOCAL])
     publish_file(paths, file, [data])
+    mirror.add(path)
     return parse(path, data.decode())
 
 
