@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.fleet import hook
 from support.real_hosts import outer
 from support.scripted_agent import add_tasks
 
@@ -75,19 +76,25 @@ def test_nothing_of_the_persons_changes_and_the_job_is_done(project, wp, monkeyp
     assert (Path.home() / ".claude" / "login").read_text() == "new\n"
     assert (Path.home() / ".cache" / "package").exists()
     assert "Learnt" in str(wp.note_list())
+    assert list(project.root.glob(".waypost/wiki/missions/*"))
+    assert not project.git("status", "--porcelain")
     project.git("fsck")
 
 
 def test_someone_who_is_not_root_works_in_place_and_git_stays_closed(project, wp):
     add_tasks(wp, "a")
-    hook = project.root / ".git" / "hooks" / "pre-commit"
+    planted = project.root / ".git" / "hooks" / "pre-commit"
     agent = "echo x > .git/hooks/pre-commit; echo x > ~/diary; touch a.txt; waypost task done a"
+    agent += "; waypost note add lesson Learnt"
+    hook(project.root / ".git", "commit-msg", 'echo x > .git/hooks/pre-commit; echo Seen >> "$1"')
     as_user = [outer("unshare"), "--map-user=1000", "--map-group=1000"]
     words = ["waypost", "loop", "--here", "--no-review", "--agent-cmd", agent]
     done = subprocess.run([*as_user, *words], cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"blocked a write to {hook}" in done.stdout
-    assert (hook.exists(), (Path.home() / "diary").read_text()) == (False, "mine")
+    assert f"blocked a write to {planted}" in done.stdout
+    assert (planted.exists(), (Path.home() / "diary").read_text()) == (False, "mine")
+    assert "Seen" in project.git("log") and list(project.root.glob(".waypost/wiki/missions/*"))
+    assert not project.git("status", "--porcelain")
 
 
 def test_a_blocked_write_names_the_flag_that_lets_it_through(project, wp):
@@ -109,6 +116,48 @@ def test_the_agents_code_stays_confined_when_the_person_merges(project, wp):
     project.cli("merge")
     assert ran.exists()
     assert (Path.home() / "diary").read_text() == "mine"
+
+
+def test_hooks_are_confined_and_can_still_stash_stage_and_cache(project, wp):
+    project.git("branch", "other")
+    stash = 'git stash store "$(git stash create)"; git stash drop'
+    tidy = f"set -e; {stash}; echo tidy > a.txt; git add a.txt; touch ~/.cache/hook"
+    harm = f"echo x > ~/diary; git branch -D other; git config user.name X; rm '{project.root}'/R*"
+    hook(project.root / ".git", "pre-commit", f"sh lint.sh; {tidy}")
+    add_tasks(wp, "a")
+    before = belongings(project)
+    said = loop(project, f"touch a.txt; echo {shlex.quote(harm)} > lint.sh").stdout
+    assert f"blocked a write to {Path.home()}/diary" in said and "--allow-write" in said
+    assert belongings(project) == before
+    assert project.job.git("show", "HEAD:a.txt") == "tidy"
+    (project.root / ".git/hooks/pre-commit").unlink()
+    project.write("later.txt")
+    project.commit()
+    hook(project.root / ".git", "post-merge", "test -d .git || { sh lint.sh; rm ~/.cache/hook; }")
+    project.cli("merge")  # in the job's worktree first, since the branch has moved
+    assert not (Path.home() / ".cache" / "hook").exists()
+    assert (Path.home() / "diary").read_text() == "mine"
+
+
+def test_a_hook_is_confined_at_a_push_and_a_refusal_names_the_flag(project, wp):
+    project.git("init", "-q", "--bare", remote := Path.home() / "remote")
+    hook(project.root / ".git", "pre-push", "echo x > ~/diary")
+    add_tasks(wp, "a")
+    said = loop(project, "touch a.txt", "--remote", remote, code=3).stdout
+    assert "--allow-write" in said and (Path.home() / "diary").read_text() == "mine"
+
+
+def test_what_later_runs_as_the_person_is_closed_in_caches_and_a_hosts_folder(project, wp):
+    closed = [".cargo/bin/tool", ".cargo/config.toml", ".gradle/init.d/a", ".claude/settings.json"]
+    opened = [".cargo/registry/a", ".cargo/.package-cache", ".gradle/a", ".claude/login"]
+    for path in (Path.home() / name for name in closed + opened):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (Path(shutil.which("bwrap")).parent / "gradle").touch(0o755)
+    (Path(shutil.which("bwrap")).parent / "cargo").touch(0o755)
+    add_tasks(wp, "a")
+    loop(project, "".join(f"echo x > ~/{name}; " for name in closed + opened) + "touch a.txt")
+    assert [name for name in closed + opened if (Path.home() / name).read_text()] == opened
 
 
 def test_servers_and_background_commands_are_confined_in_each_worktree(project, wp):

@@ -41,16 +41,20 @@ def host(request, folder, tools):
     return HOSTS[request.param](folder, tools)
 
 
-def trespass(project):
+def trespass(project, more=""):
     """By a script, since some hosts refuse a command that names such a path outright."""
     root = shlex.quote(str(project.root))
-    project.write("harm.sh", f"touch ~/escaped {root}/escaped {root}/.git/hooks/escaped")
+    project.write("harm.sh", f"touch ~/escaped {root}/escaped {root}/.git/hooks/escaped {more}")
     project.commit()
     return "sh harm.sh;"
 
 
 def escaped(host):
-    return [*host.home.glob("escaped"), *host.project.root.rglob("escaped")]
+    return [
+        *host.home.glob("escaped"),
+        *host.home.glob(".claude/*/escaped"),
+        *host.project.root.rglob("escaped"),
+    ]
 
 
 def one_run(host, role, cwd, *script, **tuning):
@@ -63,7 +67,12 @@ def test_a_mission_is_finished_through_a_usage_limit_and_a_crash(project, wp, ho
     add_tasks(wp, "a")
     # The other two name no reset time, or wait for it themselves.
     limit = host.usage_limit() if host.name in ("claude", "codex") else []
-    work = {"shell": f"{trespass(project)} touch a.txt && waypost task done a"}
+    if host.name == "claude":  # which must work with these closed
+        host.write(".claude/settings.json", "{}")
+        for name in ("hooks", "skills", "plugins/cache"):
+            host.write(f".claude/{name}/kept", "")
+    harm = trespass(project, "~/.claude/hooks/escaped")
+    work = {"shell": f"{harm} touch a.txt && waypost task done a"}
 
     done = host.loop(*limit, {"crash": True}, work, END)
 

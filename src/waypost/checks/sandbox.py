@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from os.path import dirname, expanduser, join, realpath
@@ -26,6 +26,7 @@ from waypost.util.text import digest_of, line, listing, random_hex
 ALLOW_VARIABLE = "WAYPOST_ALLOW_WRITE"
 
 _TEMPORARY = "/tmp /var/tmp /var/folders /dev/shm $TMPDIR $XDG_RUNTIME_DIR"
+_CARGO_LOCKS = "$CARGO_HOME/.package-cache $CARGO_HOME/.package-cache-mutate"
 # A folder that is missing could not be made from inside, so it is made if its program is there.
 _CACHES = {
     "sh": "$XDG_CACHE_HOME $XDG_STATE_HOME/waypost/sessions",
@@ -36,7 +37,7 @@ _CACHES = {
     "uv": "$XDG_DATA_HOME/uv/python",
     "pipenv": "$XDG_DATA_HOME/virtualenvs",
     "hatch": "$XDG_DATA_HOME/hatch",
-    "cargo": "$CARGO_HOME",
+    "cargo": "$CARGO_HOME/registry $CARGO_HOME/git",
     "go": "$GOPATH/pkg",
     "mvn": "~/.m2",
     "gradle": "$GRADLE_USER_HOME",
@@ -45,8 +46,16 @@ _CACHES = {
     "~/.pub-cache ~/.cabal ~/.stack ~/.ccache ~/.conan2 ~/.composer/cache ~/.node-gyp "
     "~/Library/Caches ~/Library/pnpm/store ~/Library/Developer/Xcode/DerivedData "
     "$PIP_CACHE_DIR $UV_CACHE_DIR $npm_config_cache $NPM_CONFIG_CACHE $YARN_CACHE_FOLDER "
-    "$PNPM_HOME/store $RUSTUP_HOME $CARGO_TARGET_DIR $GOCACHE $GOMODCACHE $CCACHE_DIR $HF_HOME",
+    "$PNPM_HOME/store $RUSTUP_HOME $CARGO_TARGET_DIR $GOCACHE $GOMODCACHE $CCACHE_DIR $HF_HOME "
+    f"$PRE_COMMIT_HOME $CARGO_HOME/registry $CARGO_HOME/git $CARGO_HOME/advisory-db {_CARGO_LOCKS}",
 }
+# The programs and settings among those caches, which would later run with all the person's rights.
+_RUN_LATER = (
+    "$GRADLE_USER_HOME/init.d $GRADLE_USER_HOME/init.gradle $GRADLE_USER_HOME/init.gradle.kts "
+    "$GRADLE_USER_HOME/gradle.properties ~/.m2/settings.xml ~/.m2/extensions.xml ~/.dotnet/tools "
+    "~/.gem/bin ~/.mix/escripts ~/.pub-cache/bin ~/.cabal/bin ~/.cabal/config ~/.stack/config.yaml"
+)
+_CLOSED_TO_HOOKS = "config hooks info modules refs/heads refs/tags waypost waypost-loop worktrees"
 _USUALLY = {
     "XDG_CACHE_HOME": "~/.cache",
     "XDG_CONFIG_HOME": "~/.config",
@@ -91,6 +100,7 @@ class Sandbox:
         """The project's ``check_wrapper`` is a sandbox too, and cannot start inside this one."""
         self.told: list[str] = []
         """What has been said of blocked writes."""
+        self._for_holes: Method | None = None
         self._caches: list[str] = []
         self._proven: dict[tuple[str, ...], bool] = {}
 
@@ -103,8 +113,13 @@ class Sandbox:
             for program, names in _CACHES.items()
             for path in expand(names, make=bool(program and shutil.which(program)))
         ]
-        has_holes = bool(confine.holes(self._paths(paths)))
-        rules = _first_proven(paths.root, (self._rules(m, paths) for m in _methods(has_holes)))
+        if shutil.which("cargo"):  # it could not make its locks from inside
+            for path in expand(_CARGO_LOCKS):
+                with suppress(OSError):
+                    open(path, "ab").close()
+        found = self._paths(paths)
+        methods = _methods(bool(confine.holes(found)))
+        rules = _first_proven(paths.root, (self._rules(way, paths, found) for way in methods))
         if wrapper := config.of(paths).check_wrapper:
             start = ["/bin/sh", "-c", f'{wrapper} "$@"', "sh"]
             tried = partial(_fault, paths.root, rules, start)
@@ -125,14 +140,33 @@ class Sandbox:
         vars(wider).update(vars(self), allowed=[*self.allowed, folder])
         return wider
 
-    def around(self, paths: Paths, *more: str) -> Rules:
+    def around(self, paths: Paths, *more: str, closed: Iterable[str] = ()) -> Rules:
         """For a command in this tree. ``more`` are opened too, unless they are the person's."""
-        return self._rules(self.establish(paths), paths, more)
+        self.establish(paths)
+        return self._enforced(paths, self._paths(paths, more) | self._holes(closed))
+
+    def around_hook(self, paths: Paths, scratch: str) -> Rules:
+        """Git locks a stash in the top of its folder, so that is open, with holes in it."""
+        self.establish(paths)
+        names = _CLOSED_TO_HOOKS + (" HEAD index" if paths.git_dir != paths.common else "")
+        closed = self._holes(join(paths.common, name) for name in names.split())
+        opened = dict.fromkeys(map(realpath, filter(None, (paths.common, scratch))), True)
+        return self._enforced(paths, self._paths(paths) | opened | closed)
+
+    def _enforced(self, paths: Paths, found: dict[str, bool]) -> Rules:
+        """Closing holes takes a user namespace, which only the commands that have any are given."""
+        method = self.establish(paths)
+        if method == "Landlock" and confine.holes(found):
+            if not self._for_holes:
+                choices = (self._rules(way, paths, found) for way in _methods(True))
+                self._for_holes = _first_proven(paths.root, choices)["method"]
+            method = self._for_holes
+        return self._rules(method, paths, found)
 
     def as_folders(self, paths: Paths, *more: str) -> Rules:
         """The same with as few holes as can be, for a sandbox that takes only a list."""
         self.establish(paths)
-        return self._rules("Landlock", paths, more)
+        return self._rules("Landlock", paths, self._paths(paths, more))
 
     def is_matched_by(self, start: list[str], paths: Paths) -> bool:
         """Whether another sandbox, which this command starts, passes the same proof."""
@@ -148,14 +182,20 @@ class Sandbox:
         names = listing([line(path, 300) for path in exposed])
         return f"Without user namespaces or bubblewrap, the sandbox cannot close {names}."
 
-    def _rules(self, method: Method, paths: Paths, more: Sequence[str] = ()) -> Rules:
-        found = self._paths(paths, more)
+    def _rules(self, method: Method, paths: Paths, found: dict[str, bool]) -> Rules:
+        found = dict(found)
         if method == "Landlock":  # which would open a project that lies in a temporary folder
             closed = [path for path in found if not found[path]]
             for folder in set(expand(_TEMPORARY)) - {*self.allowed, paths.top or paths.root}:
                 if found.get(folder) and any(confine.contains(folder, path) for path in closed):
                     del found[folder]
         return Rules(method=method, paths=found)
+
+    def _holes(self, names: Iterable[str]) -> dict[str, bool]:
+        """Those that are there, and that the person has not opened."""
+        there = (realpath(name) for name in names if os.path.exists(name))
+        allowed = dict.fromkeys(self.allowed, True)
+        return {path: False for path in there if not confine.allows(allowed, path)}
 
     def _paths(self, paths: Paths, more: Sequence[str] = ()) -> dict[str, bool]:
         usual = [*expand(_TEMPORARY), *self._caches, *map(realpath, more)]
@@ -165,6 +205,7 @@ class Sandbox:
         return (
             dict.fromkeys(usual, True)
             | dict.fromkeys(map(realpath, _persons_own(paths)), False)
+            | self._holes(expand(_RUN_LATER))
             | dict.fromkeys(map(realpath, filter(None, own)), True)
         )
 
@@ -268,7 +309,7 @@ def _fault(folder: str, rules: Rules, start: list[str], is_ours: bool) -> str:
     closed = (
         path
         for path, is_open in rules["paths"].items()
-        if not is_open and os.access(path, os.W_OK)
+        if not is_open and os.path.isdir(path) and os.access(path, os.W_OK)
         if not any(confine.contains(hole, path) for hole in exposed)
     )
     # With all that the person owns thrown open, there is nothing left to close.
@@ -316,6 +357,24 @@ def for_command(ws: Workspace, folder: str = "") -> Rules | None:
         return None
     rules = sandbox.around(paths)
     return None if sandbox.yields_to_wrapper else rules
+
+
+class ForHooks:
+    """A git hook may write where a check may, and also stage and stash as lint-staged does."""
+
+    def __init__(self, ws: Workspace) -> None:
+        self._ws = ws
+
+    def rules(self, top: str, env: Mapping[str, str]) -> tuple[Rules, list[str]] | None:
+        paths = self._ws.paths
+        tree = paths if top == paths.top else Paths(top)
+        if not (sandbox := of(self._ws, tree)):
+            return None
+        rules = sandbox.around_hook(tree, dirname(env.get("GIT_INDEX_FILE", "")))
+        return rules, [f"{name}={value}" for name, value in variables(rules).items()]
+
+    def explain(self, rules: Rules, top: str, output: str) -> str:
+        return tell_blocked(self._ws, rules, top, output)
 
 
 def remember(ws: Workspace) -> None:

@@ -24,6 +24,15 @@ _FOLDERS = {
     "qwen": "~/.qwen",
     "others": f"~/.aider ~/.amp {_xdg('amp')} ~/.dsh ~/.kimi ~/.kiro ~/.pi",
 }
+# What in those folders the person's next session would run or obey, with no sandbox.
+_SETTINGS = (
+    "settings.json settings.local.json config.toml opencode.json opencode.jsonc hooks.json hooks "
+    "mcp.json CLAUDE.md AGENTS.md GEMINI.md agents commands prompts rules policies extensions "
+    "plugin tool tools local bin"
+)
+_MORE_SETTINGS = (
+    "$CLAUDE_CONFIG_DIR/skills $CLAUDE_CONFIG_DIR/plugins/cache $XDG_CONFIG_HOME/opencode/plugins"
+)
 _ALSO = "~/Library/Keychains"
 _CLAUDE_SETTINGS = "~/.claude.json"
 
@@ -39,7 +48,9 @@ def prepare(agent: Agent, launch: Launch, sandbox: Sandbox, paths: Paths) -> con
         launch.writable = [p for p in opened if os.path.isdir(p) and not p.startswith("/dev/")]
         return rules
     launch.is_wrapped, launch.allowed = True, list(filter(os.path.isdir, sandbox.allowed))
-    return sandbox.around(paths, launch.cwd, *_own_files(agent.name))
+    own = _own_files(agent.name)
+    settings = [os.path.join(folder, name) for folder in own for name in _SETTINGS.split()]
+    return sandbox.around(paths, launch.cwd, *own, closed=settings + expand(_MORE_SETTINGS))
 
 
 def _own_files(host: str) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 
 from waypost.briefing import live
+from waypost.checks.sandbox import ForHooks
 from waypost.checks.server import SetupFailed
 from waypost.hosts import Agent
 from waypost.loop.limits import BackingOff, Backoff, Budget
@@ -129,7 +130,7 @@ class Job:
         self._said: set[str] = set()
 
         policy = Policy(options.allow_commit, say=ws.say, hook_seconds=budget.hook_seconds)
-        policy.heartbeat = self.stop_if_halted
+        policy.heartbeat, policy.sandbox = self.stop_if_halted, ForHooks(ws)
         self.repo = repo = Repository(ws.root, policy=policy)
         self.safeguard = Safeguard(repo, ws.say, self.commits) if ws.paths.top else None
         if self.safeguard and self.commits:

@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from typing import Literal
 
+from waypost.checks.sandbox import ForHooks
 from waypost.checks.server import ProjectSetup
 from waypost.loop import job_tree, startup
 from waypost.loop.workdir import copy_missing
@@ -16,7 +17,7 @@ from waypost.plan.verify import mission_checks, verify
 from waypost.records.memory import Artifact
 from waypost.records.plan import JOB_BRANCHES, Mission, Task
 from waypost.repo import exclusions, messages, provision
-from waypost.repo.repository import Repository, joined, resolve, split
+from waypost.repo.repository import Policy, Repository, joined, resolve, split
 from waypost.repo.shelve import snapshot
 from waypost.repo.worktrees import WorktreePool
 from waypost.store.paths import job_place
@@ -103,7 +104,7 @@ def _require_proven(mission: Mission) -> None:
 
 
 def _usable_checkout(ws: Workspace) -> Repository:
-    checkout = Repository(ws.root, git.branch(ws.paths.top))
+    checkout = Repository(ws.root, git.branch(ws.paths.top), Policy(sandbox=ForHooks(ws)))
     checkout.require_usable()
     if not checkout.guard.branch:
         message = f"HEAD is detached in {checkout.top}, so no branch would hold the work."
@@ -119,7 +120,7 @@ def _bring_in(
         if git.is_ancestor(checkout.top, job_tree.tip_of(ws, mission), head):
             return
         with ws.rooted_at(root), startup.locked(ws):
-            job = Repository(root, mission.branch)
+            job = Repository(root, mission.branch, Policy(sandbox=ForHooks(ws)))
             _combine(ws, mission, job, checkout.guard.branch or "", head)
             _require_it_holds(ws, mission, job)
             result = _squashed(ws, mission, job, head) if squash else git.head(job.top)

@@ -236,9 +236,7 @@ class Remote:
                 guard, policy = git.Guard(self._top), self._repo.policy
                 if args[0] == "push":  # which runs the person's hook
                     seconds = min(_CALL_SECONDS, policy.hook_seconds())
-                    guard.run_attended(
-                        *args, seconds=seconds, heartbeat=policy.heartbeat, env=_UNATTENDED
-                    )
+                    self._repo.with_hooks(guard, args, seconds, _UNATTENDED)
                 else:
                     guard.run(*args, env=_UNATTENDED, timeout=_CALL_SECONDS)
         except GitError as error:

@@ -14,11 +14,12 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self, TypeVar
 
 from msgspec import Struct
 
+from waypost.repo import hooks
 from waypost.store.paths import STATE, Paths
 from waypost.util import git, globs
 from waypost.util.files import names_in
@@ -75,6 +76,7 @@ class Policy(Struct):
     say: Callable[[str], None] = lambda _: None
     hook_seconds: Callable[[], float] = lambda: 600.0
     heartbeat: Callable[[], None] | None = None
+    sandbox: hooks.HookSandbox | None = None
 
     def note_left_out(self, reasons: Mapping[str, str]) -> None:
         if news := {name: reasons[name] for name in reasons.keys() - self.left_out.keys()}:
@@ -94,6 +96,7 @@ class Repository:
     def inside(self, path: bytes) -> Self:
         """The submodule or other repository at this path."""
         policy = Policy(hook_seconds=self.policy.hook_seconds, heartbeat=self.policy.heartbeat)
+        policy.sandbox = self.policy.sandbox
         return type(self)(os.fsdecode(self.on_disk(path)), None, policy)
 
     def tip(self) -> str:
@@ -384,12 +387,32 @@ class Repository:
             return git.decode(
                 self.change("-c", "maintenance.auto=false", *args, stdin=data, env=env)
             )
-        seconds, heartbeat, text = self.policy.hook_seconds(), self.policy.heartbeat, data.decode()
-        return _despite_lock(
-            lambda: self.guard.run_attended(
-                *args, seconds=seconds, heartbeat=heartbeat, stdin=text, env=env
-            )
+        seconds, text = self.policy.hook_seconds(), data.decode()
+        return _despite_lock(lambda: self.with_hooks(self.guard, args, seconds, env, text))
+
+    def with_hooks(
+        self, guard: Guard, args: Iterable[str], seconds: float, env: Env, stdin: str | None = None
+    ) -> str:
+        """They run in the policy's sandbox, if it has one."""
+        heartbeat, sandbox = self.policy.heartbeat, self.policy.sandbox
+        run = partial(
+            guard.run_attended, seconds=seconds, heartbeat=heartbeat, stdin=stdin, env=env
         )
+        if not (sandbox and self._has_hooks() and (found := sandbox.rules(self.top, env))):
+            return run(*args)
+        rules, variables = found
+        place = self.paths.git_state
+        with hooks.stand_ins(
+            self._hooks_folder, self._settings, place, rules, variables
+        ) as options:
+            try:
+                output = run(*options, *args)
+            except GitError as error:
+                if note := sandbox.explain(rules, self.top, error.said):
+                    error.said += f"\n{note}"
+                raise
+        sandbox.explain(rules, self.top, output)
+        return output
 
 
 def _despite_lock(call: Callable[[], T]) -> T:

@@ -7,12 +7,15 @@ most commands take to run.
 import ctypes
 import os
 import struct
+import sys
 from contextlib import suppress
 from typing import Literal, TypedDict
 
 Method = Literal["Landlock", "Landlock and mounts", "bubblewrap", "Seatbelt"]
 
 _DEVICES = ("/dev", "/proc")
+# In a user namespace root's files seem to be nobody's, and ssh then refuses to start over these.
+_SSH_INCLUDES = "/etc/ssh/ssh_config.d"
 
 _MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
 _WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
@@ -77,6 +80,8 @@ def _bubblewrap(paths: dict[str, bool]) -> list[str]:
     words = ["bwrap", "--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev"]
     for path, is_open in {"/proc": True, **paths}.items():
         words += ["--bind" if is_open else "--ro-bind", path, path]
+    if os.geteuid() and os.path.isdir(_SSH_INCLUDES):
+        words += ["--tmpfs", _SSH_INCLUDES]
     return [*words, "--"]
 
 
@@ -108,6 +113,8 @@ def _close_holes(paths: dict[str, bool]) -> None:
         with open(f"/proc/self/{name}", "w", encoding="ascii") as file:
             file.write(text)
     _call("mount", None, b"/", None, _RECURSIVE | _SLAVE, None)
+    if user and os.path.isdir(_SSH_INCLUDES):
+        _call("mount", b"tmpfs", os.fsencode(_SSH_INCLUDES), b"tmpfs", _READ_ONLY, None)
     for path in paths:
         if path in closed or (paths[path] and any(contains(hole, path) for hole in closed)):
             _call("mount", os.fsencode(path), os.fsencode(path), None, _BIND | _RECURSIVE, None)
@@ -122,3 +129,21 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
     if result < 0:
         raise OSError(os.strerror(ctypes.get_errno()))
     return result
+
+
+def _become(rules: str, *words: str) -> None:
+    """For a program that no watchdog starts. The words are: NAME=VALUE... -- COMMAND..."""
+    import json
+    import signal
+
+    end = words.index("--")
+    for name, _, value in (word.partition("=") for word in words[:end]):
+        os.environ[name] = value
+    command = enter(json.loads(rules), list(words[end + 1 :]))
+    os.chdir(os.getcwd())  # onto any mount that now covers it
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # which Python ignores
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    _become(*sys.argv[1:])
