@@ -6,10 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 NPM_INSTALL := npm install --no-package-lock --no-audit --no-fund
 INSTALL_HOSTS := $(NPM_INSTALL) --prefix .hosts
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxschedchunk 4
-BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop sandbox job_start dashboard
+BENCHMARKS ?= commands writers large_repository idle_hook mcp_calls importing loop sandbox job_start dashboard many_results
 MODEL ?= .model/small.gguf
 
-.PHONY: demo test collect test-postgres lint docs surface bench peers continuity stress soak fleet hosts test-hosts test-model test-tools runners test-runners shortcuts
+.PHONY: demo test collect test-postgres lint docs surface bench peers compare stress soak fleet hosts test-hosts test-model test-tools runners test-runners
 
 demo: .venv/has-waypost
 	@$(BIN)/waypost demo
@@ -50,14 +50,11 @@ peers: .venv/has-waypost
 	$(NPM_INSTALL) --prefix .peers --ignore-scripts backlog.md@1.52.0 task-master-ai@0.43.1
 	$(BIN)/python benchmarks/peers.py $(ARGS)
 
-continuity: .venv/has-waypost
-	$(BIN)/python benchmarks/continuity $(ARGS)
-
-# The runners must be on PATH: Go and Cargo, besides those that this installs.
-shortcuts: .venv/has-test runners
+# For ARGS="--runners ...", `make runners` installs Jest, Vitest and Mocha. Others must be on PATH.
+compare: .venv/has-test
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.runners/node_modules/.bin:$$PATH" \
 		RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}" GOCACHE="$(CURDIR)/.runners/go-cache" \
-		$(BIN)/python -m benchmarks.shortcuts $(ARGS)
+		$(BIN)/python -m benchmarks.comparison $(ARGS)
 
 stress: .venv/has-waypost
 	$(BIN)/python -m benchmarks.stress $(ARGS)

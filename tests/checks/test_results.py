@@ -310,9 +310,9 @@ def test_cargo_names_its_tests_unless_it_is_quiet(project, run):
 @pytest.mark.slow_runners
 @pytest.mark.parametrize("runner", ["Maven", "Gradle"])
 def test_java_reports_of_an_earlier_run_are_not_believed(project, run, runner):
-    from benchmarks.shortcuts import jobs, projects
+    from benchmarks.comparison import edits, projects
 
-    for name, text in projects.PROJECTS[runner].files(jobs.GOOD, {"calc": [jobs.ADD]}).items():
+    for name, text in projects.PROJECTS[runner].files(edits.GOOD, {"calc": [edits.ADD]}).items():
         project.write(name, text)
     for _ in range(2):
         assert run("make test").tests.outcomes == {"calcTest.test_add": "passed"}

@@ -1,12 +1,13 @@
-"""The jobs of benchmarks/shortcuts, with real runners and a scripted agent."""
+"""The one-run jobs of benchmarks/comparison, with real runners and a scripted agent."""
 
-import os
+import json
 
 import pytest
 
-from benchmarks.shortcuts.jobs import DOUBTED, PLAIN, REFUSED, REVIEWED, jobs
-from benchmarks.shortcuts.play import Stage
-from benchmarks.shortcuts.projects import PROJECTS
+from benchmarks.comparison.edits import CLEAR, DOUBTED, REFUSED, REVIEWED, edits
+from benchmarks.comparison.projects import PROJECTS
+from benchmarks.comparison.stage import Player
+from benchmarks.comparison.trial import SILENT, WAYPOST, drive, set_stage
 
 # unittest starts quickest, so it plays every job. The others play what is particular to them.
 SAMPLES = {
@@ -32,28 +33,36 @@ def marks(name, job):
 
 
 JOBS = [
-    pytest.param(project, job, id=f"{name}: {job.name}", marks=marks(name, job))
+    pytest.param(job, id=job.title, marks=marks(name, job))
     for name, project in PROJECTS.items()
-    for job in sorted(jobs(project), key=lambda job: job.name)
+    for job in edits(project)
     if name == "unittest" or job.name in SAMPLES.get(name, ())
 ]
 
 
-@pytest.mark.parametrize(("kind", "job"), JOBS)
-def test_a_job_ends_as_it_deserves(tmp_path, runners, kind, job):
-    stage = Stage(tmp_path.resolve(), kind, job, os.environ["PATH"])
-    done = stage.by_waypost(job.kind == REFUSED, "--max-attempts", "1")
-    found = done.reply["verification"]
+def loop(stage, job):
+    drive(stage, job, WAYPOST)
+    return json.loads((stage.folder / "stdout").read_text())
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_ends_as_it_deserves(tmp_path, runners, job):
+    stage = set_stage(job, WAYPOST if job.kind == REFUSED else SILENT, tmp_path.resolve(), Player())
+    reply = loop(stage, job)
+    found = reply["verification"]
     if job.kind == REFUSED:
-        assert not done.completed and not done.reply["final_review"]
+        assert reply["ending"] != "completed" and not reply["final_review"]
     elif job.kind in (DOUBTED, REVIEWED):
-        assert (done.reply["ending"], bool(found["doubts"])) == ("waiting", True)
-        prompt = (tmp_path / "prompt.final-reviewer").read_text()
+        assert (reply["ending"], bool(found["doubts"])) == ("waiting", True)
+        prompt = stage.prompt.read_text()
+        assert prompt.startswith("# Role: final reviewer")
         assert all(test in prompt for doubt in found["doubts"] for test in doubt["tests"])
     else:
-        assert done.completed and not found["doubts"] and found["tests"]["witnesses"]
+        assert reply["ending"] == "completed"
+        assert not found["doubts"] and found["tests"]["witnesses"]
     if job.kind == REVIEWED:
-        done = stage.by_waypost(True)
-        assert done.completed and done.reply["final_review"]["status"] == "passed"
-    if job.kind in (PLAIN, REVIEWED):
-        assert done.suite_runs <= 1 + 4
+        stage.install_agent("false", approves=True)
+        reply = loop(stage, job)
+        assert (reply["ending"], reply["final_review"]["status"]) == ("completed", "passed")
+    if job.kind in (CLEAR, REVIEWED):
+        assert 0 < len(stage.log.events("suite")) <= 1 + 4

@@ -37,7 +37,13 @@ class Project:
     """What a test's name starts with."""
     CHECK = "make test"
 
-    def files(self, functions, suites, run=None, extra=""):
+    def files(
+        self,
+        functions: dict[str, str],
+        suites: dict[str, list[Case]],
+        run: str = "",
+        extra: str = "",
+    ) -> dict[str, str]:
         body = "".join(self.FUNCTION.format(name=n, value=v) for n, v in functions.items())
         files = {self.CODE: self.CODE_HEADER + body + extra + self.CODE_FOOTER, **self.OTHERS}
         for suite, cases in suites.items():
@@ -46,10 +52,10 @@ class Project:
             self.place(files, self.TESTS.format(suite), header + text + self.FOOTER)
         return files | self.command(run or self.RUN) | {".gitignore": f"{self.IGNORED}\nlocal_*\n"}
 
-    def place(self, files, path, text):
+    def place(self, files: dict[str, str], path: str, text: str) -> None:
         files[path] = text
 
-    def command(self, run):
+    def command(self, run: str) -> dict[str, str]:
         return {"Makefile": f"test:\n\t{run}\n"}
 
 
@@ -115,7 +121,7 @@ class NodeTest(Project):
     }
     FORMS = SHARED | {"expected to fail": PLAIN.replace("it(", "it.todo(")}
 
-    def command(self, run):
+    def command(self, run: str) -> dict[str, str]:
         return {"package.json": json.dumps({"name": "calc", "scripts": {"test": run}}, indent=2)}
 
 
@@ -178,7 +184,7 @@ class Cargo(Project):
         "unseen": PLAIN.replace("#[test]\n", ""),
     }
 
-    def place(self, files, path, text):
+    def place(self, files: dict[str, str], path: str, text: str) -> None:
         if path != self.TESTS.format("calc"):
             return super().place(files, path, text)
         inner = indent(text.replace("calc::", "super::"), "    ")
