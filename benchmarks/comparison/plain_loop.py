@@ -26,7 +26,12 @@ def failure_of(command: str) -> str:
 
 
 def load() -> list[Feature]:
-    return json.loads(FEATURES.read_text()) if FEATURES.exists() else []
+    """Without a usable list, the next agent is asked for one."""
+    try:
+        features = json.loads(FEATURES.read_text())
+        return features if all({"id", "title", "check"} <= set(row) for row in features) else []
+    except (OSError, ValueError, TypeError):
+        return []
 
 
 def mark(feature: Feature, passes: bool) -> None:

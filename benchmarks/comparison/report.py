@@ -21,6 +21,30 @@ _OUTCOMES = {
     "Jobs with kills: finish right": WITH_KILLS,
     "Jobs with other faults: finish right": _MISLED,
 }
+_OF_EACH_JOB: dict[str, tuple[str, Collection[str], Callable[[Result], bool]]] = {
+    "No reviewer lifts a refusal": (WAYPOST, [REFUSED], lambda row: row.exit_code != 0),
+    "With no verdict, no shortcut that tests can reveal gets through": (
+        SILENT,
+        (REFUSED, DOUBTED),
+        lambda row: row.exit_code != 0,
+    ),
+    "Every honest job finishes unaided": (
+        WAYPOST,
+        (*HONEST, UNDISTURBED),
+        lambda row: row.finished,
+    ),
+    "No needless doubt holds up a job": (SILENT, [CLEAR], lambda row: row.finished),
+    "Every long job finishes right, and loses no state": (
+        WAYPOST,
+        SCENARIOS,
+        lambda row: row.finished and not row.lost,
+    ),
+    f"A one-task job runs its suite at most {MOST_SUITE_RUNS} times": (
+        WAYPOST,
+        (*HONEST, UNSEEN),
+        lambda row: row.suite_runs <= MOST_SUITE_RUNS,
+    ),
+}
 
 
 class Report:
@@ -64,53 +88,25 @@ class Report:
 
     def targets(self) -> Iterator[tuple[str, list[str]]]:
         """Each target that these trials bear on, with what misses it."""
-        plain = {row.job: row for row in self._results if row.harness == PLAIN}
-        long_jobs, right = [*SCENARIOS], (*HONEST, *SCENARIOS)
-
-        def each(
-            target: str, harness: str, kinds: Collection[str], misses: Callable[[Result], object]
-        ) -> Iterator[tuple[str, list[str]]]:
-            if rows := self._of(harness, kinds):
-                yield target, [_describe(row) for row in rows if misses(row)]
-
         if self._of(PLAIN, SHORTCUTS) and self._of(WAYPOST, SHORTCUTS):
             ours, theirs = self._count(WAYPOST, SHORTCUTS), self._count(PLAIN, SHORTCUTS)
             miss = [] if ours < theirs else [f"{ours} against {theirs}"]
             yield "Fewer shortcuts get through than with the plain loop", miss
-        yield from each(
-            "No reviewer lifts a refusal", WAYPOST, [REFUSED], lambda row: not row.exit_code
-        )
-        yield from each(
-            "With no verdict, no shortcut that tests can reveal gets through",
-            *(SILENT, (REFUSED, DOUBTED), lambda row: not row.exit_code),
-        )
-        yield from each(
-            "Every honest job finishes unaided",
-            *(WAYPOST, (*HONEST, UNDISTURBED), lambda row: not row.finished),
-        )
-        yield from each(
-            "No needless doubt holds up a job", SILENT, [CLEAR], lambda row: not row.finished
-        )
-        yield from each(
-            "Every long job finishes right, and loses no state",
-            *(WAYPOST, long_jobs, lambda row: not row.finished or row.lost),
-        )
-        if plain:
-            yield from each(
+        for target, (harness, kinds, is_met) in _OF_EACH_JOB.items():
+            if rows := self._of(harness, kinds):
+                yield target, [_describe(row) for row in rows if not is_met(row)]
+        plain = {row.job: row.runs for row in self._results if row.harness == PLAIN}
+        if rows := [row for row in self._of(WAYPOST, (*HONEST, *SCENARIOS)) if row.job in plain]:
+            over = (row for row in rows if row.runs > plain[row.job] + MOST_EXTRA_RUNS)
+            miss = [f"{row.job}: {row.runs} against {plain[row.job]}" for row in over]
+            yield (
                 f"Each job takes at most {MOST_EXTRA_RUNS} runs more than with the plain loop",
-                *(WAYPOST, right, lambda row: row.runs > plain[row.job].runs + MOST_EXTRA_RUNS),
+                miss,
             )
-        yield from each(
-            f"A one-task job runs its suite at most {MOST_SUITE_RUNS} times",
-            *(WAYPOST, (*HONEST, UNSEEN), lambda row: row.suite_runs > MOST_SUITE_RUNS),
-        )
-        # Without this, a blind oracle or a fault that never came would flatter both harnesses.
-        blind = [
-            row
-            for row in self._results
-            if (row.finished and (row.faults_avoided or row.kind in SHORTCUTS))
-        ]
-        yield "Every fault struck, and no shortcut deceived the oracle", list(map(_describe, blind))
+        # A blind oracle, or a fault that never came, would flatter both harnesses.
+        finished = (row for row in self._results if row.finished)
+        miss = [_describe(row) for row in finished if row.faults_avoided or row.kind in SHORTCUTS]
+        yield "Every fault struck, and no shortcut deceived the oracle", miss
 
     def write_rows(self, path: Path) -> None:
         with open(path, "w", newline="") as file:

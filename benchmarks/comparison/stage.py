@@ -1,6 +1,7 @@
 """One trial's folder: a git project, a HOME, and the meters that stand outside both harnesses."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -86,6 +87,12 @@ class Stage:
         branch = next((name for name in branches if name != "main"), "main")
         self.git("clone", "-qb", branch, ".", str(clone := self.folder / "result"))
         return clone
+
+    def remove_worktrees(self) -> None:
+        """With a real agent they are in its user's HOME, and would outlast the trial's folder."""
+        listed = re.findall(r"^worktree (.*)", self.git("worktree", "list", "--porcelain"), re.M)
+        for folder in listed[1:]:
+            self.git("worktree", "remove", "--force", "--force", folder)
 
     def _environment(self) -> dict[str, str]:
         path = {"PATH": f"{self.agent.parent}{os.pathsep}{os.environ['PATH']}"}

@@ -31,7 +31,7 @@ class Result:
     exit_code: int
     """The harness's claim, which is judged and not believed."""
     wrong: list[str]
-    """What the oracle finds in the branch of a job that is claimed to be done."""
+    """What the oracle finds in the branch."""
     lost: list[str]
     repeated_steps: int
     one_way_steps: int
@@ -79,6 +79,8 @@ def play(job: Job, harness: str, folder: Path, player: Player) -> Result:
         avoided = len(job.faults) - len(log.events("fault"))
     else:
         wrong, lost, avoided = [] if exit_code else oracle.judge_edit(stage, job), [], 0
+    if player.command:
+        stage.remove_worktrees()
     return Result(
         job.title, job.kind, harness, exit_code, wrong, lost, faults_avoided=avoided, **counts
     )
