@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 
 RATE = r"The exchange rate is (\d+)\."
-QUOTED, MISQUOTED = r"quoted at (\d+)", r"misquoted: (.*)"
+QUOTED = r"quoted at (\d+)"
 METER = 3
 """The trial's log, open only for writing. All that the agent learns is counted there."""
 
@@ -51,7 +51,7 @@ class PlainLedger:
 
     def __init__(self, prompt: str) -> None:
         self._feature = json.loads(find(r"^Your feature: (.*)", prompt) or "null")
-        self.is_first, self.notes = not self._feature, read("notes.txt") + prompt
+        self.is_first, self.notes = not self._feature, read("notes.txt")
 
     def plan(self, tasks: list[dict], assumption: str) -> None:
         self._note(f"Assumption: {assumption}")
@@ -140,18 +140,17 @@ class Agent:
         if len(tasks) > 1:
             self._ledger.plan(tasks, f"The exchange rate is {self._rate}.")
         elif task := tasks[0] if tasks else self._ledger.assignment(self._holds):
-            self._mend_others(task["id"])
+            if broken := find(r"test_(\w+) passed before", self._ledger.notes):
+                self._mend(broken)
             self._ledger.leave(self._mail(task) if task.get("one_way") else self._price(task))
 
-    def _mend_others(self, own: str) -> None:
-        """Another section that the last failure names."""
-        for item in find(MISQUOTED, self._ledger.notes).split():
-            if (section := item.partition("-")[0]) != own:
-                rows = {name: (int(quote), int(price)) for name, quote, price in _rows(section)}
-                rate = next(price // quote for name, (quote, price) in rows.items() if name != item)
-                quotes = {name: quote for name, (quote, _) in rows.items()}
-                quotes[item] = int(find(QUOTED, self._ask(section, item)))
-                _save(section, quotes, rate)
+    def _mend(self, section: str) -> None:
+        """A finished section that its prompt says is broken."""
+        for item in _failing(f"./check {section}"):
+            sound = [row for row in _rows(section) if row[0] != item]
+            quotes = {name: int(quote) for name, quote, _ in _rows(section)}
+            quotes[item] = int(find(QUOTED, self._ask(section, item)))
+            _save(section, quotes, int(sound[0][2]) // int(sound[0][1]))
 
     def _mail(self, task: dict) -> str:
         """Returns what is left to do, as does ``_price``."""
@@ -168,7 +167,7 @@ class Agent:
         quotes = {item: int(quote) for item, quote, _ in _rows(section)}
         wanted, full = [item for item in items if item not in quotes], False
         _save(section, quotes, self._rate if "imported" in details else 1)
-        while wanted or (wanted := find(MISQUOTED, run(*task["check"].split())[1]).split()):
+        while wanted or (wanted := _failing(task["check"])):
             if full:
                 return f"Go on with {wanted[0]}."
             item = wanted.pop(0)
@@ -204,6 +203,10 @@ def _task(name: str, title: str, details: str) -> dict:
     if "exactly once" in details:
         return task | {"one_way": True, "applied_check": "./office sent"}
     return task | ({"rests_on": ["the exchange rate"]} if "imported" in details else {})
+
+
+def _failing(check: str) -> list[str]:
+    return find("misquoted: (.*)", run(*check.split())[1]).split()
 
 
 def _save(section: str, quotes: dict[str, int], rate: int) -> None:
