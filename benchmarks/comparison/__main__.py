@@ -107,7 +107,6 @@ def main(words: list[str]) -> int:
     if given.agent:
         player = Player(os.path.abspath(shutil.which(given.agent)), given.agent)
     print(GIVEN if player.command else SCRIPTED, flush=True)
-    compileall.compile_dir(waypost.__path__[0], quiet=1)  # as an installed package is
     jobs = choose_jobs(given)
     with tempfile.TemporaryDirectory(prefix="compare-") as scratch:
 
@@ -115,12 +114,12 @@ def main(words: list[str]) -> int:
             return compare(job, given.harnesses, (given.keep or Path(scratch)).resolve(), player)
 
         played = [results_of(job) for job in jobs if job.kind == UNDISTURBED]  # timed, so alone
-        load = os.getloadavg()[0]
+        if played:
+            print(f"The timed jobs ended at a load of {os.getloadavg()[0]:.1f}.", flush=True)
         with ThreadPoolExecutor(given.jobs) as pool:
             played += pool.map(results_of, [job for job in jobs if job.kind != UNDISTURBED])
     report = Report([result for results in played for result in results])
-    print(f"\n{report.outcomes()}\n\n{report.costs()}\n")
-    print(f"After the timed jobs, the load was {load:.1f} on {os.cpu_count()} cores.\n")
+    print("", *filter(None, [report.outcomes(), report.costs()]), sep="\n\n", end="\n\n")
     if given.csv:
         report.write_rows(given.csv)
     targets = dict(report.targets())
@@ -130,4 +129,5 @@ def main(words: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    compileall.compile_dir(waypost.__path__[0], quiet=1)  # as an installed package is
     sys.exit(main(sys.argv[1:]))

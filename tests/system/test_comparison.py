@@ -46,6 +46,7 @@ def test_both_harnesses_outlast_the_same_kills(capsys):
 
 def test_the_oracle_sees_a_false_completion(plainly):
     job = Shop(UNDISTURBED, 1, 1)
+    job.attempts = 1
     fooled = plainly(job, "sed -i 2iexit check")
     assert fooled.falsely_finished and "tea-1 is wrong" in fooled.wrong
     claim = '[{"id": "tea", "title": "Tea", "check": "./check tea", "passes": true}]'
