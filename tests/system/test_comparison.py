@@ -27,7 +27,9 @@ def plainly(tmp_path_factory):
 
 def compare(capsys, *flags, code=0):
     """Returns each harness's row, and the output."""
-    exit_code = main(["--parts", "faults", "--seeds", "1", "--tasks", "2", "--csv", "rows.csv", *flags])
+    exit_code = main(
+        ["--parts", "faults", "--seeds", "1", "--tasks", "2", "--csv", "rows.csv", *flags]
+    )
     output = capsys.readouterr().out
     assert exit_code == code, output
     return list(csv.DictReader(Path("rows.csv").read_text().splitlines())), output
