@@ -185,3 +185,16 @@ def test_steering_that_comes_too_late_for_a_worker_becomes_a_task(project, when)
     loop(project, planner=planning("a"), **roles)
 
     assert commits(project) == [("Make a", ["a.txt"]), ("Add b too", ["b.txt"])]
+
+
+def test_a_task_that_rests_on_a_correction_is_done_again_with_no_planner(project, wp):
+    note = wp.note_add(kind="assumption", text="Prices are net")["id"]
+    add_tasks(wp, "a", rests_on=[note])
+    add_tasks(wp, "b", after=["a"])
+    correct = f"waypost note add finding 'Prices are gross' --supersedes {note}"
+    worker = f'echo x >> "$WAYPOST_TASK.txt"; test "$WAYPOST_TASK" = a || {correct}'
+    said = project.cli("loop", *scripted(worker=worker)).stdout
+
+    assert calls() == ["worker a", "worker b", "worker a"]
+    assert said.count("Verifying the work") == 1
+    assert "Prices are gross" in kept("prompt.worker")

@@ -382,7 +382,8 @@ def corrected(
         hidden = len(suspects) - _SUSPECTS_SHOWN
         if hidden > 0:
             lines.append(f"- and {hidden:,} more: waypost why --limit 0")
-        lines.append("Redo each, or if it still holds: waypost note confirm ID")
+        redo = "The loop has finished tasks done again. Redo the rest" if ws.role else "Redo each"
+        lines.append(f"{redo}, or if it still holds: waypost note confirm ID")
     else:
         lines.append(then)
     return Reply({**view, "suspects": [record.id for record in suspects]}, "\n".join(lines))

@@ -17,6 +17,7 @@ from waypost.loop.request import add_requested
 from waypost.loop.steps import Finish
 from waypost.loop.task import review
 from waypost.loop.workdir import InPlace
+from waypost.memory import invalidation
 from waypost.plan import (
     audit,
     blind_review,
@@ -25,10 +26,11 @@ from waypost.plan import (
     progress,
     steering,
     tasks,
+    transitions,
     verification,
 )
 from waypost.plan.verify import announce_regression, mission_checks, verify
-from waypost.records.base import Objection
+from waypost.records.base import SUSPECT, Objection, Record
 from waypost.records.plan import Mission, Task
 from waypost.records.proof import Verification
 from waypost.store import sync
@@ -44,6 +46,7 @@ _REFUSED = (
 )
 _MOST_OVERTAKEN = 5
 _MOST_REPAIRS = 6
+_FEW_SUSPECTS = 5
 _MOST_FINAL_REVIEWS = 8
 _NEVER_STILL = (
     f"The branch moved during {_MOST_OVERTAKEN} audits. See that no check commits, and that "
@@ -62,7 +65,7 @@ def finish(here: InPlace, step: Finish) -> None:
         stop_if_over(here)
     elif step.how == "audit":
         try:
-            if not _take_up_steering(here):
+            if not (_take_up_steering(here) or _reopen_suspect(here.job)):
                 _complete(here, on_tip=True, reviewed=True)
         except audit.Incomplete as refusal:
             _close_gaps(here, refusal)
@@ -94,6 +97,20 @@ def _take_up_steering(here: InPlace) -> bool:
             f"No worker could act on what you said, so it is now task {task.id}: {line(task.title)}"
         )
     return bool(late)
+
+
+def _reopen_suspect(job: Job) -> bool:
+    """Have a few tasks done again after a correction. Many are worth a planner's look first."""
+    ws, reopened = job.ws, job.counters.reopened_as_suspect
+    suspects = ws.store.linked(Record, SUSPECT, job.mission.key)
+    done = [task for task in suspects if isinstance(task, Task) and task.acceptance]
+    if len(done) > _FEW_SUSPECTS or any(task.one_way or task.key in reopened for task in done):
+        return False
+    for task in done:
+        because = f"It was done, but {invalidation.why_suspect(ws, task)}."
+        reopened.add(transitions.reopen(ws, task, because).key)
+        ws.say(f"{task.id} goes back to a worker. {because}")
+    return bool(done)
 
 
 def stop_if_over(here: InPlace, just_proven: bool = False) -> None:

@@ -97,6 +97,7 @@ class Counters(Struct):
         default_factory=lambda: defaultdict(list)
     )
     sent_to_planner: set[str] = set()
+    reopened_as_suspect: set[str] = set()
     repaired_in_worktree: set[str] = set()
 
     checks_made_tasks: set[str] = set()
