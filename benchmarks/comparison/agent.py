@@ -83,8 +83,8 @@ class WaypostLedger:
     """By its role card and briefing."""
 
     def __init__(self, prompt: str) -> None:
-        self.is_first = prompt.startswith("# Role: starter")
-        self._is_critic = prompt.startswith("# Role: critic")
+        self.is_first = prompt.startswith("# Role: planner, on the first run")
+        self._is_critic = prompt.startswith("# Role: reviewer, of the plan")
         self.notes = prompt.partition("## Your assignment")[2]
         self._task = find(r"^Work on task (\w+)", self.notes)
 

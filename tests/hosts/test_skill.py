@@ -108,7 +108,9 @@ def test_every_link_leads_to_a_page_and_every_reference_is_offered():
 @pytest.mark.parametrize("name", ROLE_CARDS)
 def test_a_minimal_card_is_under_half_of_the_full_one(name):
     full, minimal = role_card(name, "full"), role_card(name, "minimal")
-    assert full.splitlines()[0] == minimal.splitlines()[0] == f"# Role: {name.replace('-', ' ')}"
+    cards_of_roles = {"starter": "planner, on the first run", "critic": "reviewer, of the plan"}
+    heading = f"# Role: {cards_of_roles.get(name, name.replace('-', ' '))}"
+    assert full.splitlines()[0] == minimal.splitlines()[0] == heading
     assert len(minimal) < len(full) / 2
     # Scripted agents look for these in the briefing that follows the card.
     assert not re.search("Regression:|Last failure:", full + minimal)

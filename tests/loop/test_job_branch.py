@@ -1,5 +1,6 @@
 """A job works on its own branch, and a person merges, revises or discards it."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -440,3 +441,23 @@ def test_a_discarded_job_is_not_merged_by_way_of_the_next(project):
     hint = project.cli("merge", "b", code=1).stderr.partition("alone: ")[2].partition(". To")[0]
     assert project.shell(hint).returncode == 0
     assert subjects(project) == ["Make b", "Begin"]
+
+
+def test_of_two_jobs_the_ready_one_is_meant_and_neither_has_the_others_evidence(project):
+    flags = ("--check", "test -f made", "--max-runs", 1)
+    project.cli("loop", "Make it", "--mission", "a", *flags[:2], *scripted(planner="touch made"))
+    half = scripted(planner="touch half; exit 1")
+    project.cli("loop", "Make more", "--mission", "b", *flags, *half, code=4)
+    project.cli("verify", "--all", "--mission", "a")
+
+    said = project.cli("diff", "b").stdout
+    assert "in no commit yet:\n  half (in " in said
+    cited = re.findall(r"receipt (k-\w+)", said)
+    assert all(project.json("show", name)["mission"] != "a" for name in cited)
+    assert "Next:" not in project.cli("status").stdout
+    assert project.json("diff")["id"] == "a"
+    assert "waypost discard b" in project.cli("discard", code=2).stderr
+    assert project.json("merge")["id"] == "a"
+    project.cli("discard")
+    assert "[verified]" not in project.cli("diff", "b").stdout
+    assert project.cli("status").stdout.startswith("No job is open.")

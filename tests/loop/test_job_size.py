@@ -129,7 +129,7 @@ def test_a_long_specification_is_planned_in_full(project, tmp_path):
     spec.write_text("".join(f"- Feature {number} must work.\n" for number in range(500)))
     loop(project, "--spec", spec, planner=planning("a"))
 
-    assert kept("prompt.planner").startswith("# Role: planner")
+    assert kept("prompt.planner").startswith("# Role: planner\n")
     assert "leave out no feature" in kept("prompt.planner")
 
 

@@ -30,7 +30,7 @@ def test_objections_to_a_new_plan_reach_the_planner_before_any_work(project):
     agent = scripted(planner=REVISE, critic=OBJECT)
     assert "Make b" in project.json("loop", "Make both", "--plan-only", *agent, code=3)["plan"]
     assert calls() == ["planner", "reviewer", "planner"]
-    assert "Role: critic" in kept("prompt.reviewer")
+    assert "Role: reviewer, of the plan" in kept("prompt.reviewer")
     assert kept("prompt.planner").count("Nothing makes b") == 1
 
 

@@ -183,7 +183,7 @@ def test_from_a_goal_to_a_completed_mission(folder, host):
     assert proofs == {"hello": "verified", "bye": "verified", "describe": "reviewed"}
     assert folder.git("show", "HEAD:bye.sh") == "echo bye"
     for turn, texts in [
-        (plan, ["# Role: starter"]),
+        (plan, ["# Role: planner, on the first run"]),
         (hello, ["# Role: worker", "Only POSIX sh", "waypost task done hello", "No such file"]),
         (bye, ["# Role: worker", "Only POSIX sh", "waypost task done bye"]),
         (review, ["# Role: reviewer", "Names both scripts"]),

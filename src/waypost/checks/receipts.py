@@ -34,6 +34,15 @@ def on_content(ws: Workspace, command: str, fingerprint: str) -> Receipt | None:
     return ws.store.last(Receipt, "receipt:on", digest_of(command, fingerprint))
 
 
+def last_for(ws: Workspace, tree: Tree, command: str, mission: str) -> Receipt | None:
+    """Jobs share their commands, and another's receipt counts only if it is of the same files."""
+    if not (last := latest(ws, command)):
+        return None
+    return on_content(ws, command, tree.fingerprint()) or (
+        last if last.mission == mission else None
+    )
+
+
 def proof_of(ws: Workspace, tree: Tree, command: str, paths: Sequence[str] = ()) -> Proof:
     return proofs_of(ws, tree, [(command, paths)])[0]
 

@@ -14,8 +14,8 @@ from waypost.repo.repository import resolve
 from waypost.reports.handback import HandBack
 from waypost.store.workspace import Workspace
 from waypost.util import git
-from waypost.util.errors import WaypostError, usage
-from waypost.util.text import line, listing
+from waypost.util.errors import WaypostError
+from waypost.util.text import line
 
 
 class _OnJob(Command, kw_only=True):
@@ -25,19 +25,19 @@ class _OnJob(Command, kw_only=True):
 
     id: Annotated[str, doc("The job's id or branch, if there are several.", "MISSION")] = ""
 
-    def job(self, ws: Workspace) -> Mission:
-        return jobs.named(ws, self.id) if self.id else missions.current(ws)
-
-    def only_job(self, ws: Workspace) -> Mission:
-        """Which job is current changes as loops start, so with several it has to be named."""
+    def job(self, ws: Workspace, verb: str = "") -> Mission:
+        """Of several, the only one that is ready. Else it is the current one, unless ``verb``
+        would change that job: which is current changes whenever a loop starts."""
         if self.id or ws.mission_name:
-            return self.job(ws)
+            return jobs.named(ws, self.id) if self.id else missions.current(ws)
         every = ws.store.linked(Mission, "mission", WORKSPACE)
         found = [mission for mission in every if job_tree.is_in_this_clone(ws, mission)]
-        if len(found) > 1:
-            named = listing([f"{job.id} ({job.branch})" for job in found])
-            raise usage(f"Several jobs have a branch: {named}.", "Name one by its id.")
-        return found[0] if found else self.job(ws)
+        ready = [mission for mission in found if mission.outcome == "success"]
+        if len(ready) == 1 and verb != "discard":
+            return ready[0]
+        if verb and len(found) > 1:
+            raise jobs.which(f"waypost {verb} {{}}", found)
+        return found[0] if len(found) == 1 else missions.current(ws)
 
 
 class Diff(_OnJob, kw_only=True):
@@ -71,7 +71,7 @@ class Merge(_OnJob, kw_only=True):
     squash: Annotated[bool, doc("As one commit.")] = False
 
     def run(self, ws: Workspace) -> Reply:
-        mission = merge.merge(ws, self.only_job(ws), self.squash)
+        mission = merge.merge(ws, self.job(ws, "merge"), self.squash)
         data = views.mission(ws, mission) | {"commit": git.head(ws.paths.top)}
         return Reply(data, merged_row(ws, mission))
 
@@ -90,7 +90,7 @@ class Discard(_OnJob, kw_only=True):
     ROLES = ()
 
     def run(self, ws: Workspace) -> Reply:
-        mission = merge.discard(ws, self.only_job(ws))
+        mission = merge.discard(ws, self.job(ws, "discard"))
         ref = merge.kept_ref(mission)
         is_kept = bool(resolve(ws.paths.top, ref))
         text = f"Discarded {mission.branch}."

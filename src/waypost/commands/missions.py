@@ -326,7 +326,7 @@ def account(ws: Workspace, mission: Mission, with_proof: bool = True) -> tuple[J
     tally, proof = progress.counts(ws, mission), progress.proof_counts(ws, tree, mission)
     rows = [*views.criterion_rows(view), f"{progress.summary(tally)}."]
     if tally["accepted"]:
-        rows.append(f"Proof: {progress.proof_summary(proof)}.")
+        rows.append(f"Proof: {progress.proof_summary(proof, mission)}.")
     whole = Proof(ws, mission, tree)
     rows += whole.rows() if with_proof else []
     rows += [f"- Not met: {line(text, 400)}" for text in mission.shortfalls[:20]]

@@ -1,7 +1,7 @@
 """Where things stand, what to do next, and the lists of tasks and events."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from waypost.briefing.resume import DEFAULT_BUDGET, awaiting_trust, briefing
 from waypost.checks.fingerprint import Tree
@@ -22,6 +22,9 @@ from waypost.util.text import block, line, listing, plural, size
 
 _LISTED = 10
 _TO_REPLACE, _UNDER_WAY = "To replace, reopen or drop:", "Under way:"
+if TYPE_CHECKING:
+    from waypost.reports.status import MissionStatus
+
 _WAITING = {
     "question": 'To answer: waypost note answer ID "TEXT"',
     "proposal": "To decide: waypost note confirm ID, or waypost note retract ID",
@@ -37,7 +40,7 @@ def action_view(action: Action) -> Json:
 
 
 class Status(Command, kw_only=True):
-    """Show which jobs are running, ready or in need of you. Then the current mission in full."""
+    """Show which jobs are running, ready or in need of you. With just one, show that in full."""
 
     ON_JOB = False
 
@@ -53,6 +56,7 @@ class Status(Command, kw_only=True):
         action, now = next_action.choose(ws, mission), MissionStatus(ws, mission, tree)
         rows = [f"Warning: {now.damage}"] if now.damage else []
         rows += [*(row for job in now.jobs for row in _job_rows(job)), ""] if now.jobs else []
+        overview = list(rows)
         if view:
             status = progress.mission_status(ws, tree, mission)
             rows += [f"Mission {mission.id} ({status}): {line(mission.goal, 300)}"]
@@ -61,9 +65,10 @@ class Status(Command, kw_only=True):
             rows += [*views.criterion_rows(view), f"{now.progress}."]
         state = now.steering_state
         if state != "running":
-            rows.append(f"Work is {state}, at a person's word.")
+            is_ending = state == "stopped" and now.job and now.job.is_alive
+            rows.append(f"Work is {'to stop' if is_ending else state}, at a person's word.")
         if now.tasks["accepted"]:
-            rows.append(f"Proof: {progress.proof_summary(now.proof)}.")
+            rows.append(f"Proof: {progress.proof_summary(now.proof, mission)}.")
         rows += now.whole.rows()
         if now.spent.runs:
             rows.append(f"Spent: {now.spent.describe()}.")
@@ -86,6 +91,8 @@ class Status(Command, kw_only=True):
             action = Action(job.state, job.detail, job.command)
         advice = _for_person(ws, mission, action) if ws.is_person and not job else action
         rows += [advice.text] * (not job or not ws.is_person) + [f"Next: {advice.command}"]
+        if ws.is_person and not ws.mission_name and _would_mislead(mission, now.jobs):
+            rows = [*overview, *_shared_troubles(ws), *_beyond_jobs(now)]
         data = {
             "jobs": [job.view() for job in now.jobs],
             "mission": view,
@@ -127,6 +134,19 @@ class Status(Command, kw_only=True):
             for task in ws.store.linked(Task, f"task:{flag}", mission, _LISTED)
         }
         return [(task, line(_why(ws, task), 240)) for task in found.values()]
+
+
+def _would_mislead(mission: Mission, standings: list[jobs.Standing]) -> bool:
+    """An account of one job would, if there are others or it was discarded."""
+    others = any(job.mission.key != mission.key for job in standings)
+    return bool(mission.branch and others) or mission.outcome_of_branch == "discarded"
+
+
+def _beyond_jobs(now: "MissionStatus") -> list[str]:
+    rows = [f"Conflict: {conflict}" for conflict in now.conflicts]
+    rows += [now.trust_line] if now.trust_line else []
+    more = "For one job in full: waypost status --mission ID"
+    return [*rows, more if now.jobs else 'No job is open.\nNext: waypost loop "GOAL"']
 
 
 def _job_rows(job: jobs.Standing) -> list[str]:

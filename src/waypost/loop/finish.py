@@ -44,6 +44,7 @@ _REFUSED = (
     "Every task is done, but the work as a whole is refused. Remove the cause, without weakening "
     "a test or a check. If it is no part of this job, block this task and say why."
 )
+_NO_VERDICT = "No final reviewer gave a verdict, which takes the command that its prompt names."
 _MOST_OVERTAKEN = 5
 _MOST_REPAIRS = 6
 _FEW_SUSPECTS = 5
@@ -179,7 +180,7 @@ def _is_reviewed(here: InPlace, mission: Mission) -> bool:
             mission, f"The work was rejected in {final_review.ROUNDS} final reviews.", gaps
         )
     if tries[found.key] >= TRIES or tries.total() >= _MOST_FINAL_REVIEWS:
-        raise _for_a_person(mission, "No final reviewer gave a verdict.", gaps)
+        raise _for_a_person(mission, _NO_VERDICT, gaps)
     earlier = final_review.latest(ws, mission)
     run = review_finally(here, found)
     tries[found.key] += run.counts

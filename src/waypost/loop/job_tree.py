@@ -30,7 +30,7 @@ def held(ws: Workspace, mission: Mission) -> Iterator[None]:
     """One process at a time may work on a job, merge it or discard it."""
     if not (lock := files.try_lock(_lock_of(ws, mission))):
         message = f"A loop is already at work on mission {mission.id}."
-        raise WaypostError("loop_running", message, "Follow it with: waypost status")
+        raise WaypostError("loop_running", message, f"Wait for it with: waypost watch {mission.id}")
     with lock:
         yield
 

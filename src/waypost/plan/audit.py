@@ -304,7 +304,7 @@ def coverage_of(ws: Workspace, mission: Mission, tree: Tree) -> list[Coverage]:
 def _cover(ws: Workspace, mission: Mission, tree: Tree, criterion: Criterion) -> Coverage:
     if criterion.check:
         proof = receipts.proof_of(ws, tree, criterion.check)
-        last = receipts.latest(ws, criterion.check)
+        last = receipts.last_for(ws, tree, criterion.check, mission.key)
         return Coverage(
             criterion, proof, proof == "verified", "its own check", [last.id] if last else []
         )

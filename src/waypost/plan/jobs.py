@@ -301,6 +301,10 @@ def meant(ws: Workspace, command: str, running_only: bool = False) -> Mission | 
             return None  # a chat is at work on that
         found = [job for job in every if job.has_open_branch and _has_branch(ws, job)]
     if len(found) > 1:
-        rows = (f"  {command.replace('{}', job.id, 1)}  # {line(job.goal, 60)}" for job in found)
-        raise usage("Which job? There are several.", "\n".join(rows))
+        raise which(command, found)
     return next(iter(found), None)
+
+
+def which(command: str, found: list[Mission]) -> WaypostError:
+    rows = (f"  {command.replace('{}', job.id, 1)}  # {line(job.goal, 60)}" for job in found)
+    return usage("Which job? There are several.", "\n".join(rows))

@@ -116,7 +116,7 @@ def lapse(ws: Workspace, tree: Tree, mission: Mission) -> Lapse:
         return "failing"
     if proofs and set(proofs) == {"verified"}:
         return ""
-    last = receipts.latest(ws, wanted[0][0]) if wanted else None
+    last = receipts.last_for(ws, tree, wanted[0][0], mission.key) if wanted else None
     commit = last.commit if last else mission.commit
     if commit and tree.commit and not git.is_ancestor(ws.root, commit):
         return "removed"
@@ -130,8 +130,11 @@ def mission_status(ws: Workspace, tree: Tree, mission: Mission) -> str:
     return _LAPSES[found] if found else mission.status_text
 
 
-def proof_summary(tally: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in tally.items() if count)
+def proof_summary(tally: dict[str, int], mission: Mission | None = None) -> str:
+    """A job is proven as a whole, although a task may have no check of its own."""
+    is_held = mission and mission.branch and mission.checks and mission.outcome == "success"
+    names = {"unverified": "by the job's checks alone"} if is_held else {}
+    return ", ".join(f"{n:,} {names.get(name, name)}" for name, n in tally.items() if n)
 
 
 def describe_status(task: Task) -> str:

@@ -310,6 +310,7 @@ class _Verifier:
                 comparison.refusals.append(Objection(code="nothing_changed", text=text))
         elif found.base or not may_have_one:
             text = "no test or check fails on the old code and passes on the new"
+            text += "" if trials else ", as the job has no check (to add one: --check CMD)"
             comparison.doubts.append(Objection(code=NO_WITNESS, text=text))
 
     def _weakened_examples(self) -> list[Objection]:

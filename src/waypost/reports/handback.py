@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from waypost.briefing.proof import Proof
 from waypost.checks import receipts
-from waypost.checks.fingerprint import Tree
+from waypost.checks.fingerprint import GitStatus, Tree
 from waypost.memory import runs
 from waypost.plan import audit, feed, jobs, needs
 from waypost.records.memory import Note
@@ -63,9 +63,11 @@ class HandBack:
             _bounded([_done(task) for task in done], ws.store.count("task:accepted", key)),
         )
         whole = Proof(ws, self.mission, Tree(ws.paths)).rows()
+        if self.mission.outcome_of_branch != "discarded":  # or its files are not those in view
+            whole[:0] = [*self._criteria(), *self._task_checks(done)]
         yield (
             "Evidence",
-            [*self._criteria(), *self._task_checks(done), *whole, *self._since_proven()],
+            [*whole, *self._since_proven()],
         )
         for title, group in (("Decisions", "decision"), ("Assumptions, unconfirmed", "assumption")):
             notes = ws.store.linked(Note, f"note:{group}", key, _LISTED)
@@ -73,6 +75,7 @@ class HandBack:
         yield "Merging it also brings in", self._earlier_jobs()
         yield "What is left", self._left()
         subjects = [f"{commit[:8]} {line(subject, 200)}" for commit, subject in self.commits]
+        yield "Under way in its worktree, and in no commit yet", self._uncommitted()
         yield "Commits", _bounded(subjects[-_LISTED:], len(subjects))
 
     def _criteria(self) -> Iterator[str]:
@@ -95,7 +98,8 @@ class HandBack:
         ):
             yield f"[{proof}] `{line(task.check, 200)}`, the check of {task.id}"
         unread = [task for task in done if task.acceptance and not task.acceptance.reviewer]
-        if resting := [task.id for task in unread if task.rests_on_job and task.submission]:
+        unchecked = (task for task in unread if task.submission and own and not task.check)
+        if resting := [task.id for task in unchecked if task.origin or task.answers]:
             yield f"With no check of their own, these rest on the job's: {listing(resting)}"
         for task in done:
             if task.acceptance and not task.check and task.id not in resting:
@@ -103,6 +107,13 @@ class HandBack:
                 yield f"[{task.acceptance.basis}] {task.id} has no check" + (
                     f"; {reviewer} passed it" if reviewer else ""
                 )
+
+    def _uncommitted(self) -> list[str]:
+        ws, mission = self._ws, self.mission
+        if mission.outcome or not ws.paths.is_job_tree:
+            return []
+        names = GitStatus(ws.paths).uncommitted()
+        return [f"{listing(names)} (in {line(ws.root, 4_096)})"] if names else []
 
     def _earlier_jobs(self) -> list[str]:
         earlier = jobs.before(self._ws, self.mission) if self.mission.has_open_branch else []
