@@ -32,7 +32,7 @@ from waypost.wiki.pages import PAGE_BYTES, location, read, save, shown, unlinked
 
 R = TypeVar("R", bound=Record)
 
-_BATCH = 2_000
+_BATCH = 500
 _VANISHED = "It is no longer in the imported file."
 
 

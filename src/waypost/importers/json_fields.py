@@ -79,7 +79,7 @@ class Entry:
         return found
 
     def take_all(self, meaning: str) -> list[object]:
-        return [self.rest.pop(key) for key in self.keys.get(meaning, ())]
+        return list(map(self.rest.pop, self.keys.get(meaning, ())))
 
     def take_text(self, meaning: str) -> str:
         for key, value in self.given(meaning):
@@ -163,10 +163,14 @@ def read_state(entry: Entry, warnings: Warnings) -> tuple[State, str]:
 
 def take_optional(entry: Entry) -> bool:
     """By a flag of its own, or by the name of its group."""
-    given = [key for key, value in entry.given("optional") if as_bool(value) is not None]
-    flags = [as_bool(entry.rest.pop(key)) for key in given]
-    category = entry.group.rest.get("category") if entry.group else ""
-    return any(flags) or is_optional(scalar(category))
+    flags = []
+    for key, value in entry.given("optional"):
+        if (flag := as_bool(value)) is not None:
+            flags.append(flag)
+            del entry.rest[key]
+    if entry.group and is_optional(scalar(entry.group.rest.get("category"))):
+        return True
+    return any(flags)
 
 
 def raised_flags(entry: Entry, meaning: str) -> list[tuple[str, object]]:

@@ -61,7 +61,7 @@ class Part(Struct, kw_only=True, omit_defaults=True):
     """A value that is stored inside a record."""
 
 
-class Gate(Struct, frozen=True):
+class Gate(Struct, frozen=True, array_like=True):
     """A record's place in the order of work, from which the store derives readiness."""
 
     after: tuple[str, ...]
@@ -186,7 +186,8 @@ class Record(Part, kw_only=True):
 
     def all_links(self) -> set[Link]:
         links = set(self.links())
-        for digest in self.command_digests() if self.commands() else ():
+        for command in filter(None, self.commands()):
+            digest = digest_of(command)
             links.add((STRANGE_COMMAND if digest in self.strange else OWN_COMMAND, digest, 0))
             if digest in self.strange:
                 links.add((STRANGE_COMMAND, WORKSPACE, 0))

@@ -409,43 +409,56 @@ class Task(Record, kw_only=True):
         )
 
     def links(self) -> Iterator[Link]:
-        yield "task", self.mission, 0
-        if self.stage == "accepted" and self.acceptance:
-            yield "task:accepted", self.mission, self.acceptance.order
+        mission, stage, is_spare = self.mission, self.stage, self.is_spare
+        is_due = not (is_spare or self.settled)
+        yield "task", mission, 0
+        if stage == "accepted" and self.acceptance:
+            yield "task:accepted", mission, self.acceptance.order
             basis = "checked" if self.check else self.acceptance.basis
-            yield f"accepted:{basis}", self.mission, self.acceptance.order
+            yield f"accepted:{basis}", mission, self.acceptance.order
+        elif is_spare and stage == "open":
+            yield "task:optional", mission, self.priority
         else:
-            stage = "optional" if self.is_spare and self.status == "open" else self.stage
-            yield f"task:{stage}", self.mission, self.priority
-        is_due = not (self.settled or self.is_spare)
+            yield f"task:{stage}", mission, self.priority
         if is_due:
-            flags = {
-                "task:blocked": self.blocked,
-                "task:waiting": self.waiting,
-                "task:regressed": self.regression,
-                "task:begun": self.step,
-                "task:with-inputs": self.inputs,
-                "task:unreplaced": self.status == "rejected",
-            }
-            yield from ((flag, self.mission, self.priority) for flag in flags if flags[flag])
-        yield from (("after", key, 0) for key in self.after)
-        yield from (("guarded-by", key, 0) for key in self.guards.values())
-        yield from (("covers", f"{self.mission} {key}", 0) for key in self.covers)
-        if is_due and not self.acceptance:
-            yield from (("covers:unfinished", f"{self.mission} {key}", 0) for key in self.covers)
-        is_abandoned = self.status == "dropped" and not self.replaced_by
-        marks = {
-            "task:covering": self.covers,
-            "task:guarded": self.guards and self.can_be_suspect(),
-            "task:unmerged": self.unmerged,
-            "task:in-checkout": self.checkout,
-            "task:abandoned": is_abandoned and not self.origin and not self.answers,
-            "task:refused": self.refusals and is_due,
-            "task:planned": self.planned,
-            "task:answering": self.answers,
-            "task:high": self.has_high_scrutiny,
-        }
-        yield from ((mark, self.mission, 0) for mark in marks if marks[mark])
+            if self.blocked:
+                yield "task:blocked", mission, self.priority
+            if self.waiting:
+                yield "task:waiting", mission, self.priority
+            if self.regression:
+                yield "task:regressed", mission, self.priority
+            if self.step:
+                yield "task:begun", mission, self.priority
+            if self.inputs:
+                yield "task:with-inputs", mission, self.priority
+            if stage == "rejected":
+                yield "task:unreplaced", mission, self.priority
+            if self.refusals:
+                yield "task:refused", mission, 0
+        for key in self.after:
+            yield "after", key, 0
+        for key in self.guards.values():
+            yield "guarded-by", key, 0
+        if self.guards and self.can_be_suspect():
+            yield "task:guarded", mission, 0
+        for key in self.covers:
+            yield "covers", f"{mission} {key}", 0
+            if is_due and not self.acceptance:
+                yield "covers:unfinished", f"{mission} {key}", 0
+        if self.covers:
+            yield "task:covering", mission, 0
+        if self.unmerged:
+            yield "task:unmerged", mission, 0
+        if self.checkout:
+            yield "task:in-checkout", mission, 0
+        if stage == "dropped" and not (self.replaced_by or self.origin or self.answers):
+            yield "task:abandoned", mission, 0
+        if self.planned:
+            yield "task:planned", mission, 0
+        if self.answers:
+            yield "task:answering", mission, 0
+        if self.has_high_scrutiny:
+            yield "task:high", mission, 0
         if self.lease:
             yield "held-by", self.lease.holder, 0
         if self.parent:
@@ -454,7 +467,7 @@ class Task(Record, kw_only=True):
             yield "check", digest_of(self.mission, self.check), 0
 
     def amounts(self) -> Iterator[tuple[str, str, int]]:
-        if self.stage == "accepted" and self.acceptance:
+        if self.acceptance and self.stage == "accepted":
             yield from by_period("task:accepted", self.mission, self.acceptance.at, 1)
 
     def gate(self) -> Gate:

@@ -234,9 +234,10 @@ class Receipt(Record, kw_only=True):
         if self.trial:
             return
         yield "receipt:on", digest_of(self.command, self.fingerprint), 0
-        yield "receipt:for", digest_of(self.command), 0
+        command = digest_of(self.command)
+        yield "receipt:for", command, 0
         if self.passed:
-            yield "receipt:passed", digest_of(self.command), 0
+            yield "receipt:passed", command, 0
             yield "receipt:passed-in", self.mission, 0
             if self.flaky:
                 yield "receipt:flaky", self.mission, 0

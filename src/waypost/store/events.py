@@ -30,7 +30,7 @@ BodyPath = list[str | int]
 _BY_FILE_NAME = frozenset({"evidence", "files", "foreign", "guards", "made", "planned", "tests"})
 
 
-class Event(Struct, kw_only=True, omit_defaults=True):
+class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
     v: int
     id: str = ""
     epoch: int
@@ -75,6 +75,7 @@ class Patch(Struct, omit_defaults=True):
 
 
 _decode_patch = msgspec.json.Decoder(Patch).decode
+_ORDER = attrgetter("clock", "id")
 
 
 def diff(old: Json, new: Json, together: tuple[str, ...] = ()) -> Patch:
@@ -114,15 +115,14 @@ def _merged(items: list[Any], more: list[Any]) -> list[Any]:
 
 def apply(before: Folded | None, event: Event) -> Folded | None:
     """The record after one more event, or None if this release cannot make sense of the event."""
-    if event.v > FORMAT or bool(event.follows) != bool(before):
+    if event.v > FORMAT or (before is None) != (not event.follows):
         return None
-    old = before[0] if before else {}
     try:
         patch = _decode_patch(event.body)
-        written = {*patch.set, *patch.add, *patch.unset}
-        if not written.isdisjoint(DERIVED):
+        written = [*patch.set, *patch.add, *patch.unset]
+        if not DERIVED.isdisjoint(written):
             return None
-        state = {**old, **patch.set}
+        state = before[0] | patch.set if before else patch.set
         for name, items in patch.add.items():
             state[name] = _merged(state.get(name, []), items)
         for name in patch.unset:
@@ -147,20 +147,19 @@ def apply(before: Folded | None, event: Event) -> Folded | None:
     return state, record
 
 
-def _note_origin(old: Record | None, new: Folded, event: Event, written: set[str]) -> None:
+def _note_origin(old: Record | None, new: Folded, event: Event, written: list[str]) -> None:
     state, record = new
-    strange, now = set(record.strange), record.command_digests()
-    if event.via != "merge":
-        strange |= now - (old.command_digests() if old else set())
-    needs_vouching = not old or record.VOUCHED is None or not written.isdisjoint(record.VOUCHED)
+    needs_vouching = not old or record.VOUCHED is None or any(n in written for n in record.VOUCHED)
     if needs_vouching and event.via in ("shared", "import"):
         state["outside"] = record.outside = True
-    if strange:
-        state["strange"] = record.strange = sorted(strange)
+    if event.via != "merge" and any(record.commands()):
+        arrived = record.command_digests() - (old.command_digests() if old else set())
+        if arrived:
+            state["strange"] = record.strange = sorted(arrived.union(record.strange))
 
 
 def in_order(events: Iterable[Event]) -> list[Event]:
-    return sorted(events, key=attrgetter("clock", "id"))
+    return sorted(events, key=_ORDER)
 
 
 def fold(events: Iterable[Event]) -> Folded | None:
@@ -168,7 +167,8 @@ def fold(events: Iterable[Event]) -> Folded | None:
     folded, applied, forked = None, [], False
     for event in in_order(events):
         if after := apply(folded, event):
-            forked |= bool(folded and event.follows != folded[1].head)
+            if folded and event.follows != folded[1].head:
+                forked = True
             folded = after
             applied.append(event)
     if not folded or not forked:

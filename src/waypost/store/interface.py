@@ -179,9 +179,10 @@ class Store(ABC):
     def add_all(self, records: list[R], action: str = "added") -> list[R]:
         """Store new records, giving each a key and an id unless it has them."""
         self._give_ids(records)
+        at = iso(self.now())
         for record in records:
             record.key = record.key or random_hex()
-            event = self._emit(record, action, diff({}, msgspec.to_builtins(record)))
+            event = self._emit(record, action, diff({}, msgspec.to_builtins(record)), at)
             record.clock, record.created_at, record.created_by = event.clock, event.at, event.actor
         return records
 
@@ -237,7 +238,7 @@ class Store(ABC):
         written = (text for _, text in events.strings_in([patch.set, patch.add]))
         return "copy" if any(map(self.distrusts, held.intersection(written))) else ""
 
-    def _emit(self, record: Record, action: str, patch: Patch) -> Event:
+    def _emit(self, record: Record, action: str, patch: Patch, at: str = "") -> Event:
         draft = self._draft
         assert draft, "records change only inside a transaction"
         body = msgspec.json.encode(patch)
@@ -251,7 +252,7 @@ class Store(ABC):
             v=FORMAT,
             epoch=draft.epoch,
             clock=draft.clock,
-            at=iso(self.now()),
+            at=at or iso(self.now()),
             actor=draft.actor,
             scope=record.scope,
             record=record.key,

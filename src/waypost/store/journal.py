@@ -37,6 +37,9 @@ class _Fields(msgspec.Struct):
     events: list[dict[str, msgspec.Raw]]
 
 
+_decode_transaction = msgspec.json.Decoder(Transaction).decode
+
+
 def _seal(content: bytes) -> bytes:
     return b',"sum":"%s"}\n' % digest(content, 8).encode()
 
@@ -50,7 +53,8 @@ def encode(transaction: Transaction) -> bytes:
 
 def sealed(content: bytes) -> bytes:
     """A JSON object as a line that ends in its own checksum."""
-    return content[:-1] + _seal(content[:-1])
+    opened = content[:-1]
+    return opened + _seal(opened)
 
 
 def is_sealed(line: bytes) -> bool:
@@ -80,7 +84,7 @@ def decode(line: bytes) -> Transaction | None:
     if not line.endswith(_seal(line[:-_SEAL_BYTES])):
         return None
     try:
-        transaction = msgspec.json.decode(line, type=Transaction)
+        transaction = _decode_transaction(line)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     transaction.line = line

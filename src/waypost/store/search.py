@@ -69,20 +69,25 @@ def wording_of(record: Record | None) -> Wording | None:
 
 
 def reword(db: sqlite3.Connection, changes: Iterable[Rewording]) -> None:
+    changed = [change for change in changes if change[1] != change[2]]
+    # These tables keep no text, so a row is deleted by giving its text again.
+    _write(db, [(number, old) for number, old, _ in changed if old], "'delete'")
+    _write(db, [(number, new) for number, _, new in changed if new], "NULL")
+
+
+def _write(db: sqlite3.Connection, worded: list[tuple[int | None, Wording]], command: str) -> None:
     rows, advice = [], []
-    for number, old, new in changes:
-        # These tables keep no text, so a row is deleted by giving its text again.
-        for command, wording in (("delete", old), (None, new)) if old != new else ():
-            if wording:
-                text, sort = indexable(wording.text), (wording.kinds, wording.stands)
-                labels = f"{_label('id', wording.name)} {_sort_labels(*sort)}"
-                rows.append((command, number, text, labels))
-                if wording.stands and wording.advises:
-                    advice.append((command, number, text))
+    for number, wording in worded:
+        text = indexable(wording.text)
+        labels = f"{_label('id', wording.name)} {_sort_labels(wording.kinds, wording.stands)}"
+        rows.append((number, text, labels))
+        if wording.advises and wording.stands:
+            advice.append((number, text))
     if rows:
-        db.executemany("INSERT INTO search (search, rowid, text, labels) VALUES (?, ?, ?, ?)", rows)
+        insert = f"INSERT INTO search (search, rowid, text, labels) VALUES ({command}, ?, ?, ?)"
+        db.executemany(insert, rows)
     if advice:
-        db.executemany("INSERT INTO advice (advice, rowid, text) VALUES (?, ?, ?)", advice)
+        db.executemany(f"INSERT INTO advice (advice, rowid, text) VALUES ({command}, ?, ?)", advice)
 
 
 def search_rows(
@@ -159,7 +164,7 @@ def _sort_labels(kinds: tuple[str, ...], stands: bool) -> str:
 
 def _label(what: str, value: str) -> str:
     """One token that the tokenizer neither splits nor stems."""
-    return f"{what}{value[:200].lower().encode(errors='replace').hex()}0"
+    return f"{what}{value[:200].lower().encode('utf-8', 'replace').hex()}0"
 
 
 def stem(term: str) -> str:
