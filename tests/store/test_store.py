@@ -13,20 +13,14 @@ from waypost.records.base import READY, SUSPECT, TWIN
 from waypost.records.memory import Note
 from waypost.records.plan import STATUSES, Task
 from waypost.store.events import Event, fold
-from waypost.store.index import Index
-from waypost.store.indexer import apply_events, fill_index
-from waypost.store.workspace import Workspace
+from waypost.store.index import Index, Position
+from waypost.store.index_check import damaged_part
+from waypost.store.indexer import apply_events
 from waypost.util.text import digest
 
 pytestmark = pytest.mark.both_backends
 
 SECRET = "ghp_" + "a1B2" * 9
-
-
-@pytest.fixture
-def store(project, wp):
-    with closing(Workspace.open(str(project.root)).store) as opened:
-        yield opened
 
 
 def event(record, clock, body, follows="", **changes) -> Event:
@@ -110,15 +104,21 @@ def test_an_index_that_is_filled_at_once_holds_what_one_that_grew_does(seed, mon
     with closing(grown.db), closing(filled.db):
         for single in events:
             apply_events(grown, [single])
-        fill_index(filled, events)
+        apply_events(filled, events)
         assert filled.all_events() == grown.all_events()
-        tables = ["records", "links", "tallies WHERE n", "gates", "doubts"]
-        for query in (f"SELECT * FROM {table}" for table in tables):
+        for table in ("records", "keys", "gates", "doubts"):
+            query = f"SELECT * FROM {table}"
             assert set(filled.db.execute(query)) == set(grown.db.execute(query)) != set()
+        links = (
+            "SELECT rel, target, size, rank, clock, source FROM lists LEFT JOIN links USING (list)"
+        )
+        query = f"{links} WHERE size OR source NOTNULL"
+        assert set(filled.db.execute(query)) == set(grown.db.execute(query)) != set()
+        for index in (grown, filled):
+            index.put_in_use(Position())
+        assert damaged_part(grown, filled) == ""
         assert filled.search("ant bee", (), 0)[1] == grown.search("ant bee", (), 0)[1]
         assert (filled.count(TWIN, ""), filled.count(SUSPECT, "m")) == (1, 1)
-        schema = "SELECT name, sql FROM sqlite_master"
-        assert set(filled.db.execute(schema)) == set(grown.db.execute(schema))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -157,6 +157,7 @@ def test_a_rebuilt_index_answers_as_the_live_one_did(project, wp, store, seed):
             overview = api.log(limit=0), api.status()["tasks"], api.next()
         return lists, overview, store.search("parse 数据", limit=0)
 
+    assert wp.validate()["warnings"] == []
     live = answers()
     drop_index(project)
     assert answers() == live

@@ -1,5 +1,9 @@
 """The SQLite index: records, links and search, all derived from the journal.
 
+Long keys are slow to compare and scatter the writes, so most rows refer to a number in their place.
+A record is numbered when its first event arrives. The links with one relation and target are a
+*list*, which has a number and a size. A sum of amounts is a list that has only a size.
+
 It also keeps two kinds of link that depend on other records, so that asking needs no search.
 
 A record is *held* while something that it, or an ancestor, comes after is unsettled. It is *ready*
@@ -11,22 +15,24 @@ never on the order in which their events arrived.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
 from waypost.records import shape_of
-from waypost.records.base import READY, RESTS_ON, SUSPECT, Record
+from waypost.records.base import READY, RESTS_ON, SUSPECT, WORKSPACE, Gate, Record
 from waypost.store.events import Event
 from waypost.store.search import SEARCH_SCHEMA, Tier, related_advice, search_rows
 from waypost.util.errors import WaypostError
 
-VERSION = 19
+VERSION = 20
 """Raise this when the tables, or a record's links, amounts or search text, change: it rebuilds."""
 
 OLDEST_SQLITE = (3, 35)
@@ -35,54 +41,37 @@ OLDEST_SQLITE = (3, 35)
 _USUAL_CACHE_KB, _LARGE_CACHE_KB = 2_000, 128_000
 _MOST_PARAMETERS = 500
 
-EVENT_INDEXES = {
-    "events_by_record": "CREATE UNIQUE INDEX events_by_record ON events (record, clock, id)",
-    "events_by_scope": "CREATE INDEX events_by_scope ON events (scope, kind)",
-}
-RECORD_INDEXES = {
-    "records_by_key": "CREATE UNIQUE INDEX records_by_key ON records (key)",
-    "records_by_id": "CREATE INDEX records_by_id ON records (id, mission)",
-}
-
 _encode = msgspec.json.encode
 
-Entry = tuple[str, str, int, int, str]
-"""A row of the links table: relation, target, rank, clock and source."""
+LOG = "event"
+"""The relation of the lists that events are in. Their targets are a scope, a space and a kind."""
 
-_GATES = """
-CREATE TABLE gates (key TEXT PRIMARY KEY, mission TEXT, clock INTEGER, after TEXT, parent TEXT,
-    rank INTEGER, wanted INTEGER, settled INTEGER, held INTEGER, listed_rank INTEGER) WITHOUT ROWID;
-CREATE INDEX gates_by_parent ON gates (parent, settled) WHERE parent != '';
-"""
-_CHILDREN = "SELECT key FROM gates WHERE parent = ? AND parent != ''"
-_STANDING = """
-SELECT mission, clock, after, rank, held, listed_rank,
-    (SELECT held FROM gates WHERE key = own.parent),
-    wanted AND NOT EXISTS (
-        SELECT 1 FROM gates WHERE parent = own.key AND parent != '' AND settled = 0),
-    EXISTS (SELECT 1 FROM gates WHERE parent = own.key AND parent != '')
-FROM gates own WHERE key = ?
-"""
+Entry = tuple[int, int, int, str]
+"""A row of the links table: list, rank, clock and source."""
 
-_SUSPECTS = "CREATE TABLE doubts (key TEXT PRIMARY KEY, causes TEXT, listed INTEGER) WITHOUT ROWID;"
+_NUMBER_OF_KEY = "(SELECT record FROM keys WHERE key = ?)"
+_NUMBER_OF_LIST = "(SELECT list FROM lists WHERE rel = ? AND target = ?)"
 
 _SCHEMA = f"""
 CREATE TABLE position (state BLOB);
-CREATE TABLE events (n INTEGER PRIMARY KEY, record TEXT, clock INTEGER, id TEXT, scope TEXT,
-    kind TEXT, data BLOB);
-{";".join(EVENT_INDEXES.values())};
+CREATE TABLE keys (key TEXT PRIMARY KEY, record INTEGER) WITHOUT ROWID;
+CREATE TABLE events (n INTEGER PRIMARY KEY, record INTEGER, clock INTEGER, id TEXT, list INTEGER,
+    data BLOB);
+CREATE UNIQUE INDEX events_by_record ON events (record, clock, id);
+CREATE INDEX events_by_list ON events (list);
 CREATE TABLE records (n INTEGER PRIMARY KEY, key TEXT, kind TEXT, id TEXT, mission TEXT,
     state BLOB);
-{";".join(RECORD_INDEXES.values())};
-CREATE TABLE links (rel TEXT, target TEXT, rank INTEGER, clock INTEGER, source TEXT,
-    PRIMARY KEY (rel, target, rank, clock, source)) WITHOUT ROWID;
-CREATE TABLE tallies (rel TEXT, target TEXT, n INTEGER, PRIMARY KEY (rel, target)) WITHOUT ROWID;
+CREATE INDEX records_by_id ON records (id, mission);
+CREATE TABLE lists (list INTEGER PRIMARY KEY, rel TEXT, target TEXT, size INTEGER);
+CREATE UNIQUE INDEX lists_by_name ON lists (rel, target);
+CREATE TABLE links (list INTEGER, rank INTEGER, clock INTEGER, source TEXT,
+    PRIMARY KEY (list, rank, clock, source)) WITHOUT ROWID;
+CREATE TABLE gates (key TEXT PRIMARY KEY, standing BLOB) WITHOUT ROWID;
+CREATE TABLE doubts (key TEXT PRIMARY KEY, causes TEXT, listed INTEGER) WITHOUT ROWID;
 CREATE TABLE seen (folder TEXT, name TEXT, mark TEXT, trouble TEXT, incomplete INTEGER,
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX seen_troubled ON seen (folder) WHERE trouble != '';
 {SEARCH_SCHEMA}
-{_GATES}
-{_SUSPECTS}
 """
 
 
@@ -182,8 +171,8 @@ class Index:
         self.db.execute(f"PRAGMA cache_size = -{_LARGE_CACHE_KB}")
 
     def dismiss(self, hint: str) -> None:
-        self.db.execute("DELETE FROM links WHERE rel = ?", (hint,))
-        self.db.execute("DELETE FROM tallies WHERE rel = ?", (hint,))
+        self.db.execute(f"DELETE FROM links WHERE list = {_NUMBER_OF_LIST}", (hint, WORKSPACE))
+        self.db.execute("UPDATE lists SET size = 0 WHERE rel = ?", (hint,))
 
     def seen(self, folder: str, only_notable: bool = False) -> dict[str, Seen]:
         """The notable ones are the folder itself and the files with trouble."""
@@ -204,11 +193,12 @@ class Index:
                 self.db.executemany("REPLACE INTO seen VALUES (?, ?, ?, ?, ?)", new)
 
     def has(self, event: Event) -> bool:
-        query = "SELECT 1 FROM events WHERE record = ? AND clock = ? AND id = ?"
+        query = f"SELECT 1 FROM events WHERE record = {_NUMBER_OF_KEY} AND clock = ? AND id = ?"
         return bool(self.db.execute(query, (event.record, event.clock, event.id)).fetchone())
 
     def knows(self, key: str) -> bool:
-        return bool(self.db.execute("SELECT 1 FROM records WHERE key = ?", (key,)).fetchone())
+        query = f"SELECT 1 FROM records WHERE n = {_NUMBER_OF_KEY}"
+        return bool(self.db.execute(query, (key,)).fetchone())
 
     def events_after(self, number: int) -> tuple[int, list[Event]]:
         """Those that were taken in later, and the number of the last."""
@@ -216,7 +206,7 @@ class Index:
         return last or 0, self._events("WHERE n > ? ORDER BY n", number)
 
     def get(self, key: str) -> Record | None:
-        found = self._records("FROM records WHERE key = ?", key)
+        found = self._records(f"FROM records WHERE n = {_NUMBER_OF_KEY}", key)
         return found[0] if found else None
 
     def named(self, name: str, mission: str | None, kind: str, prefix: bool) -> list[Record]:
@@ -234,14 +224,15 @@ class Index:
     def linked(self, rel: str, target: str, limit: int, offset: int, last: bool) -> list[Record]:
         way = "DESC" if last else "ASC"
         order = f"ORDER BY rank {way}, clock {way}, source {way}"
-        chosen = f"WHERE rel = ? AND target = ? {order} LIMIT ? OFFSET ?"
-        clauses = f"FROM links JOIN records ON key = source {chosen}"
+        chosen = f"WHERE list = {_NUMBER_OF_LIST} {order} LIMIT ? OFFSET ?"
+        joined = "JOIN keys ON keys.key = source JOIN records ON n = record"
+        clauses = f"FROM links {joined} {chosen}"
         if offset:  # or each skipped link would fetch its record
-            clauses = f"FROM (SELECT * FROM links {chosen}) JOIN records ON key = source {order}"
+            clauses = f"FROM (SELECT * FROM links {chosen}) {joined} {order}"
         return self._records(clauses, rel, target, limit or -1, offset)
 
     def last_keys(self, rel: str, targets: list[str]) -> dict[str, str]:
-        last = "SELECT source FROM links WHERE rel = ? AND target = column1"
+        last = "SELECT source FROM lists JOIN links USING (list) WHERE rel = ? AND target = column1"
         last += " ORDER BY rank DESC, clock DESC, source DESC LIMIT 1"
         found: dict[str, str] = {}
         for start in range(0, len(targets), _MOST_PARAMETERS):
@@ -251,7 +242,7 @@ class Index:
         return found
 
     def count(self, rel: str, target: str) -> int:
-        query = "SELECT n FROM tallies WHERE rel = ? AND target = ?"
+        query = "SELECT size FROM lists WHERE rel = ? AND target = ?"
         row = self.db.execute(query, (rel, target)).fetchone()
         return int(row[0]) if row else 0
 
@@ -271,7 +262,7 @@ class Index:
         return self._records("FROM records WHERE n = ?", number)[0]
 
     def history(self, key: str) -> list[Event]:
-        return self._events("WHERE record = ? ORDER BY clock, id", key)
+        return self._events(f"WHERE record = {_NUMBER_OF_KEY} ORDER BY clock, id", key)
 
     def all_events(self) -> list[Event]:
         return self._events("ORDER BY n")
@@ -283,12 +274,13 @@ class Index:
         newest: list[int] = []
         total = 0
         reach = offset + limit if limit else -1
-        for name, count in self.db.execute("SELECT target, n FROM tallies WHERE rel = 'event'"):
-            group = name.split(" ", 1)
-            if (scopes is None or group[0] in scopes) and kind in ("", group[1]):
+        groups = self.db.execute("SELECT list, target, size FROM lists WHERE rel = ?", (LOG,))
+        for group, name, count in groups:
+            its_scope, its_kind = name.split(" ", 1)
+            if (scopes is None or its_scope in scopes) and kind in ("", its_kind):
                 total += count
-                query = "SELECT n FROM events WHERE scope = ? AND kind = ? ORDER BY n DESC LIMIT ?"
-                newest += [number for (number,) in self.db.execute(query, (*group, reach))]
+                query = "SELECT n FROM events WHERE list = ? ORDER BY n DESC LIMIT ?"
+                newest += [number for (number,) in self.db.execute(query, (group, reach))]
         page = sorted(newest, reverse=True)[offset:][: limit or None]
         return [event for number in page for event in self._events("WHERE n = ?", number)], total
 
@@ -307,7 +299,7 @@ def decode_record(kind: str, state: bytes) -> Record:
 
 
 def rows_among(
-    db: sqlite3.Connection, query: str, names: Sequence[str], *first: object
+    db: sqlite3.Connection, query: str, names: Sequence[object], *first: object
 ) -> Iterator[Any]:
     """The rows of a query that ends in ``IN``, for any number of names."""
     for start in range(0, len(names), _MOST_PARAMETERS):
@@ -315,8 +307,13 @@ def rows_among(
         yield from db.execute(f"{query} ({','.join('?' * len(some))})", (*first, *some))
 
 
-def insert_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]]) -> None:
-    """Many to a statement where there are many, which is quicker than one at a time."""
+def insert_rows(
+    db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]], ending: str = ""
+) -> None:
+    """Many to a statement where there are many, which is quicker than one at a time.
+
+    Say ``OR FAIL``, or SQLite copies each page that a statement changes, to be able to undo it.
+    """
     if not rows:
         return
     placeholders = f"({','.join('?' * len(rows[0]))})"
@@ -324,62 +321,168 @@ def insert_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[
     whole = len(rows) - len(rows) % step
     if whole:
         parts = ([*chain.from_iterable(rows[n : n + step])] for n in range(0, whole, step))
-        db.executemany(f"{statement} VALUES {','.join([placeholders] * step)}", parts)
-    db.executemany(f"{statement} VALUES {placeholders}", rows[whole:])
+        db.executemany(f"{statement} VALUES {','.join([placeholders] * step)} {ending}", parts)
+    db.executemany(f"{statement} VALUES {placeholders} {ending}", rows[whole:])
 
 
-def note_gates(db: sqlite3.Connection, changes: list[tuple[Record | None, Record]]) -> list[str]:
-    """Store the gates that changed. Returns the records whose readiness may have with them."""
-    rows, affected = [], []
-    for before, record in changes:
-        old, new = before.gate() if before else None, record.gate()
-        if new is None or new == old:
-            continue
-        gate = (" ".join(new.after), new.parent, new.rank, new.wanted, new.settled)
-        rows.append((record.key, record.mission, record.clock, *gate))
-        affected += [record.key, new.parent, old.parent if old else ""]
-        if new.settled != bool(old and old.settled):
-            dependents = "SELECT source FROM links WHERE rel = 'after' AND target = ?"
-            affected += [key for (key,) in db.execute(dependents, (record.key,))]
-    if rows:
-        db.executemany(
-            "INSERT INTO gates VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, NULL) ON CONFLICT"
-            " DO UPDATE SET after = ?4, parent = ?5, rank = ?6, wanted = ?7, settled = ?8",
-            rows,
-        )
-    return [key for key in affected if key]
+def as_blob(value: object) -> bytearray:
+    """Its JSON. For ``bytes``, the sqlite3 module would first look for an adapter, each time."""
+    return bytearray(_encode(value))
 
 
-def refresh_readiness(db: sqlite3.Connection, keys: list[str]) -> tuple[list[Entry], list[Entry]]:
-    """Work out readiness again. Returns the links to remove and those to add."""
-    moved: dict[str, tuple[str, int, int | None, int | None]] = {}
-    pending = list(dict.fromkeys(keys))[::-1]
-    while pending:
-        key = pending.pop()
-        row = db.execute(_STANDING, (key,)).fetchone()
-        if row is None:
-            continue
-        mission, clock, after, rank, was_held, was_listed, parent_held, is_due, has_children = row
-        held = bool(parent_held or (after and not _are_settled(db, after.split())))
-        listed = rank if is_due and not held else None
-        if (held, listed) != (was_held, was_listed):
-            update = "UPDATE gates SET held = ?, listed_rank = ? WHERE key = ?"
-            db.execute(update, (held, listed, key))
-            moved[key] = (mission, clock, moved[key][2] if key in moved else was_listed, listed)
-        if held != was_held and has_children:
-            pending += [child for (child,) in db.execute(_CHILDREN, (key,))]
-    removed: list[Entry] = []
-    added: list[Entry] = []
-    for key, (mission, clock, first, last) in moved.items():
-        for entries, at in ((removed, first), (added, last)):
-            if at is not None:
-                entries.append((READY, mission, at, clock, key))
-    return removed, added
+class Lists(dict[tuple[str, str], int]):
+    """During one update: the number of the list for any relation and target, and its links."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._last_stored: int = db.execute("SELECT max(list) FROM lists").fetchone()[0] or 0
+        self._last = self._last_stored
+        self.growth: Counter[int] = Counter()
+
+    def __missing__(self, name: tuple[str, str]) -> int:
+        number = self._stored(name)
+        if not number:
+            number = self._last = self._last + 1
+        self[name] = number
+        return number
+
+    def _stored(self, name: tuple[str, str]) -> int | None:
+        if not self._last_stored:
+            return None
+        number: int | None = self._db.execute(f"SELECT {_NUMBER_OF_LIST}", name).fetchone()[0]
+        return number
+
+    def sources(self, rel: str, target: str) -> list[str]:
+        number = self.get((rel, target)) or self._stored((rel, target))
+        query = "SELECT source FROM links WHERE list = ?"
+        return [source for (source,) in self._db.execute(query, (number,))] if number else []
+
+    def has(self, entry: Entry) -> bool:
+        query = "SELECT 1 FROM links WHERE (list, rank, clock, source) = (?, ?, ?, ?)"
+        return bool(self._db.execute(query, entry).fetchone())
+
+    def relink(self, removed: list[Entry], added: list[Entry]) -> None:
+        if removed:  # compiling a statement is a good part of a small write
+            delete = "DELETE FROM links WHERE (list, rank, clock, source) = (?, ?, ?, ?)"
+            self._db.executemany(delete, removed)
+            self.growth.subtract(map(itemgetter(0), removed))
+        insert_rows(self._db, "INSERT OR FAIL INTO links", sorted(added, key=itemgetter(0)))
+        self.growth.update(map(itemgetter(0), added))
+
+    def save(self) -> None:
+        rows = [
+            (number, rel, target, growth)
+            for (rel, target), number in self.items()
+            if (growth := self.growth[number]) or number > self._last_stored
+        ]
+        ending = "ON CONFLICT (list) DO UPDATE SET size = size + excluded.size"
+        insert_rows(self._db, "INSERT OR FAIL INTO lists", rows, ending)
 
 
-def _are_settled(db: sqlite3.Connection, keys: list[str]) -> bool:
-    query = "SELECT 1 FROM gates WHERE key = ? AND settled"
-    return all(db.execute(query, (key,)).fetchone() for key in keys)
+class Standing(msgspec.Struct, array_like=True):
+    """A row of the gates table. A parent that has not arrived has one too, with no gate."""
+
+    gate: Gate | None = None
+    mission: str = ""
+    clock: int = 0
+    children: int = 0
+    unsettled_children: int = 0
+    held: bool = False
+    listed_rank: int | None = None
+    """Its rank among the ready records, while it is one."""
+
+    @property
+    def settled(self) -> bool:
+        return self.gate is not None and self.gate.settled
+
+
+class Readiness(dict[str, Standing]):
+    """During one update: the standing of any key. Each is read once and written once."""
+
+    def __init__(self, db: sqlite3.Connection, lists: Lists) -> None:
+        self._db, self._lists = db, lists
+        self._changed: dict[str, None] = {}
+        self._turned: list[str] = []
+        """The records that became settled, or ceased to be."""
+        self._removed: list[Entry] = []
+        self._added: list[Entry] = []
+
+    def __missing__(self, key: str) -> Standing:
+        self._load([key])
+        return self[key]
+
+    def _load(self, keys: list[str]) -> None:
+        query = "SELECT key, standing FROM gates WHERE key IN"
+        self.update({key: Standing() for key in keys})
+        for key, data in rows_among(self._db, query, keys):
+            self[key] = msgspec.json.decode(data, type=Standing)
+
+    def note(self, records: Iterable[Record]) -> None:
+        """Take in the gates of records that are new or have changed."""
+        gates = [(record, gate) for record in records if (gate := record.gate())]
+        self._load([record.key for record, _ in gates if record.key not in self])
+        for record, gate in gates:
+            own = self[record.key]
+            if gate == own.gate and record.mission == own.mission and record.clock == own.clock:
+                continue
+            if gate.settled != own.settled:
+                self._turned.append(record.key)
+            if own.gate:
+                self._count_child(own.gate, -1)
+                self._list(record.key, own, None)
+            self._count_child(gate, 1)
+            own.gate, own.mission, own.clock = gate, record.mission, record.clock
+            self._changed[record.key] = None
+
+    def _count_child(self, gate: Gate, change: int) -> None:
+        if gate.parent:
+            parent = self[gate.parent]
+            parent.children += change
+            parent.unsettled_children += 0 if gate.settled else change
+            self._changed[gate.parent] = None
+
+    def _list(self, key: str, own: Standing, rank: int | None) -> None:
+        if own.listed_rank is not None:
+            self._removed.append((self._lists[READY, own.mission], own.listed_rank, own.clock, key))
+        if rank is not None:
+            self._added.append((self._lists[READY, own.mission], rank, own.clock, key))
+        own.listed_rank = rank
+
+    def save(self) -> None:
+        """Work out readiness again, once every record's links are stored."""
+        waiting = (key for own in self._turned for key in self._lists.sources("after", own))
+        self._pass_on_holds([*self._changed, *waiting])
+        for key in self._changed:
+            own = self[key]
+            gate = own.gate
+            is_free = not (own.held or own.unsettled_children)
+            rank = gate.rank if gate and gate.wanted and is_free else None
+            if rank != own.listed_rank:
+                self._list(key, own, rank)
+        self._lists.relink(self._removed, self._added)
+        rows = []
+        for key in sorted(self._changed):
+            if (own := self[key]).gate or own.children:
+                rows.append((key, as_blob(own)))
+            else:  # a parent that never arrived has lost its last child
+                self._db.execute("DELETE FROM gates WHERE key = ?", (key,))
+        insert_rows(self._db, "REPLACE INTO gates", rows)
+
+    def _pass_on_holds(self, keys: list[str]) -> None:
+        """Depth first, which comes to an end even in a cycle of parents that a merge has made."""
+        pending = keys[::-1]
+        while pending:
+            own = self[key := pending.pop()]
+            if (held := self._is_held(own.gate)) != own.held:
+                own.held, self._changed[key] = held, None
+                pending += self._lists.sources("parent", key) if own.children else ()
+
+    def _is_held(self, gate: Gate | None) -> bool:
+        if gate is None:
+            return False
+        if gate.parent and self[gate.parent].held:
+            return True
+        return bool(gate.after) and not all(self[key].settled for key in gate.after)
 
 
 def affects_suspects(old: Record | None, new: Record) -> bool:
@@ -398,10 +501,10 @@ def inherited_invalidations(db: sqlite3.Connection, key: str) -> set[str]:
 
 
 def refresh_suspects(
-    db: sqlite3.Connection, keys: list[str], get: Callable[[str], Record | None]
-) -> tuple[list[Entry], list[Entry]]:
-    """Work out these records and all above them again. Returns the links to remove and to add."""
-    dependents = _reach(db, keys)
+    db: sqlite3.Connection, lists: Lists, keys: list[str], get: Callable[[str], Record | None]
+) -> None:
+    """Work out these records and all above them again."""
+    dependents = _reach(lists, keys)
     records = {key: record for key in dependents if (record := get(key))}
     causes: dict[str, set[str]] = {key: set() for key in dependents}
     for key, record in records.items():
@@ -420,26 +523,24 @@ def refresh_suspects(
     removed: list[Entry] = []
     added: list[Entry] = []
     for key, record in records.items():
-        entry = (SUSPECT, record.mission, 0, record.clock, key)
+        entry = (lists[SUSPECT, record.mission], 0, record.clock, key)
         deleted = db.execute("DELETE FROM doubts WHERE key = ? RETURNING listed", (key,))
         removed += [entry for (was_listed,) in deleted.fetchall() if was_listed]
         if causes[key]:
             listed = bool(record.uncleared(causes[key]))
-            db.execute("INSERT INTO doubts VALUES (?, ?, ?)", (key, " ".join(causes[key]), listed))
+            row = (key, " ".join(sorted(causes[key])), listed)
+            db.execute("INSERT INTO doubts VALUES (?, ?, ?)", row)
             if listed:
                 added.append(entry)
-    return removed, added
+    lists.relink(removed, added)
 
 
-def _reach(db: sqlite3.Connection, keys: list[str]) -> dict[str, list[str]]:
+def _reach(lists: Lists, keys: list[str]) -> dict[str, list[str]]:
     """These records and all that rests on them, each with what rests on it directly."""
     dependents: dict[str, list[str]] = {}
     pending = list(keys)
     for key in pending:
         if key not in dependents:
-            rows = db.execute(
-                "SELECT source FROM links WHERE rel = ? AND target = ?", (RESTS_ON, key)
-            )
-            dependents[key] = [source for (source,) in rows]
+            dependents[key] = lists.sources(RESTS_ON, key)
             pending += dependents[key]
     return dependents

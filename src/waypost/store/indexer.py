@@ -5,9 +5,10 @@ Each table is read and written once for a whole batch of events, which makes an 
 
 import os
 import sqlite3
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
+from operator import itemgetter
 
 import msgspec
 
@@ -15,17 +16,17 @@ from waypost.records.base import AWAITED, REORDERED, TWIN, WORKSPACE, Record
 from waypost.store import journal, recovery
 from waypost.store.events import Event, Folded, apply, fold, in_order
 from waypost.store.index import (
-    EVENT_INDEXES,
-    RECORD_INDEXES,
+    LOG,
     VERSION,
     Entry,
     Index,
+    Lists,
     Position,
+    Readiness,
     affects_suspects,
+    as_blob,
     decode_record,
     insert_rows,
-    note_gates,
-    refresh_readiness,
     refresh_suspects,
     rows_among,
 )
@@ -44,20 +45,12 @@ BROKEN_INDEX = (
 _SHORT_LOG = 400_000
 _left_open: list[Index] = []
 
-Groups = dict[str, list[Event]]
-"""Events, by the key of their record."""
+Groups = dict[int, list[Event]]
+"""Events, by the number of their record."""
 
-_BATCH = 5_000
-_MANY = 500
-_encode = msgspec.json.encode
+_BATCH = 500
+"""Few enough that a batch stays in the processor's cache."""
 _decode_event = msgspec.json.Decoder(Event).decode
-
-_WITHOUT_REPEATS = """
-DELETE FROM events WHERE n NOT IN (SELECT min(n) FROM events GROUP BY record, clock, id)
-"""
-_COUNT_EVENTS = """
-INSERT INTO tallies SELECT 'event', scope || ' ' || kind, count(*) FROM events GROUP BY scope, kind
-"""
 
 
 class Indexer:
@@ -102,7 +95,7 @@ class Indexer:
         """The index, with the events of the transaction under way."""
         assert self.index
         if self._drafted < len(drafted):
-            _lazy_apply(self.index, drafted[self._drafted :])
+            apply_events(self.index, drafted[self._drafted :])
             self._drafted = len(drafted)
         return self.index
 
@@ -144,9 +137,9 @@ class Indexer:
         status = os.stat(self._path)
         if status.st_size != known.offset or status.st_mtime_ns == known.modified:
             return True
-        return self.scan().faults == known.faults
+        return self._scan().faults == known.faults
 
-    def scan(self) -> Position:
+    def _scan(self) -> Position:
         position = Position()
         for line in journal.lines(self._path):
             _advance(position, line, journal.decode(line))
@@ -185,18 +178,18 @@ class Indexer:
             files.remove(*recovery.index_files(path))
         self.read_into_memory(path)
 
-    def read_into_memory(self, path: str) -> None:
-        """Leave the index on disk as it is."""
+    def read_into_memory(self, path: str, spilling: bool = False) -> None:
+        """Leave the index on disk as it is. ``spilling`` lets SQLite use a temporary file too."""
         self._path = path
         self.close()
         self.position = Position()
-        self.index, self._file = Index(":memory:", create=True), (self._path, 0)
+        self.index, self._file = Index("" if spilling else ":memory:", create=True), (self._path, 0)
         self._fill()
 
     def _fill(self) -> None:
         assert self.index
         self.position.modified = os.stat(self._path).st_mtime_ns
-        fill_index(self.index, self._unread())
+        apply_events(self.index, self._unread())
         self.index.put_in_use(self.position)
 
     def _replay(self, index: Index) -> None:
@@ -204,7 +197,7 @@ class Indexer:
         if (status.st_size, status.st_mtime_ns) == (position.offset, position.modified):
             return
         position.modified = status.st_mtime_ns
-        _lazy_apply(index, self._unread())
+        apply_events(index, self._unread())
         index.commit(position)
 
     def _unread(self) -> Iterator[Event]:
@@ -215,10 +208,6 @@ class Indexer:
             transaction = journal.decode(line)
             _advance(self.position, line, transaction)
             yield from transaction.events if transaction else ()
-
-
-def _lazy_apply(index: Index, events: Iterable[Event]) -> None:
-    apply_events(index, events)
 
 
 def _advance(position: Position, line: bytes, transaction: journal.Transaction | None) -> None:
@@ -250,155 +239,172 @@ def apply_events(index: Index, events: Iterable[Event]) -> None:
     Each record is folded once, however many of the events are its own.
     """
     index.begin()
-    work = _Update(index)
-    fresh: Groups = {}
-    counts: dict[str, int] = {}
-    count = 0
-    for count, event in enumerate(work.file(events), 1):
-        counts[event.record] = counts.get(event.record, 0) + 1
-        if count <= _BATCH:
-            fresh.setdefault(event.record, []).append(event)
-        if count == _MANY:
-            index.make_room()
-    for batch in [fresh] if count <= _BATCH else work.read_back(counts):
-        work.fold_in(batch)
-    work.finish()
+    update = _Update(index)
+    for groups in update.file(iter(events)):
+        update.fold_in(groups)
+    update.finish()
 
 
 class _Update:
     def __init__(self, index: Index) -> None:
         self._index, self._db = index, index.db
-        self._tallies: Counter[tuple[str, str]] = Counter()
-        ends = "SELECT (SELECT max(n) FROM events), (SELECT max(n) FROM records)"
+        ends = "SELECT (SELECT max(n) FROM events), (SELECT max(record) FROM events)"
         self._last_event, self._last_record = (n or 0 for n in self._db.execute(ends).fetchone())
+        """The highest numbers from before this update."""
+        self._lists = Lists(self._db)
+        self._readiness = Readiness(self._db, self._lists)
+        self._known: dict[str, int] = {}
+        self._new: dict[str, int] = {}
+        self._merged: dict[int, str] = {}
+        self._shaken: list[str] = []
 
-    def file(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Store the events, and yield those that were not there yet."""
-        insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)"
-        cursor = self._db.cursor()
-        for event in events:
-            kind = event.kind
-            row = (event.record, event.clock, event.id, event.scope, kind, _encode(event))
-            if cursor.execute(insert, row).rowcount:
-                self._tallies["event", f"{event.scope} {kind}"] += 1
-                yield event
+    def file(self, events: Iterator[Event]) -> Iterator[Groups]:
+        """Store all of the events. Then yield those that are new, each record's together."""
+        batch = list(islice(events, _BATCH))
+        if len(batch) == _BATCH:
+            self._index.make_room()
+        numbers, stored = self._store(batch)
+        is_all = stored == len(batch)
+        while more := list(islice(events, _BATCH)):
+            is_all = False
+            self._store(more)
+        insert_rows(
+            self._db, "INSERT OR FAIL INTO keys", sorted(self._new.items(), key=itemgetter(0))
+        )
+        if is_all:
+            groups: Groups = {}
+            for number, event in zip(numbers, batch, strict=True):
+                groups.setdefault(number, []).append(event)
+            return iter([groups])
+        touched = [*sorted(self._known.values()), *self._new.values()]
+        self._new.clear()
+        return self._read_back(touched)
 
-    def read_back(self, counts: dict[str, int]) -> Iterator[Groups]:
-        """The new events of these records in batches, where they were too many to keep."""
-        keys, size = [], 0
-        for key, count in counts.items():
-            keys.append(key)
-            size += count
-            if size >= _BATCH:
-                yield self._events(keys, after=self._last_event)
-                keys, size = [], 0
-        yield self._events(keys, after=self._last_event)
+    def _store(self, events: list[Event]) -> tuple[list[int], int]:
+        """Returns the number of each event's record, and how many events were not there yet."""
+        known, new, lists = self._known, self._new, self._lists
+        if self._last_record:
+            query = "SELECT key, record FROM keys WHERE key IN"
+            known.update(rows_among(self._db, query, list({event.record for event in events})))
+        first = self._last_record + 1
+        numbers = [
+            known.get(e.record) or new.setdefault(e.record, first + len(new)) for e in events
+        ]
+        rows = [
+            (
+                number,
+                event.clock,
+                event.id,
+                lists[LOG, f"{event.scope} {event.kind}"],
+                as_blob(event),
+            )
+            for number, event in zip(numbers, events, strict=True)
+        ]
+        before = self._db.total_changes
+        insert_rows(self._db, "INSERT OR IGNORE INTO events (record, clock, id, list, data)", rows)
+        stored = self._db.total_changes - before
+        if stored == len(rows):
+            lists.growth.update(map(itemgetter(3), rows))
+        else:
+            newest = self._db.execute("SELECT list FROM events ORDER BY n DESC LIMIT ?", (stored,))
+            lists.growth.update(map(itemgetter(0), newest))
+        return numbers, stored
+
+    def _read_back(self, numbers: list[int]) -> Iterator[Groups]:
+        """The new events of these records, in batches."""
+        query = "SELECT record, data FROM events WHERE +n > ? AND record IN"
+        groups: Groups = {}
+        size = 0
+        for number, data in rows_among(self._db, query, numbers, self._last_event):
+            if number not in groups:
+                if size >= _BATCH:
+                    yield groups
+                    groups, size = {}, 0
+                groups[number] = []
+            groups[number].append(_decode_event(data))
+            size += 1
+        yield groups
 
     def fold_in(self, fresh: Groups) -> None:
         changes = self._refold(fresh)
+        self._relink(changes)
+        reword(self._db, [(c.number, wording_of(c.old), wording_of(c.new)) for c in changes])
+        self._readiness.note(change.new for change in changes)
+        self._shaken += [c.new.key for c in changes if affects_suspects(c.old, c.new)]
+        # Neither clone could see a twin id or a cycle that only their merge has.
+        marked = ((n, event) for n, events in fresh.items() for event in events if event.via)
+        merged = {n: event.record for n, event in marked if _is_from_elsewhere(event)}
+        self._merged.update(merged)
+        self._leave_hints(REORDERED, [merged[n] for n in merged if any(map(_reorders, fresh[n]))])
+        self._leave_hints(AWAITED, [change.new.key for change in changes if change.new.strange])
+
+    def finish(self) -> None:
+        """What depends on other records too: having a twin, being suspect, being ready."""
+        self._leave_hints(TWIN, [key for n, key in self._merged.items() if self._has_twin(n)])
+        refresh_suspects(self._db, self._lists, self._shaken, self._index.get)
+        self._readiness.save()
+        self._lists.save()
+
+    def _refold(self, fresh: Groups) -> list[_Change]:
+        known = [number for number in fresh if number <= self._last_record]
+        query = "SELECT n, kind, state FROM records WHERE n IN"
+        stored = {row[0]: row[1:] for row in rows_among(self._db, query, known)}
+        changes, placed, restated = [], [], []
+        for number, events in fresh.items():
+            old = None
+            if number > self._last_record:
+                folded = fold(events) if len(events) > 1 else apply(None, events[0])
+            elif number in stored:
+                kind, data = stored[number]
+                old = decode_record(kind, data)
+                folded = _continued((msgspec.json.decode(data), old), events)
+                folded = folded or fold(self._index.history(old.key))
+            else:  # a record's later events may have come before the one that makes it
+                folded = fold(self._index.history(events[0].record))
+            if folded is None:
+                continue
+            state, new = folded
+            changes.append(_Change(number, old, new))
+            if old and new.KIND and _name(old) == _name(new):
+                restated.append((as_blob(state), number))
+            else:
+                kind = new.KIND or events[0].kind
+                placed.append((number, new.key, kind, new.id, new.mission, as_blob(state)))
+        insert_rows(self._db, "REPLACE INTO records", placed)
+        if restated:
+            self._db.executemany("UPDATE records SET state = ? WHERE n = ?", restated)
+        return changes
+
+    def _relink(self, changes: list[_Change]) -> None:
+        lists = self._lists
         removed: list[Entry] = []
         added: list[Entry] = []
         for change in changes:
             old, new = change.old, change.new
             if old:
-                before, after = set(_entries(old)), set(_entries(new))
+                before, after = set(self._entries(old)), set(self._entries(new))
                 removed += before - after
                 added += after - before
                 for name, target, amount in old.amounts():
-                    self._tallies[name, target] -= amount
+                    lists.growth[lists[name, target]] -= amount
             else:
-                added += _entries(new)
+                added += self._entries(new)
             for name, target, amount in new.amounts():
-                self._tallies[name, target] += amount
-        self._relink(removed, added)
-        wording = wording_of
-        rewordings = [(c.number, wording(c.old), wording(c.new)) for c in changes]
-        reword(self._db, rewordings)
-        # Neither clone could see a twin id or a cycle that only their merge has.
-        marked = (event for events in fresh.values() for event in events if event.via)
-        merged = list({event.record: None for event in marked if _is_from_elsewhere(event)})
-        self._leave_hints(REORDERED, [key for key in merged if any(map(_reorders, fresh[key]))])
-        self._leave_hints(AWAITED, [change.new.key for change in changes if change.new.strange])
-        shaken = [change.new.key for change in changes if affects_suspects(change.old, change.new)]
-        gated = note_gates(self._db, [(change.old, change.new) for change in changes])
-        self._derive(merged, shaken, gated)
+                lists.growth[lists[name, target]] += amount
+        lists.relink(removed, added)
 
-    def _derive(self, merged: list[str], shaken: list[str], gated: list[str]) -> None:
-        """What depends on other records too: having a twin, being suspect, being ready."""
-        self._leave_hints(TWIN, filter(self._has_twin, merged))
-        if shaken:
-            self._relink(*refresh_suspects(self._db, shaken, self._index.get))
-        self._relink(*refresh_readiness(self._db, gated))
+    def _entries(self, record: Record) -> list[Entry]:
+        lists, clock, key = self._lists, record.clock, record.key
+        return [(lists[rel, target], rank, clock, key) for rel, target, rank in record.all_links()]
 
-    def finish(self) -> None:
-        self._db.executemany(
-            "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
-            [(*name, change) for name, change in self._tallies.items() if change],
-        )
+    def _leave_hints(self, hint: str, keys: list[str]) -> None:
+        if keys:
+            entries = [(self._lists[hint, WORKSPACE], 0, 0, key) for key in keys]
+            self._lists.relink([], [entry for entry in entries if not self._lists.has(entry)])
 
-    def _refold(self, fresh: Groups) -> list[_Change]:
-        known = list(fresh) if self._last_event else []
-        query = "SELECT key, n, kind, state FROM records WHERE key IN"
-        stored = {row[0]: row[1:] for row in rows_among(self._db, query, known)}
-        # A record's later events may have come before the one that makes it.
-        query = "SELECT DISTINCT record FROM events WHERE +n <= ? AND record IN"
-        unmade = [key for key in known if key not in stored]
-        begun = {key for (key,) in rows_among(self._db, query, unmade, self._last_event)}
-        changes, placed, restated = [], [], []
-        for key, events in fresh.items():
-            number, old = 0, None
-            if key in stored:
-                number, kind, data = stored[key]
-                old = decode_record(kind, data)
-                folded = _continued((msgspec.json.decode(data), old), events)
-                folded = folded or fold(self._events([key])[key])
-            elif key in begun:
-                folded = fold(self._events([key])[key])
-            else:
-                folded = fold(events) if len(events) > 1 else apply(None, events[0])
-            if folded is None:
-                continue
-            if not number:
-                number = self._last_record = self._last_record + 1
-            state, new = folded
-            changes.append(_Change(number, old, new))
-            if old and new.KIND and _name(old) == _name(new):
-                restated.append((_encode(state), number))
-            else:
-                kind = new.KIND or events[0].kind
-                placed.append((number, key, kind, new.id, new.mission, _encode(state)))
-        insert_rows(self._db, "REPLACE INTO records", placed)
-        self._write("UPDATE records SET state = ? WHERE n = ?", restated)
-        return changes
-
-    def _leave_hints(self, hint: str, keys: Iterable[str]) -> None:
-        there = "SELECT 1 FROM links WHERE (rel, target, rank, clock, source) = (?, ?, ?, ?, ?)"
-        entries = ((hint, WORKSPACE, 0, 0, key) for key in keys)
-        if new := [entry for entry in entries if not self._db.execute(there, entry).fetchone()]:
-            self._relink([], new)
-
-    def _has_twin(self, key: str) -> bool:
-        query = "SELECT 1 FROM records a JOIN records b USING (id, mission) WHERE a.key = ?1"
-        return bool(self._db.execute(f"{query} AND b.key != ?1", (key,)).fetchone())
-
-    def _relink(self, removed: list[Entry], added: list[Entry]) -> None:
-        delete = "DELETE FROM links WHERE (rel, target, rank, clock, source) = (?, ?, ?, ?, ?)"
-        self._write(delete, removed)
-        insert_rows(self._db, "INSERT INTO links", added)
-        if removed:
-            self._tallies.subtract([entry[:2] for entry in removed])
-        self._tallies.update([entry[:2] for entry in added])
-
-    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:  # compiling a statement is a good part of a small write
-            self._db.executemany(statement, rows)
-
-    def _events(self, keys: list[str], after: int = 0) -> Groups:
-        groups: Groups = {key: [] for key in keys}
-        query = "SELECT record, data FROM events WHERE +n > ? AND record IN"
-        for key, data in rows_among(self._db, query, keys, after):
-            groups[key].append(_decode_event(data))
-        return groups
+    def _has_twin(self, number: int) -> bool:
+        query = "SELECT 1 FROM records a JOIN records b USING (id, mission) WHERE a.n = ?1"
+        return bool(self._db.execute(f"{query} AND b.n != ?1", (number,)).fetchone())
 
 
 def _continued(folded: Folded, events: list[Event]) -> Folded | None:
@@ -423,73 +429,3 @@ def _reorders(event: Event) -> bool:
 
 def _name(record: Record) -> tuple[str, str, str]:
     return record.KIND, record.id, record.mission
-
-
-def _entries(record: Record) -> list[Entry]:
-    place = (record.clock, record.key)
-    return [link + place for link in record.all_links()]
-
-
-def fill_index(index: Index, events: Iterable[Event]) -> None:
-    index.make_room()
-    index.db.execute("PRAGMA threads = 2")  # for sorting
-    work = _FirstFill(index)
-    for batch in work.read_back(work.file_all(events)):
-        work.fold_in(batch)
-    work.finish()
-
-
-class _FirstFill(_Update):
-    def __init__(self, index: Index) -> None:
-        super().__init__(index)
-        self._merged: list[str] = []
-        self._shaken: list[str] = []
-        self._gated: list[str] = []
-        self._sorted = False
-        for name in EVENT_INDEXES | RECORD_INDEXES:
-            self._db.execute(f"DROP INDEX {name}")
-        self._db.execute("CREATE TEMP TABLE unsorted (rel, target, rank, clock, source)")
-
-    def file_all(self, events: Iterable[Event]) -> dict[str, int]:
-        """Store the events. Returns how many each record has, the oldest record first."""
-        counts: dict[str, int] = {}
-
-        def rows() -> Iterator[tuple[object, ...]]:
-            for event in events:
-                counts[event.record] = counts.get(event.record, 0) + 1
-                data = msgspec.json.encode(event)
-                yield event.record, event.clock, event.id, event.scope, event.kind, data
-
-        self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows())
-        for statement in EVENT_INDEXES.values():
-            try:
-                self._db.execute(statement)
-            except sqlite3.IntegrityError:  # two copies of a journal, united, may share an event
-                self._db.execute(_WITHOUT_REPEATS)
-                self._db.execute(statement)
-        self._db.execute(_COUNT_EVENTS)
-        return counts
-
-    def finish(self) -> None:
-        for statement in RECORD_INDEXES.values():
-            self._db.execute(statement)
-        self._db.execute("INSERT INTO links SELECT * FROM unsorted ORDER BY 1, 2, 3, 4, 5")
-        self._db.execute("DROP TABLE unsorted")
-        self._db.execute(
-            "INSERT INTO tallies SELECT rel, target, count(*) FROM links GROUP BY 1, 2"
-        )
-        self._sorted = True
-        super()._derive(self._merged, self._shaken, self._gated)
-        super().finish()
-
-    def _relink(self, removed: list[Entry], added: list[Entry]) -> None:
-        if self._sorted:
-            super()._relink(removed, added)
-        else:  # each record is folded once, so none has links to lose
-            insert_rows(self._db, "INSERT INTO unsorted", added)
-
-    def _derive(self, merged: list[str], shaken: list[str], gated: list[str]) -> None:
-        """It has to wait for the tables to be sorted."""
-        self._merged += merged
-        self._shaken += shaken
-        self._gated += gated

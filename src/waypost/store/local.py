@@ -2,10 +2,11 @@
 
 import errno
 import os
+import sqlite3
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -207,12 +208,25 @@ class LocalStore(Store):
                 return
         self.indexer.rebuild(self.path)
 
-    def rebuild_if_unsound(self) -> None:
-        """Look for damage that no everyday command has met yet, in the index or in the journal."""
-        with self.lock():
-            verdict = self.ask(lambda index: index.db.execute("PRAGMA integrity_check").fetchone())
-            if verdict != ("ok",) or self.indexer.scan().faults != self.indexer.position.faults:
+    def rebuild_if_unsound(self) -> str:
+        """Look for damage that no everyday command has met yet, in the index or in the journal.
+
+        Returns the part of the index that was damaged, if one was. It takes as long as rebuilding.
+        """
+        from waypost.store.index_check import damaged_part
+
+        with self.lock(), closing(Indexer()) as fresh:
+            self.refresh()
+            try:
+                fresh.read_into_memory(self.path, spilling=True)
+            except sqlite3.OperationalError:  # there is no room for a temporary file
+                fresh.read_into_memory(self.path)
+            has_new_faults = fresh.position.faults != self.indexer.position.faults
+            expected = fresh.including([])
+            part = "" if has_new_faults else self.ask(lambda index: damaged_part(index, expected))
+            if has_new_faults or part:
                 self._settle_and(self._start_again)
+            return part
 
     def ask(self, question: Callable[[Index], T]) -> T:
         """Put a question to the index, rebuilding it if that shows it to be corrupt."""

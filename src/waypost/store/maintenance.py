@@ -98,8 +98,12 @@ def examine(store: LocalStore) -> Findings:
     unknown: dict[str, int] = {}
     seq = 0
     with store.lock():
-        store.refresh()
-        store.rebuild_if_unsound()
+        if part := store.rebuild_if_unsound():
+            findings.warnings.append(
+                f"{store.index_path()} was damaged in its {part}, so recent answers may have been "
+                "wrong. The journal is not affected, and the index has been rebuilt from it. "
+                "If this comes back, check the disk, and run: waypost index rebuild"
+            )
         for number, entry in enumerate(journal.entries(store.path), 1):
             where = f"{store.path}, line {number}"
             if isinstance(entry, bytes):
@@ -121,7 +125,7 @@ def examine(store: LocalStore) -> Findings:
         describe_trouble(store.paths.shared, name, seen.trouble)
         for name, seen in store.shared_troubles().items()
     ]
-    findings.warnings = [
+    findings.warnings += [
         f"{count} of type {name} come from a later release; they are kept"
         for name, count in unknown.items()
     ]
