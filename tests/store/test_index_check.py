@@ -27,12 +27,15 @@ def flip(index, table, marker, offset):
 
 def test_a_changed_byte_is_named_and_mended(project, wp, store):
     add(wp, "a", "b")
+    wp.task_add(title="Later", id="c", after=["b"])
+    waiting = store.named("c", None)[0].key.encode()
     wp.task_edit(id="a", title="Feed the zebra")
     task, index = store.named("a", None)[0], project.local / "index.sqlite"
     mission, key = task.mission.encode(), task.key.encode()
 
     def answers():
         """Each depends on one part of the index."""
+        store.refresh()
         found = {
             "records": store.lookup(task.key).title,
             "links": [linked.id for linked in store.linked(type(task), "task:ready", task.mission)],
@@ -53,7 +56,7 @@ def test_a_changed_byte_is_named_and_mended(project, wp, store):
         ("search table", "search_data", b"zebra", 4),
         ("events", "events", b"zebra", 0),
         ("position", "position", clock, len(clock) - 1),
-        ("order of work", "gates", mission, 0),
+        ("order of work", "holds", waiting, 31),
     ]:
         wp.close()
         flip(index, *place)

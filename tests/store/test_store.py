@@ -106,7 +106,7 @@ def test_an_index_that_is_filled_at_once_holds_what_one_that_grew_does(seed, mon
             apply_events(grown, [single])
         apply_events(filled, events)
         assert filled.all_events() == grown.all_events()
-        for table in ("records", "keys", "gates", "doubts"):
+        for table in ("records", "keys", "holds", "doubts"):
             query = f"SELECT * FROM {table}"
             assert set(filled.db.execute(query)) == set(grown.db.execute(query)) != set()
         links = (

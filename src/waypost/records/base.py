@@ -61,7 +61,7 @@ class Part(Struct, kw_only=True, omit_defaults=True):
     """A value that is stored inside a record."""
 
 
-class Gate(Struct, frozen=True, array_like=True):
+class Gate(Struct, frozen=True):
     """A record's place in the order of work, from which the store derives readiness."""
 
     after: tuple[str, ...]

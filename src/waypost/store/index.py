@@ -66,7 +66,8 @@ CREATE TABLE lists (list INTEGER PRIMARY KEY, rel TEXT, target TEXT, size INTEGE
 CREATE UNIQUE INDEX lists_by_name ON lists (rel, target);
 CREATE TABLE links (list INTEGER, rank INTEGER, clock INTEGER, source TEXT,
     PRIMARY KEY (list, rank, clock, source)) WITHOUT ROWID;
-CREATE TABLE gates (key TEXT PRIMARY KEY, standing BLOB) WITHOUT ROWID;
+CREATE TABLE holds (key TEXT PRIMARY KEY, held INTEGER, children INTEGER, unsettled INTEGER)
+    WITHOUT ROWID;
 CREATE TABLE doubts (key TEXT PRIMARY KEY, causes TEXT, listed INTEGER) WITHOUT ROWID;
 CREATE TABLE seen (folder TEXT, name TEXT, mark TEXT, trouble TEXT, incomplete INTEGER,
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
@@ -330,11 +331,17 @@ def as_blob(value: object) -> bytearray:
     return bytearray(_encode(value))
 
 
+class Change(msgspec.Struct):
+    number: int
+    old: Record | None
+    new: Record
+
+
 class Lists(dict[tuple[str, str], int]):
     """During one update: the number of the list for any relation and target, and its links."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        self._db, self._cursor = db, db.cursor()
         self._last_stored: int = db.execute("SELECT max(list) FROM lists").fetchone()[0] or 0
         self._last = self._last_stored
         self.growth: Counter[int] = Counter()
@@ -349,8 +356,9 @@ class Lists(dict[tuple[str, str], int]):
     def _stored(self, name: tuple[str, str]) -> int | None:
         if not self._last_stored:
             return None
-        number: int | None = self._db.execute(f"SELECT {_NUMBER_OF_LIST}", name).fetchone()[0]
-        return number
+        query = "SELECT list FROM lists WHERE rel = ? AND target = ?"
+        row = self._cursor.execute(query, name).fetchone()
+        return row[0] if row else None
 
     def sources(self, rel: str, target: str) -> list[str]:
         number = self.get((rel, target)) or self._stored((rel, target))
@@ -379,110 +387,113 @@ class Lists(dict[tuple[str, str], int]):
         insert_rows(self._db, "INSERT OR FAIL INTO lists", rows, ending)
 
 
-class Standing(msgspec.Struct, array_like=True):
-    """A row of the gates table. A parent that has not arrived has one too, with no gate."""
+class _Standing(msgspec.Struct):
+    """Where a record stands in the order of work. A parent that has not arrived has no gate."""
 
     gate: Gate | None = None
     mission: str = ""
     clock: int = 0
+    # The rest is its row of the holds table. Most records have only zeros, and so no row.
+    held: int = 0
     children: int = 0
-    unsettled_children: int = 0
-    held: bool = False
-    listed_rank: int | None = None
-    """Its rank among the ready records, while it is one."""
-
-    @property
-    def settled(self) -> bool:
-        return self.gate is not None and self.gate.settled
+    unsettled: int = 0
+    """How many of the children are."""
+    has_row: bool = False
 
 
-class Readiness(dict[str, Standing]):
+class Readiness(dict[str, _Standing]):
     """During one update: the standing of any key. Each is read once and written once."""
 
-    def __init__(self, db: sqlite3.Connection, lists: Lists) -> None:
-        self._db, self._lists = db, lists
-        self._changed: dict[str, None] = {}
+    def __init__(self, index: Index, lists: Lists) -> None:
+        self._index, self._lists = index, lists
+        self._listed: dict[str, Entry | None] = {}
+        """For each key whose standing has changed, its link to the ready list from before."""
         self._turned: list[str] = []
         """The records that became settled, or ceased to be."""
-        self._removed: list[Entry] = []
-        self._added: list[Entry] = []
 
-    def __missing__(self, key: str) -> Standing:
-        self._load([key])
+    def __missing__(self, key: str) -> _Standing:
+        self._load({key: self._index.get(key)})
         return self[key]
 
-    def _load(self, keys: list[str]) -> None:
-        query = "SELECT key, standing FROM gates WHERE key IN"
-        self.update({key: Standing() for key in keys})
-        for key, data in rows_among(self._db, query, keys):
-            self[key] = msgspec.json.decode(data, type=Standing)
+    def _load(self, records: dict[str, Record | None]) -> None:
+        for key, record in records.items():
+            self[key] = (
+                _Standing(record.gate(), record.mission, record.clock) if record else _Standing()
+            )
+        query = "SELECT key, held, children, unsettled FROM holds WHERE key IN"
+        for key, *row in rows_among(self._index.db, query, list(records)):
+            own = self[key]
+            own.has_row, (own.held, own.children, own.unsettled) = True, row
 
-    def note(self, records: Iterable[Record]) -> None:
-        """Take in the gates of records that are new or have changed."""
-        gates = [(record, gate) for record in records if (gate := record.gate())]
-        self._load([record.key for record, _ in gates if record.key not in self])
-        for record, gate in gates:
-            own = self[record.key]
-            if gate == own.gate and record.mission == own.mission and record.clock == own.clock:
-                continue
-            if gate.settled != own.settled:
+    def _changing(self, key: str) -> _Standing:
+        own = self[key]
+        if key not in self._listed:
+            self._listed[key] = own.gate and self._link(key, own)
+        return own
+
+    def _link(self, key: str, own: _Standing) -> Entry | None:
+        if own.held or own.unsettled or not (own.gate and own.gate.wanted):
+            return None
+        return self._lists[READY, own.mission], own.gate.rank, own.clock, key
+
+    def note(self, changes: list[Change]) -> None:
+        gates = [(change, gate) for change in changes if (gate := _changed_gate(change))]
+        self._load({c.new.key: c.old for c, _ in gates if c.new.key not in self})
+        for change, gate in gates:
+            record = change.new
+            own = self._changing(record.key)
+            old, own.gate, own.mission, own.clock = own.gate, gate, record.mission, record.clock
+            if gate.settled != (old is not None and old.settled):
                 self._turned.append(record.key)
-            if own.gate:
-                self._count_child(own.gate, -1)
-                self._list(record.key, own, None)
-            self._count_child(gate, 1)
-            own.gate, own.mission, own.clock = gate, record.mission, record.clock
-            self._changed[record.key] = None
+            if old and old.parent:
+                self._count_child(old, -1)
+            if gate.parent:
+                self._count_child(gate, 1)
 
     def _count_child(self, gate: Gate, change: int) -> None:
-        if gate.parent:
-            parent = self[gate.parent]
-            parent.children += change
-            parent.unsettled_children += 0 if gate.settled else change
-            self._changed[gate.parent] = None
-
-    def _list(self, key: str, own: Standing, rank: int | None) -> None:
-        if own.listed_rank is not None:
-            self._removed.append((self._lists[READY, own.mission], own.listed_rank, own.clock, key))
-        if rank is not None:
-            self._added.append((self._lists[READY, own.mission], rank, own.clock, key))
-        own.listed_rank = rank
+        parent = self._changing(gate.parent)
+        parent.children += change
+        parent.unsettled += 0 if gate.settled else change
 
     def save(self) -> None:
-        """Work out readiness again, once every record's links are stored."""
-        waiting = (key for own in self._turned for key in self._lists.sources("after", own))
-        self._pass_on_holds([*self._changed, *waiting])
-        for key in self._changed:
+        """Work out readiness again, once every record and its links are stored."""
+        waiting = (key for turned in self._turned for key in self._lists.sources("after", turned))
+        self._pass_on_holds([*self._listed, *waiting])
+        removed, added, rows = [], [], []
+        for key, before in self._listed.items():
             own = self[key]
-            gate = own.gate
-            is_free = not (own.held or own.unsettled_children)
-            rank = gate.rank if gate and gate.wanted and is_free else None
-            if rank != own.listed_rank:
-                self._list(key, own, rank)
-        self._lists.relink(self._removed, self._added)
-        rows = []
-        for key in sorted(self._changed):
-            if (own := self[key]).gate or own.children:
-                rows.append((key, as_blob(own)))
-            else:  # a parent that never arrived has lost its last child
-                self._db.execute("DELETE FROM gates WHERE key = ?", (key,))
-        insert_rows(self._db, "REPLACE INTO gates", rows)
+            if (now := self._link(key, own)) != before:
+                if before:
+                    removed.append(before)
+                if now:
+                    added.append(now)
+            if own.held or own.children:
+                rows.append((key, own.held, own.children, own.unsettled))
+            elif own.has_row:
+                self._index.db.execute("DELETE FROM holds WHERE key = ?", (key,))
+        self._lists.relink(removed, added)
+        insert_rows(self._index.db, "REPLACE INTO holds", rows)
 
     def _pass_on_holds(self, keys: list[str]) -> None:
         """Depth first, which comes to an end even in a cycle of parents that a merge has made."""
         pending = keys[::-1]
         while pending:
             own = self[key := pending.pop()]
-            if (held := self._is_held(own.gate)) != own.held:
-                own.held, self._changed[key] = held, None
+            if own.gate and (held := self._is_held(own.gate)) != own.held:
+                self._changing(key).held = int(held)
                 pending += self._lists.sources("parent", key) if own.children else ()
 
-    def _is_held(self, gate: Gate | None) -> bool:
-        if gate is None:
-            return False
-        if gate.parent and self[gate.parent].held:
-            return True
-        return bool(gate.after) and not all(self[key].settled for key in gate.after)
+    def _is_held(self, gate: Gate) -> bool:
+        for key in gate.after:
+            if not ((earlier := self[key].gate) and earlier.settled):
+                return True
+        return bool(gate.parent and self[gate.parent].held)
+
+
+def _changed_gate(change: Change) -> Gate | None:
+    old, new, gate = change.old, change.new, change.new.gate()
+    is_same = old and (old.gate(), old.mission, old.clock) == (gate, new.mission, new.clock)
+    return None if is_same else gate
 
 
 def affects_suspects(old: Record | None, new: Record) -> bool:

@@ -28,7 +28,7 @@ _QUERIES = {
         f" WHERE {_LASTING} ORDER BY rel, target, rank, clock, source",
     ],
     "counts": [f"SELECT rel, target, size FROM lists WHERE size AND {_LASTING} ORDER BY 1, 2"],
-    "order of work": ["SELECT * FROM gates ORDER BY key", "SELECT * FROM doubts ORDER BY key"],
+    "order of work": ["SELECT * FROM holds ORDER BY key", "SELECT * FROM doubts ORDER BY key"],
     "search table": [
         query.format(table)
         for table in _SEARCH_TABLES

@@ -18,6 +18,7 @@ from waypost.store.events import Event, Folded, apply, fold, in_order
 from waypost.store.index import (
     LOG,
     VERSION,
+    Change,
     Entry,
     Index,
     Lists,
@@ -227,12 +228,6 @@ def _advance(position: Position, line: bytes, transaction: journal.Transaction |
         position.epoch = position.epoch or event.epoch
 
 
-class _Change(msgspec.Struct):
-    number: int
-    old: Record | None
-    new: Record
-
-
 def apply_events(index: Index, events: Iterable[Event]) -> None:
     """Take in events, in any order and any number of times. ``index.commit`` makes it last.
 
@@ -252,7 +247,7 @@ class _Update:
         self._last_event, self._last_record = (n or 0 for n in self._db.execute(ends).fetchone())
         """The highest numbers from before this update."""
         self._lists = Lists(self._db)
-        self._readiness = Readiness(self._db, self._lists)
+        self._readiness = Readiness(index, self._lists)
         self._known: dict[str, int] = {}
         self._new: dict[str, int] = {}
         self._merged: dict[int, str] = {}
@@ -329,7 +324,7 @@ class _Update:
         changes = self._refold(fresh)
         self._relink(changes)
         reword(self._db, [(c.number, wording_of(c.old), wording_of(c.new)) for c in changes])
-        self._readiness.note(change.new for change in changes)
+        self._readiness.note(changes)
         self._shaken += [c.new.key for c in changes if affects_suspects(c.old, c.new)]
         # Neither clone could see a twin id or a cycle that only their merge has.
         marked = ((n, event) for n, events in fresh.items() for event in events if event.via)
@@ -345,7 +340,7 @@ class _Update:
         self._readiness.save()
         self._lists.save()
 
-    def _refold(self, fresh: Groups) -> list[_Change]:
+    def _refold(self, fresh: Groups) -> list[Change]:
         known = [number for number in fresh if number <= self._last_record]
         query = "SELECT n, kind, state FROM records WHERE n IN"
         stored = {row[0]: row[1:] for row in rows_among(self._db, query, known)}
@@ -364,7 +359,7 @@ class _Update:
             if folded is None:
                 continue
             state, new = folded
-            changes.append(_Change(number, old, new))
+            changes.append(Change(number, old, new))
             if old and new.KIND and _name(old) == _name(new):
                 restated.append((as_blob(state), number))
             else:
@@ -375,7 +370,7 @@ class _Update:
             self._db.executemany("UPDATE records SET state = ? WHERE n = ?", restated)
         return changes
 
-    def _relink(self, changes: list[_Change]) -> None:
+    def _relink(self, changes: list[Change]) -> None:
         lists = self._lists
         removed: list[Entry] = []
         added: list[Entry] = []
