@@ -41,8 +41,9 @@ def parse_json(text: str, path: str) -> object:
         raise _syntax_error(path, text, error) from None
     except (ValueError, RecursionError):
         _refuse_first_fault(path, text)
-    may_be_deep = text.count("[") + text.count("{") > NESTING  # a row of JSON Lines seldom is
-    if (may_be_deep and _too_deep(value)) or _has_bad_escape(text):
+    # A large text has been measured already, and a row of JSON Lines seldom needs to be.
+    may_be_deep = len(text) <= _LARGE and text.count("[") + text.count("{") > NESTING
+    if (may_be_deep and _is_too_deep(text)) or _has_bad_escape(text):
         _refuse_first_fault(path, text)
     return value
 
@@ -90,21 +91,6 @@ def _finite(literal: str) -> float:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
 )
-
-
-def _too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(NESTING):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, (dict, list))
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
-        ]
-        if not level:
-            return False
-    return True
 
 
 def _has_bad_escape(text: str) -> bool:
@@ -174,7 +160,7 @@ def _refuse_long_text(text: str, path: str) -> None:
 
 
 def _is_too_deep(text: str) -> bool:
-    marks = text.encode()
+    marks = text.encode(errors="replace")
     if b"\\" in marks:
         marks = marks.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = marks.translate(_BRACKETS, _OTHER_BYTES).replace(b'""', b"")

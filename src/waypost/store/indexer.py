@@ -7,7 +7,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 
 import msgspec
@@ -271,9 +271,8 @@ class _Update:
             for number, event in zip(numbers, batch, strict=True):
                 groups.setdefault(number, []).append(event)
             return iter([groups])
-        touched = [*sorted(self._known.values()), *self._new.values()]
-        self._new.clear()
-        return self._read_back(touched)
+        self._new.clear()  # it is the largest thing in memory
+        return self._read_back()
 
     def _store(self, events: list[Event]) -> tuple[list[int], int]:
         """Returns the number of each event's record, and how many events were not there yet."""
@@ -305,18 +304,23 @@ class _Update:
             lists.growth.update(map(itemgetter(0), newest))
         return numbers, stored
 
-    def _read_back(self, numbers: list[int]) -> Iterator[Groups]:
-        """The new events of these records, in batches."""
-        query = "SELECT record, data FROM events WHERE +n > ? AND record IN"
+    def _read_back(self) -> Iterator[Groups]:
+        """The new events in batches, where they were too many to keep."""
+        query, known = "SELECT record, data FROM events WHERE", sorted(self._known.values())
+        rows = chain(
+            rows_among(self._db, f"{query} +n > ? AND record IN", known, self._last_event),
+            self._db.execute(f"{query} record > ? ORDER BY record", (self._last_record,)),
+        )
         groups: Groups = {}
         size = 0
-        for number, data in rows_among(self._db, query, numbers, self._last_event):
-            if number not in groups:
+        for number, data in rows:
+            if number in groups:
+                groups[number].append(_decode_event(data))
+            else:
                 if size >= _BATCH:
                     yield groups
                     groups, size = {}, 0
-                groups[number] = []
-            groups[number].append(_decode_event(data))
+                groups[number] = [_decode_event(data)]
             size += 1
         yield groups
 

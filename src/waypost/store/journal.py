@@ -12,6 +12,7 @@ from waypost.util import files
 from waypost.util.text import digest, iso, random_hex, short_id
 
 _SEAL_BYTES = len(b',"sum":"0123456789abcdef"}\n')
+_READ_BYTES = 65_536
 
 
 class Transaction(msgspec.Struct, omit_defaults=True):
@@ -92,7 +93,7 @@ def decode(line: bytes) -> Transaction | None:
 
 
 def lines(path: str, offset: int = 0) -> Iterator[bytes]:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=_READ_BYTES) as file:
         file.seek(offset)
         yield from file
 
