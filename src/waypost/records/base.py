@@ -1,6 +1,7 @@
 """What every record has, and how it tells the store where it belongs."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -39,6 +40,12 @@ PERIODS = {1: 19, 60: 16, 600: 15, 3_600: 13, 86_400: 10}
 def by_period(name: str, mission: str, instant: str, amount: int) -> Iterator[tuple[str, str, int]]:
     """Amounts from which a chart of any span is drawn without reading a record."""
     return ((name, f"{mission} {instant[:length]}", amount) for length in PERIODS.values())
+
+
+@lru_cache(maxsize=1024)
+def command_digest(command: str) -> str:
+    """Most tasks and receipts of a mission hold the same few commands, hence the cache."""
+    return digest_of(command)
 
 
 def are_commits(*values: str) -> bool:
@@ -182,12 +189,12 @@ class Record(Part, kw_only=True):
         return self.key.isalnum() and (not self.id or is_id(self.id))
 
     def command_digests(self) -> set[str]:
-        return {digest_of(command) for command in self.commands() if command}
+        return {command_digest(command) for command in self.commands() if command}
 
     def all_links(self) -> set[Link]:
         links = set(self.links())
         for command in filter(None, self.commands()):
-            digest = digest_of(command)
+            digest = command_digest(command)
             links.add((STRANGE_COMMAND if digest in self.strange else OWN_COMMAND, digest, 0))
             if digest in self.strange:
                 links.add((STRANGE_COMMAND, WORKSPACE, 0))

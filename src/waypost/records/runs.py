@@ -13,6 +13,7 @@ from waypost.records.base import (
     are_file_names,
     are_own_refs,
     by_period,
+    command_digest,
 )
 from waypost.util.text import digest_of, duration, listing
 
@@ -234,7 +235,7 @@ class Receipt(Record, kw_only=True):
         if self.trial:
             return
         yield "receipt:on", digest_of(self.command, self.fingerprint), 0
-        command = digest_of(self.command)
+        command = command_digest(self.command)
         yield "receipt:for", command, 0
         if self.passed:
             yield "receipt:passed", command, 0

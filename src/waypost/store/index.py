@@ -16,7 +16,7 @@ never on the order in which their events arrived.
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import chain
@@ -345,6 +345,7 @@ class Lists(dict[tuple[str, str], int]):
         self._last_stored: int = db.execute("SELECT max(list) FROM lists").fetchone()[0] or 0
         self._last = self._last_stored
         self.growth: Counter[int] = Counter()
+        """By how much the size of each list has changed."""
 
     def __missing__(self, name: tuple[str, str]) -> int:
         number = self._stored(name)
@@ -374,6 +375,7 @@ class Lists(dict[tuple[str, str], int]):
             delete = "DELETE FROM links WHERE (list, rank, clock, source) = (?, ?, ?, ?)"
             self._db.executemany(delete, removed)
             self.growth.subtract(map(itemgetter(0), removed))
+        # In order of list, each row goes into the page that the one before it did.
         insert_rows(self._db, "INSERT OR FAIL INTO links", sorted(added, key=itemgetter(0)))
         self.growth.update(map(itemgetter(0), added))
 

@@ -249,30 +249,31 @@ class _Update:
         self._lists = Lists(self._db)
         self._readiness = Readiness(index, self._lists)
         self._known: dict[str, int] = {}
+        """The numbers of the records that had events before; those of the others are ``_new``."""
         self._new: dict[str, int] = {}
         self._merged: dict[int, str] = {}
+        """The keys of the records that have an event from elsewhere, by number."""
         self._shaken: list[str] = []
 
     def file(self, events: Iterator[Event]) -> Iterator[Groups]:
-        """Store all of the events. Then yield those that are new, each record's together."""
+        """Store all of the events. Returns the new ones in batches, each record's together."""
         batch = list(islice(events, _BATCH))
         if len(batch) == _BATCH:
             self._index.make_room()
         numbers, stored = self._store(batch)
-        is_all = stored == len(batch)
+        is_in_hand = stored == len(batch)
         while more := list(islice(events, _BATCH)):
-            is_all = False
+            is_in_hand = False
             self._store(more)
-        insert_rows(
-            self._db, "INSERT OR FAIL INTO keys", sorted(self._new.items(), key=itemgetter(0))
-        )
-        if is_all:
-            groups: Groups = {}
-            for number, event in zip(numbers, batch, strict=True):
-                groups.setdefault(number, []).append(event)
-            return iter([groups])
-        self._new.clear()  # it is the largest thing in memory
-        return self._read_back()
+        keys = sorted(self._new.items(), key=itemgetter(0))
+        insert_rows(self._db, "INSERT OR FAIL INTO keys", keys)
+        self._new.clear()  # in a rebuild it is the largest thing in memory
+        if not is_in_hand:
+            return self._read_back()
+        groups: Groups = {}
+        for number, event in zip(numbers, batch, strict=True):
+            groups.setdefault(number, []).append(event)
+        return iter([groups])
 
     def _store(self, events: list[Event]) -> tuple[list[int], int]:
         """Returns the number of each event's record, and how many events were not there yet."""
@@ -281,19 +282,11 @@ class _Update:
             query = "SELECT key, record FROM keys WHERE key IN"
             known.update(rows_among(self._db, query, list({event.record for event in events})))
         first = self._last_record + 1
-        numbers = [
-            known.get(e.record) or new.setdefault(e.record, first + len(new)) for e in events
-        ]
-        rows = [
-            (
-                number,
-                event.clock,
-                event.id,
-                lists[LOG, f"{event.scope} {event.kind}"],
-                as_blob(event),
-            )
-            for number, event in zip(numbers, events, strict=True)
-        ]
+        rows = []
+        for event in events:
+            number = known.get(event.record) or new.setdefault(event.record, first + len(new))
+            log = lists[LOG, f"{event.scope} {event.kind}"]
+            rows.append((number, event.clock, event.id, log, as_blob(event)))
         before = self._db.total_changes
         insert_rows(self._db, "INSERT OR IGNORE INTO events (record, clock, id, list, data)", rows)
         stored = self._db.total_changes - before
@@ -302,10 +295,10 @@ class _Update:
         else:
             newest = self._db.execute("SELECT list FROM events ORDER BY n DESC LIMIT ?", (stored,))
             lists.growth.update(map(itemgetter(0), newest))
-        return numbers, stored
+        return [row[0] for row in rows], stored
 
     def _read_back(self) -> Iterator[Groups]:
-        """The new events in batches, where they were too many to keep."""
+        """The new events in batches, where they were too many to keep, or some were repeats."""
         query, known = "SELECT record, data FROM events WHERE", sorted(self._known.values())
         rows = chain(
             rows_among(self._db, f"{query} +n > ? AND record IN", known, self._last_event),
@@ -327,7 +320,8 @@ class _Update:
     def fold_in(self, fresh: Groups) -> None:
         changes = self._refold(fresh)
         self._relink(changes)
-        reword(self._db, [(c.number, wording_of(c.old), wording_of(c.new)) for c in changes])
+        wordings = [(c.number, c.old and wording_of(c.old), wording_of(c.new)) for c in changes]
+        reword(self._db, wordings)
         self._readiness.note(changes)
         self._shaken += [c.new.key for c in changes if affects_suspects(c.old, c.new)]
         # Neither clone could see a twin id or a cycle that only their merge has.
@@ -366,10 +360,12 @@ class _Update:
             changes.append(Change(number, old, new))
             if old and new.KIND and _name(old) == _name(new):
                 restated.append((as_blob(state), number))
-            else:
-                kind = new.KIND or events[0].kind
-                placed.append((number, new.key, kind, new.id, new.mission, as_blob(state)))
-        insert_rows(self._db, "REPLACE INTO records", placed)
+                continue
+            if old:
+                self._db.execute("DELETE FROM records WHERE n = ?", (number,))
+            kind = new.KIND or events[0].kind
+            placed.append((number, new.key, kind, new.id, new.mission, as_blob(state)))
+        insert_rows(self._db, "INSERT OR FAIL INTO records", placed)
         if restated:
             self._db.executemany("UPDATE records SET state = ? WHERE n = ?", restated)
         return changes

@@ -60,8 +60,8 @@ Rewording = tuple[int | None, Wording | None, Wording | None]
 """A row's number, what was indexed about it, and what is to be."""
 
 
-def wording_of(record: Record | None) -> Wording | None:
-    if record is None or not (text := record.search_text()):
+def wording_of(record: Record) -> Wording | None:
+    if not (text := record.search_text()):
         return None
     sort = getattr(record, "kind", "") if record.KIND == "note" else ""
     kinds = (record.KIND, sort) if sort else (record.KIND,)
