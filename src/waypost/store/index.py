@@ -430,7 +430,7 @@ class Readiness(dict[str, _Standing]):
     def _changing(self, key: str) -> _Standing:
         own = self[key]
         if key not in self._listed:
-            self._listed[key] = own.gate and self._link(key, own)
+            self._listed[key] = self._link(key, own)
         return own
 
     def _link(self, key: str, own: _Standing) -> Entry | None:

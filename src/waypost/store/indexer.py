@@ -320,7 +320,10 @@ class _Update:
     def fold_in(self, fresh: Groups) -> None:
         changes = self._refold(fresh)
         self._relink(changes)
-        wordings = [(c.number, c.old and wording_of(c.old), wording_of(c.new)) for c in changes]
+        wordings = [
+            (change.number, wording_of(change.old) if change.old else None, wording_of(change.new))
+            for change in changes
+        ]
         reword(self._db, wordings)
         self._readiness.note(changes)
         self._shaken += [c.new.key for c in changes if affects_suspects(c.old, c.new)]
