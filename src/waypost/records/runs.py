@@ -13,6 +13,7 @@ from waypost.records.base import (
     are_file_names,
     are_own_refs,
     by_period,
+    command_digest,
 )
 from waypost.util.text import digest_of, duration, listing
 
@@ -234,9 +235,10 @@ class Receipt(Record, kw_only=True):
         if self.trial:
             return
         yield "receipt:on", digest_of(self.command, self.fingerprint), 0
-        yield "receipt:for", digest_of(self.command), 0
+        command = command_digest(self.command)
+        yield "receipt:for", command, 0
         if self.passed:
-            yield "receipt:passed", digest_of(self.command), 0
+            yield "receipt:passed", command, 0
             yield "receipt:passed-in", self.mission, 0
             if self.flaky:
                 yield "receipt:flaky", self.mission, 0

@@ -12,6 +12,7 @@ from waypost.util import files
 from waypost.util.text import digest, iso, random_hex, short_id
 
 _SEAL_BYTES = len(b',"sum":"0123456789abcdef"}\n')
+_READ_BYTES = 65_536
 
 
 class Transaction(msgspec.Struct, omit_defaults=True):
@@ -37,6 +38,9 @@ class _Fields(msgspec.Struct):
     events: list[dict[str, msgspec.Raw]]
 
 
+_decode_transaction = msgspec.json.Decoder(Transaction).decode
+
+
 def _seal(content: bytes) -> bytes:
     return b',"sum":"%s"}\n' % digest(content, 8).encode()
 
@@ -50,7 +54,8 @@ def encode(transaction: Transaction) -> bytes:
 
 def sealed(content: bytes) -> bytes:
     """A JSON object as a line that ends in its own checksum."""
-    return content[:-1] + _seal(content[:-1])
+    opened = content[:-1]
+    return opened + _seal(opened)
 
 
 def is_sealed(line: bytes) -> bool:
@@ -80,7 +85,7 @@ def decode(line: bytes) -> Transaction | None:
     if not line.endswith(_seal(line[:-_SEAL_BYTES])):
         return None
     try:
-        transaction = msgspec.json.decode(line, type=Transaction)
+        transaction = _decode_transaction(line)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     transaction.line = line
@@ -88,7 +93,7 @@ def decode(line: bytes) -> Transaction | None:
 
 
 def lines(path: str, offset: int = 0) -> Iterator[bytes]:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=_READ_BYTES) as file:
         file.seek(offset)
         yield from file
 
