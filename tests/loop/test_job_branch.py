@@ -456,8 +456,8 @@ def test_of_two_jobs_the_ready_one_is_meant_and_neither_has_the_others_evidence(
     assert all(project.json("show", name)["mission"] != "a" for name in cited)
     assert "Next:" not in project.cli("status").stdout
     assert project.json("diff")["id"] == "a"
-    assert "waypost discard b" in project.cli("discard", code=2).stderr
-    assert project.json("merge")["id"] == "a"
+    assert "waypost merge a  # Make it (ready)" in project.cli("merge", code=2).stderr
+    project.cli("merge", "a")
     project.cli("discard")
     assert "[verified]" not in project.cli("diff", "b").stdout
     assert project.cli("status").stdout.startswith("No job is open.")

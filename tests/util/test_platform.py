@@ -59,8 +59,10 @@ def test_a_later_git_is_not_blamed(project, git_of, version):
 
 
 def test_an_ordinary_answer_or_no_costs_one_git_process(project, monkeypatch):
-    started, start = [], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(a) or start(*a, **k))
+    started, start = [], subprocess.Popen.__init__
+    monkeypatch.setattr(
+        subprocess.Popen, "__init__", lambda *a, **k: started.append(a) or start(*a, **k)
+    )
     for revision in ("HEAD", "absent"):
         git.ask(str(project.root), "log", "--end-of-options", revision, "--")
     assert len(started) == 2

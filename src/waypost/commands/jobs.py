@@ -26,18 +26,16 @@ class _OnJob(Command, kw_only=True):
     id: Annotated[str, doc("The job's id or branch, if there are several.", "MISSION")] = ""
 
     def job(self, ws: Workspace, verb: str = "") -> Mission:
-        """Of several, the only one that is ready. Else it is the current one, unless ``verb``
-        would change that job: which is current changes whenever a loop starts."""
+        """``verb`` is for a command that changes it. With several jobs that has to name one,
+        since which is current changes whenever a loop starts."""
         if self.id or ws.mission_name:
             return jobs.named(ws, self.id) if self.id else missions.current(ws)
         every = ws.store.linked(Mission, "mission", WORKSPACE)
         found = [mission for mission in every if job_tree.is_in_this_clone(ws, mission)]
-        ready = [mission for mission in found if mission.outcome == "success"]
-        if len(ready) == 1 and verb != "discard":
-            return ready[0]
         if verb and len(found) > 1:
             raise jobs.which(f"waypost {verb} {{}}", found)
-        return found[0] if len(found) == 1 else missions.current(ws)
+        likely = [mission for mission in found if mission.outcome == "success"] or found
+        return likely[0] if len(likely) == 1 else missions.current(ws)
 
 
 class Diff(_OnJob, kw_only=True):

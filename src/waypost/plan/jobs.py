@@ -306,5 +306,9 @@ def meant(ws: Workspace, command: str, running_only: bool = False) -> Mission | 
 
 
 def which(command: str, found: list[Mission]) -> WaypostError:
-    rows = (f"  {command.replace('{}', job.id, 1)}  # {line(job.goal, 60)}" for job in found)
+    rows = (
+        f"  {command.replace('{}', job.id, 1)}  # {line(job.goal, 60)}"
+        + (" (ready)" if job.outcome == "success" else "")
+        for job in found
+    )
     return usage("Which job? There are several.", "\n".join(rows))
