@@ -44,6 +44,7 @@ def test_objections_outlast_planners_that_crash(project):
     assert "A fresh reader objects" in kept("prompt.planner")
 
 
+@pytest.mark.system
 def test_resuming_a_planner_does_not_shrink_the_cap(project, wp):
     add_tasks(wp, *"abcdef")
     wp.mission_amend(check=["test -f last.txt"])

@@ -114,6 +114,7 @@ def test_a_planners_tests_land_with_their_tasks(project, workers):
     ]
 
 
+@pytest.mark.system
 def test_a_large_plan_is_critiqued_and_revising_it_causes_no_review(project):
     revise = "waypost verify a; waypost task edit a --check 'grep -q made a.txt' --add-accept Kind"
     first = f"if grep -q objects ~/prompt.planner; then {revise}; else\n{planning(*'abcdefgh')}\nfi"
@@ -168,6 +169,7 @@ def test_a_review_says_how_the_terms_changed(project):
     assert "after work began: dropped `It is quick`" in kept("prompt.reviewer")
 
 
+@pytest.mark.system
 def test_an_agent_that_lingers_after_its_task_is_ended(project):
     said = loop(project, planner=planning("a"), worker=f"{HONEST}; {DONE}; sleep 600")
 

@@ -127,6 +127,7 @@ def test_an_agent_that_cannot_start_spends_no_attempt(project, wp):
     assert "not on PATH" in project.cli("loop", "--agent", "claude", code=6).stderr
 
 
+@pytest.mark.system
 def test_an_agent_that_always_crashes_cannot_run_and_spends_no_attempt(project, wp):
     add_tasks(wp, "a")
     done = project.json("loop", *scripted(worker="echo No such model; exit 1"), code=6)
@@ -337,6 +338,7 @@ def test_status_and_the_report_say_why_the_loop_stalled_until_that_is_dealt_with
     assert (wp.status()["loop_stopped"], wp.status()["needs_you"]["loop"]) == (None, 0)
 
 
+@pytest.mark.system
 def test_an_agent_that_cannot_run_needs_a_person_until_a_loop_runs_again(project, wp):
     add_tasks(wp, "a")
     ended = project.json("loop", *scripted(worker="echo No such model; exit 1"), code=6)

@@ -17,6 +17,8 @@ from support.scripted_agent import (
     scripted,
 )
 
+pytestmark = pytest.mark.system
+
 PLAN = "waypost task add 'Make a' --id a --check 'test -f a.txt'"
 OBJECT = "waypost note add finding 'Nothing makes b' > /dev/null"
 REVISE = f"""if grep -q 'Nothing makes b' "$HOME/prompt.planner"

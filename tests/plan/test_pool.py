@@ -91,6 +91,7 @@ def test_twenty_processes_racing_a_hundred_times_have_one_winner_each_time(folde
     assert api.validate()["ok"]
 
 
+@pytest.mark.system
 def test_eight_processes_drain_a_graph_and_take_nothing_twice_or_early(folder):
     after = [[other for other in (number - 10, number - 13) if other >= 0] for number in range(200)]
     api = planned(folder, after)

@@ -272,6 +272,7 @@ def test_worktrees_share_the_file(project, live, tmp_path):
     assert (reply["path"], texts(reply)) == (str(live), ["One"])
 
 
+@pytest.mark.system
 def test_a_hundred_compactions_lose_nothing_of_a_held_file(agent, live):
     agent.run_start()
     got = []

@@ -86,6 +86,7 @@ def test_a_holders_commands_still_count_as_signs_of_life_after_git_clean(project
     assert project.api("other").show(id="a")["lease_expires_at"] > first
 
 
+@pytest.mark.system
 def test_git_clean_racing_with_writers(project, wp):
     writers = [start_writer(project, f"w{n}", 15) for n in range(3)]
     while any(writer.poll() is None for writer in writers):
