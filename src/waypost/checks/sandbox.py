@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from os.path import dirname, expanduser, join, realpath
 
-from waypost.repo.provision import folder_of_jobs
 from waypost.store import config
 from waypost.store.paths import STATE, Paths
 from waypost.store.workspace import Workspace
@@ -253,6 +252,8 @@ def expand(names: str, make: bool = False) -> list[str]:
 
 
 def _persons_own(paths: Paths) -> Iterator[str]:
+    from waypost.repo.provision import folder_of_jobs  # slow to load, and no use to an agent's call
+
     yield expanduser("~")
     if paths.top:
         yield from (paths.common, paths.origin or paths.top, folder_of_jobs(paths))

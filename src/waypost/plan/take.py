@@ -1,6 +1,5 @@
 """Handing a task to exactly one actor. A one-way step is never blindly repeated."""
 
-from waypost.checks import launch
 from waypost.checks.fingerprint import Tree
 from waypost.memory import invalidation, runs
 from waypost.plan import graph, leases, missions
@@ -120,6 +119,8 @@ def _ask_whether_applied(ws: Workspace, task: Task, vouched: bool) -> Task:
     ``vouched``: that is known already, so it stands unless the applied-check says otherwise.
     """
     # No earlier answer will do: the step changes the world, and perhaps no file.
+    from waypost.checks import launch  # slow to load, and seldom needed
+
     _, result = launch.run_or_join(ws, task.applied_check, task.timeout, "", fresh=True)
     answered = not result.timed_out and 0 <= result.exit_code < 126
     if not result.passed and (answered or vouched):
