@@ -166,8 +166,14 @@ def test_the_loop_drives_an_installed_host_as_a_command(project, wp, host):
     wp.mission_amend(check=["test -f hello.txt"])
     script = [shell("touch hello.txt"), mcp("mission_task_done", id="greet"), END]
     command = f"{host.name} {host.arguments}"
+    flags = ["--here", "--no-review"]  # it is installed in this checkout
+    if host.name == "codex":
+        assert "--agent codex" in project.cli("loop", "--agent-cmd", command, code=2).stderr
+        command = command.replace("workspace-write", "danger-full-access")
 
-    output = host.offline("waypost", "--json", "loop", "--agent-cmd", command, script=script)
+    output = host.offline(
+        "waypost", "--json", "loop", *flags, "--agent-cmd", command, script=script
+    )
 
     done = json.loads(output)
     assert (done["ending"], done["runs"]) == ("completed", 1)

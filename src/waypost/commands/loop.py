@@ -31,6 +31,7 @@ from waypost.commands.base import (
 from waypost.commands.ending import HEADLINES, Ending, open_pull_request
 from waypost.commands.missions import report_on
 from waypost.commands.verify import offer_trust
+from waypost.hosts import confinement
 from waypost.hosts.agent import ShellAgent
 from waypost.hosts.cards import Preset
 from waypost.loop import finish, job_tree, merge, plan_file, startup
@@ -248,6 +249,8 @@ class Loop(Command, kw_only=True):
             fix = "Commit or stash your changes, and leave out --no-commit and --allow-dirty."
             raise usage("With --remote, what is checked must be what is pushed.", fix)
         self._check_ending(ws)
+        for given in filter(None, (self.agent_cmd, self.review_agent_cmd) if ws.sandbox else ()):
+            confinement.require_no_own_sandbox(" ".join([given, *self.agent_arg]))
         run_seconds = parse_duration(self.run_timeout, "--run-timeout")
         budget = Budget(self.max_runs, self.max_hours, run_seconds, self.max_cost, self.max_tokens)
         try:

@@ -1,11 +1,13 @@
 """One sandbox for each agent: the host's own where it is as good, and otherwise Waypost's."""
 
 import os
+import re
 
 from waypost.checks.sandbox import Sandbox, expand
 from waypost.hosts.agent import Agent, Launch
 from waypost.store.paths import Paths
 from waypost.util import confine
+from waypost.util.errors import usage
 
 
 def _xdg(name: str) -> str:
@@ -51,6 +53,17 @@ def prepare(agent: Agent, launch: Launch, sandbox: Sandbox, paths: Paths) -> con
     own = _own_files(agent.name)
     settings = [os.path.join(folder, name) for folder in own for name in _SETTINGS.split()]
     return sandbox.around(paths, launch.cwd, *own, closed=settings + expand(_MORE_SETTINGS))
+
+
+def require_no_own_sandbox(command: str) -> None:
+    """Inside ours, Codex's would run no command, and its output would not show that."""
+    is_off = re.search("danger-full-access|dangerously-bypass-approvals|--yolo", command)
+    if re.search(r"(?:^|[\s/])codex exec\b", command) and not is_off:
+        raise usage(
+            "Codex starts a sandbox of its own, which cannot be done inside Waypost's.",
+            "Use --agent codex. Or add -s danger-full-access to the command, which leaves it in "
+            "Waypost's sandbox alone.",
+        )
 
 
 def _own_files(host: str) -> list[str]:
