@@ -43,6 +43,12 @@ def test_nothing_is_lost_or_half_applied(trial, kind):
     assert tally.outcomes.total() == count
 
 
+def test_a_redaction_from_another_clone_leaves_no_copy_of_a_page():
+    with trial_of(CASES["take in a redaction"]) as trial:
+        tally = campaign.run(trial, "index", 1, seed=1)
+    assert (tally.violations, tally.outcomes.total()) == ([], 1)
+
+
 @pytest.mark.parametrize(("call", "outcome"), [("write", "absent"), ("fsync", "whole")])
 def test_a_kill_lands_on_the_call_that_was_chosen(trial, call, outcome):
     require("strace")

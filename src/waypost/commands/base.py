@@ -212,6 +212,14 @@ def _keep_up_with_reminders(ws: Workspace) -> None:
             catch_up(ws)
 
 
+def _keep_up_with_wiki(ws: Workspace) -> None:
+    Mirror(ws.paths).bring_back()
+    if ws.store.count("redaction", WORKSPACE):  # a page redacted elsewhere arrives through git
+        from waypost.wiki.pages import scan
+
+        scan(ws.paths)  # which takes its old text out of the mirror
+
+
 def _typed_commands(command: Command) -> set[str]:
     names = (name for name in command.__struct_fields__ if name.rstrip("_") in _STORED_COMMANDS)
     texts = {text for name in names for text in _texts(getattr(command, name))}
@@ -270,7 +278,7 @@ def _carry_out(command: Command, ws: Workspace) -> Reply:
         )
         if stateful:
             _admit(command, ws)
-            Mirror(ws.paths).bring_back()
+            _keep_up_with_wiki(ws)
         writes, commits = ws.store.writes, ws.store.commits
         with in_job_tree(ws, _job_in_view(command, ws) if stateful else None):
             reply = command.run(ws)
