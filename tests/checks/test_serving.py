@@ -165,7 +165,7 @@ def test_the_loop_keeps_its_server_when_its_files_are_cleaned_away(app, wp, setu
     stage = setup_in(app.root)
     stage.prepare()
     before = stage.variables()
-    app.shell("git clean -qfdx")  # which complains if the server's files come back meanwhile
+    app.git("clean", "-qfdx")
     path_of(Workspace.open(str(app.root)), "turn")  # as the next check does
     wait_until(lambda: list(app.root.glob(".waypost/local/ports/*")), "the port is claimed again")
     add_tasks(wp, "a", check=shows("old"))

@@ -27,6 +27,7 @@ READY_SECONDS = 120.0
 POLL_SECONDS = 0.02
 _ENDING_SECONDS = 10.0
 _FIRST_LOOK_SECONDS = 10.0  # a ready command may be one that waits for the server
+_CLEANING_SECONDS = 0.5
 _NO_LIMIT = 4e6  # 46 days, about the longest wait that Windows takes
 
 Heartbeat = Callable[[str], None]
@@ -372,11 +373,15 @@ class Host:
     def _repair(self) -> None:
         """An agent's `git clean` removes our files, and the server is still ours."""
         assert self._lock
-        if not os.path.isdir(os.path.dirname(self._path)):
-            return  # until someone asks, or we could make that very `git clean` fail
         with suppress(FileNotFoundError):
             if os.path.samestat(os.stat(self._path), os.fstat(self._lock.fileno())):
                 return
+        # The cleaning may be under way, and would fail on what we make, or take that away too.
+        folder = os.path.dirname(self._path)
+        if not os.path.isdir(folder) or self._closing.wait(_CLEANING_SECONDS):
+            return
+        if not os.path.isdir(folder):
+            return  # until someone asks
         self._lock.close()
         self._lock = wait_for_lock(path_of(self._ws, "host"), self._heartbeat)
         ports.claim(self._ws.paths, self._server.port)
