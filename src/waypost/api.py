@@ -9,6 +9,7 @@ import msgspec
 
 from waypost.commands import (
     admin,
+    control,
     evidence,
     final_review,
     friction,
@@ -16,7 +17,6 @@ from waypost.commands import (
     judge,
     missions,
     notes,
-    running,
     runs,
     tasks,
     transfer,
@@ -99,8 +99,8 @@ class Waypost:
     show = _method(Show)
     steer = _method(Steer)
     loop = _method(Loop)
-    watch = _method(running.Watch)
-    stop = _method(running.Stop)
+    watch = _method(control.Watch)
+    stop = _method(control.Stop)
     diff = _method(jobs.Diff)
     merge = _method(jobs.Merge)
     discard = _method(jobs.Discard)

@@ -6,10 +6,10 @@ GROUPS = {
     "Your jobs": {
         "loop": "loop",
         "status": "status",
-        "watch": "running",
+        "watch": "control",
         "steer": "steer",
         "pause": "runs",
-        "stop": "running",
+        "stop": "control",
         "diff": "jobs",
         "merge": "jobs",
         "discard": "jobs",

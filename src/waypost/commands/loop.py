@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from os.path import abspath, expanduser
 from pathlib import Path
@@ -49,7 +49,6 @@ from waypost.reports import summary
 from waypost.reports.notify import Notifier
 from waypost.store.workspace import Workspace
 from waypost.util import git, globs
-from waypost.util.awake import kept_awake
 from waypost.util.errors import TEXT_BYTES, WaypostError, usage
 from waypost.util.masking import mask
 from waypost.util.text import clip, line, parse_duration, plural
@@ -213,7 +212,7 @@ class Loop(Command, kw_only=True):
             with (
                 Notifier(ws, self.notify, self.webhook) as notifier,
                 sandbox.enforced(ws, self.allow_write, self.no_sandbox),
-                kept_awake(),
+                _kept_awake(),
             ):
                 reply = self._drive(ws, notifier, feed, plan)
                 feed.end(reply.data["ending"], reply.data["reason"], reply.text)
@@ -359,8 +358,8 @@ class Loop(Command, kw_only=True):
         if spec:
             from waypost.importers.runnable import read_specification
 
-            request.spec = read_specification(spec)
-            request.spec.title = os.path.relpath(spec, ws.root)
+            title = os.path.relpath(spec, ws.root)
+            request.spec = Document(title=title, text=read_specification(spec))
             if not request.goal and (self.goal or not ws.mission_name):
                 request.is_titled_by_spec = True
                 body = re.sub(r"(?s)\A---\n.*?\n---\n", "", request.spec.text)
@@ -444,6 +443,15 @@ class Loop(Command, kw_only=True):
             if name not in left_out and (value := getattr(self, name)) != getattr(Loop(), name):
                 for item in value if isinstance(value, list) else [value]:
                     yield from _flag(f"--{name.replace('_', '-')}", item)
+
+
+def _kept_awake() -> AbstractContextManager[object]:
+    """From idle sleep. On Linux it is the desktop that sleeps, and it is asked through its bus."""
+    if sys.platform == "linux" and not os.environ.get("DBUS_SESSION_BUS_ADDRESS"):
+        return nullcontext()
+    from wakepy import keep
+
+    return keep.running(on_fail="pass")
 
 
 def _started(ws: Workspace, mission: Mission) -> Reply:

@@ -17,7 +17,7 @@ from waypost.importers.source import Source
 from waypost.plan.tasks import predecessors
 from waypost.records.base import WORKSPACE
 from waypost.records.memory import Origin
-from waypost.records.plan import Criterion, Document, Mission, Task
+from waypost.records.plan import Criterion, Mission, Task
 from waypost.store.paths import STATE
 from waypost.store.workspace import Workspace
 from waypost.util import files
@@ -112,11 +112,11 @@ def _work(plan: Plan) -> list[Item]:
     ]
 
 
-def read_specification(path: str) -> Document:
+def read_specification(path: str) -> str:
     """A file, or the documents in a folder, each under its name."""
     source = Source(path)
     if not source.is_folder:
-        return Document(title=source.name, text=source.text)
+        return source.text
     inside = source.find_unlinked("**/*", Warnings(path))
     texts = [
         f"{document.text.strip()}\n\n(End of {os.path.relpath(document.path, path)}.)"
@@ -129,7 +129,7 @@ def read_specification(path: str) -> Document:
         raise usage(f"{path} is a folder with no plan and no document in it.", fix)
     text = "\n\n".join(texts)
     enforce_limit(f"The text in {path}", size(text), _FOLDER_BYTES, "Name one file of it.")
-    return Document(title=source.name, text=text)
+    return text
 
 
 def _reading_order(source: Source) -> tuple[bool, int]:
